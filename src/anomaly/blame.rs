@@ -1,0 +1,123 @@
+//! Which columns make a row anomalous.
+//!
+//! One wrong cell spreads through the code into every column's residual. So each suspect column is
+//! in turn replaced by what the rest of the row predicts for it, and blamed by how far the score
+//! then falls.
+
+use super::Detector;
+use crate::data::{Dataset, Values};
+use crate::net::Network;
+use anyhow::Result;
+
+/// Columns that are tried for each row.
+const SUSPECTS: usize = 8;
+/// Rounds of replacing a cell by its reconstruction.
+const ROUNDS: usize = 8;
+pub const MAX_CULPRITS: usize = 3;
+
+#[derive(Clone, Debug)]
+pub struct Culprit {
+    pub column: usize,
+    /// In the data's units; for a category, its index.
+    pub observed: f64,
+    pub expected: f64,
+}
+
+/// For each of `rows`, up to three columns, the most to blame first.
+pub fn blame(
+    detector: &Detector,
+    network: &Network,
+    data: &Dataset,
+    rows: &[usize],
+) -> Result<Vec<Vec<Culprit>>> {
+    let block = ((1 << 21) / (SUSPECTS * data.rows.features())).max(1);
+    let blocks = rows.chunks(block).map(|rows| blame_block(detector, network, data, rows));
+    Ok(blocks.collect::<Result<Vec<_>>>()?.concat())
+}
+
+fn blame_block(
+    detector: &Detector,
+    network: &Network,
+    data: &Dataset,
+    rows: &[usize],
+) -> Result<Vec<Vec<Culprit>>> {
+    let schema = &network.preprocess().schema;
+    let (width, tried) = (schema.width(), SUSPECTS.min(schema.width()));
+    let dataset =
+        |cells: &[f64]| Dataset::described(Values::F64(cells.to_vec().into()), schema.clone());
+    let rebuild = |codes: Vec<f32>| {
+        let shape = [codes.len() / network.plan().dim(), network.plan().dim()];
+        network.decode_as::<f64>(&Dataset::new(Values::F32(codes.into()), &shape)?)
+    };
+    let typical = rebuild(
+        (0..network.plan().dim())
+            .map(|at| detector.code_mean.get(at).copied().unwrap_or(0.0))
+            .collect(),
+    )?;
+    let suspects = suspects(network, data, rows, &dataset(&typical)?, tried)?;
+
+    // One trial row for each suspect, in which that cell starts at its typical value.
+    let cell = |trial: usize| trial * width + suspects[trial];
+    let copies = rows
+        .iter()
+        .flat_map(|&row| (0..tried * width).map(move |at| data.rows.cell(row, at % width)));
+    let mut trials: Vec<_> = copies.collect();
+    let every: Vec<_> = (0..suspects.len()).collect();
+    every.iter().for_each(|&trial| trials[cell(trial)] = typical[suspects[trial]]);
+    for _ in 0..ROUNDS {
+        let rebuilt = rebuild(network.encode(&dataset(&trials)?, &every)?)?;
+        every.iter().for_each(|&trial| trials[cell(trial)] = rebuilt[cell(trial)]);
+    }
+    let (before, after) = (
+        detector.scores(network, data, rows)?,
+        detector.scores(network, &dataset(&trials)?, &every)?,
+    );
+
+    let culprits = |(at, own): (usize, &[usize])| {
+        let observed = |trial: usize| data.rows.cell(rows[at], suspects[trial]);
+        let fall = |trial: usize| before[at] - after[trial];
+        let mut own: Vec<_> = own
+            .iter()
+            .copied()
+            .filter(|&trial| !observed(trial).is_nan() && fall(trial) > 0.0)
+            .collect();
+        own.sort_by(|&a, &b| fall(b).total_cmp(&fall(a)));
+        let weighty =
+            own.iter().take(MAX_CULPRITS).filter(|&&trial| fall(trial) * 4.0 >= fall(own[0]));
+        weighty
+            .map(|&trial| Culprit {
+                column: suspects[trial],
+                observed: observed(trial),
+                expected: trials[cell(trial)],
+            })
+            .collect()
+    };
+    Ok(every.chunks(tried).enumerate().map(culprits).collect())
+}
+
+/// For each row the `count` columns that lie farthest from both their reconstruction and `typical`.
+fn suspects(
+    network: &Network,
+    data: &Dataset,
+    rows: &[usize],
+    typical: &Dataset,
+    count: usize,
+) -> Result<Vec<usize>> {
+    let spans = network.preprocess().schema.spans();
+    let mut centre = vec![0.0_f32; network.plan().inputs];
+    network.preprocess().target(&typical.rows, 0, &mut centre);
+    network.measure(data, rows, count, |pass, out| {
+        let oddity = |at: usize| {
+            let value = pass.target[at];
+            if value.is_nan() {
+                0.0
+            } else {
+                4.0 * (value - pass.output[at]).powi(2) + (value - centre[at]).powi(2)
+            }
+        };
+        let mut columns: Vec<(f32, usize)> =
+            spans.iter().map(|span| span.clone().map(oddity).sum()).zip(0..).collect();
+        columns.select_nth_unstable_by(count - 1, |a, b| b.0.total_cmp(&a.0));
+        out.iter_mut().zip(columns).for_each(|(out, (_, column))| *out = column);
+    })
+}

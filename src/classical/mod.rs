@@ -1,0 +1,6 @@
+//! The methods that autoencoders are measured against.
+
+mod pca;
+mod spectrum;
+
+pub use pca::{Pca, Variances};

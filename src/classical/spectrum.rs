@@ -1,0 +1,163 @@
+//! The leading eigenvectors of a covariance matrix, by the solver that suits the data's shape.
+
+use crate::rng::Rng;
+use crate::workers::Progress;
+use anyhow::{Result, anyhow};
+use faer::linalg::matmul::matmul;
+use faer::linalg::matmul::triangular::{self, BlockStructure};
+use faer::{Accum, Mat, MatRef, Par, Side};
+use rayon::prelude::*;
+
+/// The largest symmetric matrix that is decomposed outright.
+const MAX_DIRECT: usize = 3000;
+
+/// A centred matrix `X`, of which a few rows are in memory at a time.
+pub struct Centred<'a> {
+    pub rows: usize,
+    pub features: usize,
+    /// Writes one row.
+    pub read: &'a (dyn Fn(usize, &mut [f64]) + Sync),
+    pub progress: &'a Progress,
+}
+
+/// Of `XᵀX`, largest first.
+pub struct Spectrum {
+    pub values: Vec<f64>,
+    /// `[features, count]`. A column is zero where the rows span no more directions.
+    pub vectors: Mat<f64>,
+}
+
+impl Centred<'_> {
+    pub fn spectrum(&self, count: usize) -> Result<Spectrum> {
+        let smaller = self.rows.min(self.features);
+        if smaller > MAX_DIRECT.max(4 * count) {
+            self.by_iteration(count)
+        } else if self.features <= self.rows.max(256) {
+            self.by_covariance(count)
+        } else {
+            self.by_gram(count)
+        }
+    }
+
+    /// Calls `visit` with the transpose of each block of `size` rows, and the block's first row.
+    fn blocks(&self, size: usize, mut visit: impl FnMut(MatRef<f64>, usize)) -> Result<()> {
+        let size = size.min(self.rows);
+        let mut buffer = vec![0.0; size * self.features];
+        for first in (0..self.rows).step_by(size) {
+            self.progress.advance(0)?;
+            let count = size.min(self.rows - first);
+            let block = &mut buffer[..count * self.features];
+            let rows = block.par_chunks_mut(self.features).with_min_len(16_384 / self.features + 1);
+            rows.enumerate().for_each(|(at, row)| (self.read)(first + at, row));
+            visit(MatRef::from_column_major_slice(block, self.features, count), first);
+        }
+        Ok(())
+    }
+
+    fn block_size(&self) -> usize {
+        ((1 << 19) / self.features).max(256)
+    }
+
+    fn by_covariance(&self, count: usize) -> Result<Spectrum> {
+        let mut scatter = Mat::zeros(self.features, self.features);
+        self.blocks(self.block_size(), |block, _| add_outer(&mut scatter, block))?;
+        leading(scatter.as_ref(), count)
+    }
+
+    /// For fewer rows than features: `XXᵀ u = λu` gives the axis `Xᵀu / √λ`.
+    fn by_gram(&self, count: usize) -> Result<Spectrum> {
+        let mut result = Err(anyhow!("no rows"));
+        self.blocks(self.rows, |whole, _| {
+            let mut gram = Mat::zeros(self.rows, self.rows);
+            add_outer(&mut gram, whole.transpose());
+            result = leading(gram.as_ref(), count).map(|Spectrum { values, vectors }| {
+                let mut vectors = whole * vectors;
+                for (axis, &value) in vectors.col_iter_mut().zip(&values) {
+                    let factor = if value > 1e-13 * values[0] { value.sqrt().recip() } else { 0.0 };
+                    axis.iter_mut().for_each(|entry| *entry *= factor);
+                }
+                Spectrum { values, vectors }
+            });
+        })?;
+        result
+    }
+
+    /// Subspace iteration, until a pass gains under a millionth of the variance that it has found.
+    fn by_iteration(&self, count: usize) -> Result<Spectrum> {
+        const MAX_PASSES: usize = 40;
+        let width = 2 * count + 16;
+        let mut rng = Rng::new(0);
+        let mut image = Mat::from_fn(self.features, width, |_, _| f64::from(rng.symmetric(1.0)));
+        let mut found = 0.0;
+        for pass in 1.. {
+            let basis = image.qr().compute_thin_Q();
+            image.fill(0.0);
+            self.blocks(self.block_size(), |block, _| {
+                let codes = block.transpose() * &basis;
+                matmul(&mut image, Accum::Add, block, &codes, 1.0, Par::rayon(0));
+            })?;
+            let Spectrum { values, vectors } =
+                leading((basis.transpose() * &image).as_ref(), count)?;
+            let total: f64 = values.iter().sum();
+            if total - found <= 1e-6 * total || pass == MAX_PASSES {
+                return Ok(Spectrum { values, vectors: basis * vectors });
+            }
+            found = total;
+        }
+        unreachable!("the last pass returns")
+    }
+}
+
+/// `sum += block blockᵀ`, in the lower triangle.
+fn add_outer(sum: &mut Mat<f64>, block: MatRef<f64>) {
+    use BlockStructure::{Rectangular, TriangularLower};
+    triangular::matmul(
+        sum,
+        TriangularLower,
+        Accum::Add,
+        block,
+        Rectangular,
+        block.transpose(),
+        Rectangular,
+        1.0,
+        Par::rayon(0),
+    );
+}
+
+/// From the lower triangle. Past the matrix's size, values and vectors are zero.
+fn leading(matrix: MatRef<f64>, count: usize) -> Result<Spectrum> {
+    let eigen =
+        matrix.self_adjoint_eigen(Side::Lower).map_err(|why| anyhow!("PCA failed: {why:?}"))?;
+    let source = |at: usize| matrix.nrows().checked_sub(at + 1);
+    let values = (0..count).map(|at| source(at).map_or(0.0, |at| eigen.S()[at].max(0.0))).collect();
+    let vectors = Mat::from_fn(matrix.nrows(), count, |row, at| {
+        source(at).map_or(0.0, |at| eigen.U()[(row, at)])
+    });
+    Ok(Spectrum { values, vectors })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_three_solvers_agree() {
+        let mut rng = Rng::new(1);
+        let data = Mat::from_fn(90, 70, |_, column| {
+            f64::from(rng.symmetric(1.0)) * 0.8_f64.powi(column as i32)
+        });
+        let read = |row: usize, out: &mut [f64]| {
+            out.iter_mut().zip(data.row(row).iter()).for_each(|(to, from)| *to = *from)
+        };
+        let centred =
+            Centred { rows: 90, features: 70, read: &read, progress: &Progress::default() };
+        let exact = centred.by_covariance(4).unwrap();
+        for other in [centred.by_gram(4).unwrap(), centred.by_iteration(4).unwrap()] {
+            let overlap = exact.vectors.transpose() * &other.vectors;
+            for at in 0..4 {
+                assert!((other.values[at] / exact.values[at] - 1.0).abs() < 1e-8);
+                assert!((overlap[(at, at)].abs() - 1.0).abs() < 1e-8);
+            }
+        }
+    }
+}

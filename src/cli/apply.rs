@@ -1,0 +1,172 @@
+//! `encode`, `decode`, `reconstruct` and `score`.
+
+use super::args::{Apply, Score};
+use super::console::Console;
+use crate::anomaly::{self, Culprit, Scores};
+use crate::data::write::{self, Format};
+use crate::data::{Dataset, Schema};
+use crate::experiment::Recipe;
+use crate::folder;
+use crate::model::Model;
+use crate::text::{self, aligned, counted, figure, require};
+use anyhow::Result;
+use serde_json::json;
+use std::collections::HashMap;
+use std::path::Path;
+
+/// Flagged rows that are described on the screen.
+const SHOWN: usize = 10;
+
+/// Refuses an output that is one of `inputs`, or a file of any model.
+pub fn check_output(out: &Path, inputs: &[&Path]) -> Result<()> {
+    let Ok(real) = out.canonicalize() else { return Ok(()) };
+    let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real));
+    require!(!is_input, "--out {} would replace the input; choose another name", out.display());
+    let in_model = real
+        .parent()
+        .is_some_and(|parent| folder::own_files(parent).iter().any(|name| real.ends_with(name)));
+    require!(!in_model, "--out {} is a file of a model; choose another name", out.display());
+    Ok(())
+}
+
+/// The model, and the input read as the `schema` that it picks.
+fn open(
+    args: &Apply,
+    schema: fn(&Model) -> Schema,
+    console: &Console,
+) -> Result<(Model, Dataset<'static>)> {
+    Format::of(&args.out)?;
+    check_output(&args.out, &[&args.data])?;
+    let (model, mut recipe) = (Model::load(&args.model)?, Recipe::default());
+    args.reading.apply(&mut recipe)?;
+    let data = Dataset::load_for(&args.data, &recipe.settings()?.data, &schema(&model))?;
+    console.warn_about(&data);
+    Ok((model, data))
+}
+
+fn row_schema(model: &Model) -> Schema {
+    model.schema().clone()
+}
+
+fn deliver(result: &Dataset, out: &Path, console: &Console) -> Result<()> {
+    result.write(out)?;
+    let text = format!(
+        "Wrote {} of {} values to {}.\n",
+        counted(result.rows.count(), "row"),
+        text::shape(&result.schema.shape),
+        out.display()
+    );
+    console.result(&text, || json!({"out": out.to_string_lossy(), "shape": result.shape()}))
+}
+
+pub fn encode(args: &Apply, console: &Console) -> Result<()> {
+    let (model, data) = open(args, row_schema, console)?;
+    deliver(&model.encode(&data)?, &args.out, console)
+}
+
+pub fn decode(args: &Apply, console: &Console) -> Result<()> {
+    let (model, codes) = open(args, Model::code_schema, console)?;
+    deliver(&model.decode(&codes)?, &args.out, console)
+}
+
+pub fn reconstruct(args: &Apply, console: &Console) -> Result<()> {
+    let (model, data) = open(args, row_schema, console)?;
+    deliver(&model.reconstruct(&data)?, &args.out, console)
+}
+
+pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> Result<()> {
+    let (model, data) = open(args, row_schema, console)?;
+    let (scores, format) = (model.score(&data, *false_alarm)?, Format::of(&args.out)?);
+    let mut flagged: Vec<_> =
+        (0..data.rows.count()).filter(|&row| scores.is_flagged(row)).collect();
+    flagged.sort_by(|&a, &b| scores.values[b].total_cmp(&scores.values[a]));
+    let worst = &flagged[..flagged.len().min(SHOWN)];
+    let explained = if format == Format::Csv { &flagged } else { worst };
+    let culprits: HashMap<_, _> =
+        explained.iter().copied().zip(model.blame(&data, explained)?).collect();
+    match format {
+        Format::Npy => write::npy(&args.out, &[scores.values.len()], &scores.values)?,
+        Format::Csv => write_scores(&args.out, &data, &scores, &culprits)?,
+    }
+
+    let (count, out) = (counted(data.rows.count(), "row"), args.out.display());
+    let mut text = match scores.threshold {
+        None => format!(
+            "Wrote the scores of {count} to {out}. None is flagged: the fit held no rows out to set a threshold on.\n"
+        ),
+        Some(threshold) => format!(
+            "Flagged {} of {count} ({:.1}%), and wrote all scores to {out}.\nThe threshold is {}: a false-alarm rate of {:.1}% on {} held-out rows.\n",
+            flagged.len(),
+            100.0 * flagged.len() as f64 / data.rows.count() as f64,
+            figure(threshold.score.into()),
+            100.0 * threshold.false_alarm,
+            threshold.held_out_rows
+        ),
+    };
+    let shown = |column, value: f64| match data.schema.vocabulary(column) {
+        [] => figure(value),
+        levels => levels
+            .get(value as usize)
+            .filter(|_| value >= 0.0)
+            .map_or("unseen".into(), |level| text::quoted(level)),
+    };
+    let reason = |it: &Culprit| {
+        format!(
+            "{} is {}, expected {}",
+            text::quoted(&data.schema.name(it.column)),
+            shown(it.column, it.observed),
+            shown(it.column, it.expected)
+        )
+    };
+    let line = |&row: &usize| {
+        let id = data
+            .ids
+            .first()
+            .map_or(String::new(), |ids| format!(" {}", text::quoted(ids.cells.get(row))));
+        let reasons: Vec<_> = culprits[&row].iter().map(reason).collect();
+        vec![
+            format!("  row {}{id}", row + 1),
+            figure(scores.values[row].into()),
+            reasons.join("; "),
+        ]
+    };
+    text += &aligned(&worst.iter().map(line).collect::<Vec<_>>());
+    console.result(&text, || json!({"out": out.to_string(), "rows": data.rows.count(), "flagged": flagged.len(), "threshold": scores.threshold}))
+}
+
+/// `score`, `flagged`, and for each culprit `blame_N`, `observed_N` and `expected_N`.
+fn write_scores(
+    path: &Path,
+    data: &Dataset,
+    scores: &Scores,
+    culprits: &HashMap<usize, Vec<Culprit>>,
+) -> Result<()> {
+    let mut names = vec!["score".to_owned(), "flagged".to_owned()];
+    names.extend(
+        (1..=anomaly::MAX_CULPRITS)
+            .flat_map(|at| ["blame", "observed", "expected"].map(|name| format!("{name}_{at}"))),
+    );
+    write::csv(
+        path,
+        &data.passengers().collect::<Vec<_>>(),
+        &names,
+        scores.values.len(),
+        |row, record| {
+            let end = record.len() + names.len();
+            record
+                .extend([format!("{:?}", scores.values[row]), scores.is_flagged(row).to_string()]);
+            for &Culprit { column, observed, expected } in culprits.get(&row).into_iter().flatten()
+            {
+                record.push_field(&write::inert(&data.schema.name(column)));
+                for (value, single) in
+                    [(observed, observed == f64::from(observed as f32)), (expected, true)]
+                {
+                    let mut text = String::new();
+                    write::push_cell(&mut text, &data.schema, column, value, single);
+                    record.push_field(&text);
+                }
+            }
+            (record.len()..end).for_each(|_| record.push_field(""));
+        },
+    )
+}

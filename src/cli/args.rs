@@ -1,0 +1,319 @@
+//! The command line's grammar and help.
+
+use crate::experiment::Recipe;
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
+use std::path::PathBuf;
+
+/// Reduces data with autoencoders, and tells the truth about whether they beat PCA.
+#[derive(Parser)]
+#[command(
+    name = "autoenc",
+    version,
+    after_help = "Examples:
+  autoenc fit mnist:test --dim 30 --out digits
+  autoenc fit sales.xlsx --dim 5 --out m
+  autoenc encode m new.csv --out codes.csv
+  autoenc score m new.csv --out scores.csv"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Print no progress and no logs, only results and warnings
+    #[arg(long, short, global = true)]
+    pub quiet: bool,
+    /// Threads to use [default: all cores]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..))]
+    pub threads: Option<usize>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Fit a model, and say whether it beats PCA
+    #[command(after_help = "Examples:
+  autoenc fit table.csv --dim 5 --out m
+  autoenc fit photos/ --dim 16 --resize 32x32 --out m
+  autoenc fit mnist --test mnist:test --config bourlard-2022 --set train.epochs=50 --out m")]
+    Fit(Fit),
+    /// Turn rows into codes
+    #[command(after_help = "Example:\n  autoenc encode m new.csv --out codes.npy")]
+    Encode(Apply),
+    /// Turn codes into rows, in the data's units
+    #[command(after_help = "Example:\n  autoenc decode m codes.npy --out rows.csv")]
+    Decode(Apply),
+    /// Send rows through their codes, which denoises them and fills gaps
+    #[command(after_help = "Example:\n  autoenc reconstruct m gaps.csv --out filled.csv")]
+    Reconstruct(Apply),
+    /// Score how anomalous each row is, and name the columns to blame
+    #[command(
+        after_help = "Example:\n  autoenc score m new.csv --false-alarm 0.05 --out scores.csv"
+    )]
+    Score(Score),
+    /// Measure how well the codes classify
+    #[command(after_help = "Examples:
+  autoenc probe m mnist --test mnist:test
+  autoenc probe m table.csv --label species --set probe.hidden=[] --fine-tune")]
+    Probe(Probe),
+    /// Run a grid of fits, skipping those that are finished
+    #[command(after_help = "Example:\n  autoenc run experiments/table1.yaml --out runs")]
+    Run(Run),
+    /// Make a model of PyTorch weights
+    #[command(after_help = "Examples:
+  autoenc import net.pt --config activations.yaml --out m
+  autoenc import tuned.pt --config m --out m2")]
+    Import(Import),
+    /// Write a model for another runtime
+    #[command(after_help = "Example:\n  autoenc export m --format onnx --out onnx/")]
+    Export(Export),
+    /// Describe a model
+    #[command(after_help = "Example:\n  autoenc inspect m")]
+    Inspect { model: PathBuf },
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(autoenc completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Fit {
+    /// A table, an array, a folder of images, `-` for standard input, or mnist, mnist:test, olivetti
+    pub data: PathBuf,
+    /// Codes a row [default: the corner of the L-curve]
+    #[arg(long, value_name = "P")]
+    pub dim: Option<usize>,
+    #[command(flatten)]
+    pub folder: Folder,
+    #[arg(long, value_parser = ["autoencoder", "pca"])]
+    pub method: Option<String>,
+    /// Go on training this model
+    #[arg(long, value_name = "MODEL")]
+    pub from: Option<PathBuf>,
+    #[arg(long, value_name = "KIND", value_parser = ["auto", "none", "center", "shared", "each", "standard", "minmax"])]
+    pub scale: Option<String>,
+    /// What to do with empty and NaN cells [default: fill in tables, refuse in arrays]
+    #[arg(long, value_parser = ["fill", "refuse"])]
+    pub missing: Option<String>,
+    #[command(flatten)]
+    pub config: Config,
+    #[command(flatten)]
+    pub labelled: Labelled,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Folder {
+    /// A new or empty folder
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Replace what autoenc wrote there before
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Config {
+    /// A YAML file, or a recipe: auto, plain, bourlard-2022, overcomplete
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Override a setting; the value is YAML
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub assignments: Vec<String>,
+    /// As torch.manual_seed [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Labelled {
+    /// One label a row: .npy, IDX or text
+    #[arg(long, value_name = "FILE", conflicts_with = "label")]
+    pub labels: Option<PathBuf>,
+    /// Rows to report on; they decide nothing
+    #[arg(long, value_name = "DATA")]
+    pub test: Option<PathBuf>,
+    /// The labels of --test
+    #[arg(long, value_name = "FILE", requires = "test")]
+    pub test_labels: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading (each is inferred if not given)")]
+pub struct Reading {
+    /// The column of labels, or `none`
+    #[arg(long, value_name = "COLUMN")]
+    label: Option<String>,
+    /// The column that names the rows, or `none`
+    #[arg(long, value_name = "COLUMN")]
+    id: Option<String>,
+    /// Leave a column out
+    #[arg(long, value_name = "COLUMN")]
+    drop: Vec<String>,
+    /// Use a column that looks like an id or a label
+    #[arg(long, value_name = "COLUMN")]
+    keep: Vec<String>,
+    /// Read a column's values as categories
+    #[arg(long, value_name = "COLUMN")]
+    categorical: Vec<String>,
+    /// Whether a table has a row of names
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    header: Option<bool>,
+    /// One character, `tab` or `space`
+    #[arg(long, value_name = "CHAR")]
+    separator: Option<String>,
+    #[arg(long, value_parser = ["point", "comma"])]
+    decimal: Option<String>,
+    /// A workbook's sheet, or an .npz file's array
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// The size that images are brought to
+    #[arg(long, value_name = "HEIGHTxWIDTH", value_parser = image_size)]
+    resize: Option<[u32; 2]>,
+}
+
+fn image_size(text: &str) -> Result<[u32; 2]> {
+    let (height, width) = text.split_once('x').unwrap_or((text, text));
+    Ok([height.parse()?, width.parse()?])
+}
+
+/// Sets `key` if its flag was given.
+pub fn set_given(
+    recipe: &mut Recipe,
+    key: &str,
+    flag: Option<impl serde::Serialize>,
+) -> Result<()> {
+    flag.map_or(Ok(()), |value| recipe.set(key, value))
+}
+
+impl Reading {
+    pub fn apply(&self, recipe: &mut Recipe) -> Result<()> {
+        for (key, flag) in [
+            ("label", &self.label),
+            ("id", &self.id),
+            ("separator", &self.separator),
+            ("decimal", &self.decimal),
+            ("sheet", &self.sheet),
+        ] {
+            set_given(recipe, &format!("data.{key}"), flag.as_ref())?;
+        }
+        for (key, columns) in [
+            ("data.drop", &self.drop),
+            ("data.keep", &self.keep),
+            ("data.categorical", &self.categorical),
+        ] {
+            set_given(recipe, key, Some(columns).filter(|columns| !columns.is_empty()))?;
+        }
+        set_given(recipe, "data.header", self.header)?;
+        set_given(recipe, "data.resize", self.resize)
+    }
+}
+
+impl Config {
+    /// The file or else the recipe `default`, then the seed and `flags`, then `--set`.
+    pub fn recipe(
+        &self,
+        default: &str,
+        flags: impl FnOnce(&mut Recipe) -> Result<()>,
+    ) -> Result<Recipe> {
+        let mut recipe = Recipe::load(self.config.as_deref().unwrap_or(default.as_ref()))?;
+        set_given(&mut recipe, "seed", self.seed)?;
+        flags(&mut recipe)?;
+        self.assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;
+        Ok(recipe)
+    }
+}
+
+#[derive(Args)]
+pub struct Apply {
+    /// A model's folder
+    pub model: PathBuf,
+    /// Anything that fit reads; a table's columns are found by name
+    pub data: PathBuf,
+    /// Ends in .npy or .csv
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Score {
+    /// The share of normal rows that may be flagged [default: the model's score.false_alarm]
+    #[arg(long, value_name = "RATE")]
+    pub false_alarm: Option<f64>,
+    #[command(flatten)]
+    pub apply: Apply,
+}
+
+#[derive(Args)]
+pub struct Probe {
+    /// A model's folder
+    pub model: PathBuf,
+    /// Labelled rows; without --test, a fifth of them are kept for scoring
+    pub data: PathBuf,
+    /// Then train the encoder with the classifier; the saved model does not change
+    #[arg(long)]
+    pub fine_tune: bool,
+    #[command(flatten)]
+    pub config: Config,
+    #[command(flatten)]
+    pub labelled: Labelled,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// A YAML file of data, settings, a grid and seeds
+    pub experiment: PathBuf,
+    /// The folder for results.csv and the runs
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Repeat finished runs too
+    #[arg(long)]
+    pub force: bool,
+    /// Override a setting in every run
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub assignments: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// A state dict or checkpoint from torch.save, safetensors, or .npz
+    pub weights: PathBuf,
+    #[command(flatten)]
+    pub folder: Folder,
+    /// Settings with the activations, or the model folder that the weights were fine-tuned from
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Give a setting, such as model.activation=relu
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub assignments: Vec<String>,
+    /// The entry of a checkpoint that holds the model
+    #[arg(long, value_name = "NAME")]
+    pub key: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// A model's folder
+    pub model: PathBuf,
+    #[arg(long)]
+    pub format: Format,
+    /// A file; for onnx, a folder for encoder.onnx and decoder.onnx, or NAME.onnx for the encoder
+    /// with NAME.decoder.onnx beside it
+    #[arg(long, value_name = "PATH")]
+    pub out: PathBuf,
+    /// Replace a file that is there
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Torchscript,
+    StateDict,
+    Onnx,
+}

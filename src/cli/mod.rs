@@ -1,0 +1,49 @@
+//! The `autoenc` command: parse, run, and print a result or one line of error.
+
+mod apply;
+mod args;
+mod console;
+mod exchange;
+mod inspect;
+mod train;
+
+use crate::text::WrongCall;
+use anyhow::Result;
+use args::{Cli, Command};
+use clap::{CommandFactory, Parser};
+use console::Console;
+use std::ffi::OsString;
+
+/// Gives the exit status: 0, 1 for a failed job, or 2 for a wrong call.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(message) => {
+            message.print().ok();
+            return if message.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let Err(why) = run(&cli, &Console::new(cli.json, cli.quiet)) else { return 0 };
+    eprintln!("error: {}", format!("{why:#}").replace('\n', " "));
+    if why.downcast_ref::<WrongCall>().is_some() { 2 } else { 1 }
+}
+
+fn run(cli: &Cli, console: &Console) -> Result<()> {
+    crate::workers::pool(cli.threads)?.install(|| match &cli.command {
+        Command::Fit(args) => train::fit(args, cli.threads, console),
+        Command::Probe(args) => train::probe(args, cli.threads, console),
+        Command::Run(args) => train::run(args, cli.threads, console),
+        Command::Encode(args) => apply::encode(args, console),
+        Command::Decode(args) => apply::decode(args, console),
+        Command::Reconstruct(args) => apply::reconstruct(args, console),
+        Command::Score(args) => apply::score(args, console),
+        Command::Import(args) => exchange::import(args, console),
+        Command::Export(args) => exchange::export(args, console),
+        Command::Inspect { model } => inspect::inspect(model, console),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "autoenc", &mut script);
+            console::print(&String::from_utf8_lossy(&script))
+        }
+    })
+}

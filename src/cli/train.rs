@@ -1,0 +1,127 @@
+//! `fit`, `probe` and `run`.
+
+use super::args::{self, Labelled, set_given};
+use super::console::Console;
+use crate::data::{DataSettings, Dataset, Share};
+use crate::eval::Probe;
+use crate::experiment::{Fitting, Grid, Runner};
+use crate::folder::Destination;
+use crate::model::Model;
+use crate::text::{self, counted};
+use crate::workers::{self, Progress};
+use anyhow::{Result, bail};
+use serde_json::json;
+use std::path::Path;
+
+/// The data and the test rows, each with its labels; as `model` takes them, if there is one.
+fn load(
+    path: &Path,
+    labelled: &Labelled,
+    settings: &DataSettings,
+    model: Option<&Model>,
+    console: &Console,
+) -> Result<(Dataset<'static>, Option<Dataset<'static>>)> {
+    let data = match model {
+        Some(model) => Dataset::load_for(path, settings, model.schema())?,
+        None => Dataset::load(path, settings)?,
+    };
+    let data = data.with_labels(labelled.labels.as_deref())?;
+    let read_test = |path: &Path| {
+        Dataset::load_test(path, settings, &data.schema)?
+            .with_labels(labelled.test_labels.as_deref())
+    };
+    let test = labelled.test.as_deref().map(read_test).transpose()?;
+    std::iter::once(&data).chain(&test).for_each(|data| console.warn_about(data));
+    Ok((data, test))
+}
+
+pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Result<()> {
+    let recipe = args.config.recipe("auto", |recipe| {
+        set_given(recipe, "threads", threads)?;
+        set_given(recipe, "model.dim", args.dim)?;
+        for (key, flag) in
+            [("method", &args.method), ("data.scale", &args.scale), ("data.missing", &args.missing)]
+        {
+            set_given(recipe, key, flag.as_ref())?;
+        }
+        args.reading.apply(recipe)
+    })?;
+    let settings = recipe.settings()?;
+    let destination = Destination::claim(&args.folder.out, args.folder.force)?;
+    let from = args.from.as_ref().map(Model::load).transpose()?;
+    let (data, test) = load(&args.data, &args.labelled, &settings.data, from.as_ref(), console)?;
+    let rows = counted(data.rows.count(), "row");
+    console.notes(
+        &format!("{}: {rows} of {} values\n", data.name, text::shape(&data.schema.shape)),
+        &data.notes,
+    )?;
+    let progress = Progress::default();
+    let fitting = Fitting {
+        settings,
+        data: &data,
+        test: test.as_ref(),
+        from: from.as_ref(),
+        progress: Some(&progress),
+    };
+    let fit = console.watch(&progress, || fitting.run())?;
+    fit.save_to(&destination)?;
+    console.notes("", &fit.notes)?;
+    let out = args.folder.out.display();
+    console.result(
+        &format!(
+            "\n{}Saved in {out}: codes.npy, model.pt, model.py, weights.safetensors and more.\n",
+            fit.metrics
+        ),
+        || {
+            let mut result = json!(fit.metrics);
+            result["inferred"] = json!([&data.notes[..], &fit.notes].concat());
+            result["out"] = json!(out.to_string());
+            result
+        },
+    )?;
+    fit.metrics.failure().map_or(Ok(()), |failure| bail!(failure))
+}
+
+pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> Result<()> {
+    let recipe = args.config.recipe("plain", |recipe| {
+        set_given(recipe, "threads", threads)?;
+        set_given(recipe, "probe.fine_tune", args.fine_tune.then_some(true))?;
+        args.reading.apply(recipe)
+    })?;
+    let (settings, model) = (recipe.settings()?, Model::load(&args.model)?);
+    let (data, test) = load(&args.data, &args.labelled, &settings.data, Some(&model), console)?;
+    let share = if test.is_some() { Share::Rows(0) } else { Probe::TEST_SHARE };
+    let (train, rest) = share.take(&data.rows.all(), settings.seed, "the probe's test set")?;
+    let (test, scored) = test.as_ref().map_or((&data, rest), |test| (test, test.rows.all()));
+    let progress = Progress::default();
+    let probe = Probe {
+        train: (&data, &train),
+        test: (test, &scored),
+        settings: &settings.probe.unwrap_or_default(),
+        seed: settings.seed,
+        progress: &progress,
+    };
+    let pool = workers::pool(settings.threads.get())?;
+    let accuracy =
+        console.watch(&progress, || pool.install(|| probe.accuracy(Some(&model.network))))?;
+    let (train_rows, test_rows, fine_tuned) = (train.len(), scored.len(), probe.settings.fine_tune);
+    let tuned = if fine_tuned { ", with the encoder fine-tuned" } else { "" };
+    let text = format!(
+        "Accuracy: {accuracy:.2}% on {test_rows} rows, after training on {train_rows} others{tuned}.\n"
+    );
+    console.result(&text, || json!({"accuracy": accuracy, "train_rows": train_rows, "test_rows": test_rows, "fine_tuned": fine_tuned}))
+}
+
+pub fn run(args: &args::Run, threads: Option<usize>, console: &Console) -> Result<()> {
+    let (grid, progress) = (Grid::load(&args.experiment, &args.assignments)?, Progress::default());
+    let runner =
+        Runner { grid: &grid, out: &args.out, threads, force: args.force, progress: &progress };
+    let results = console.watch(&progress, || runner.run())?;
+    console.result(&results.to_string(), || json!(results.rows()))?;
+    match &results.failures()[..] {
+        [] => Ok(()),
+        all @ [first, ..] => {
+            bail!("{} of {} failed, first {first}", all.len(), counted(grid.runs.len(), "run"))
+        }
+    }
+}

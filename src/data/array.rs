@@ -1,0 +1,219 @@
+//! Arrays in NumPy's .npy and .npz formats and in MNIST's IDX format.
+
+use super::rows::{Values, check_features};
+use crate::files::{self, Source};
+use crate::text;
+use anyhow::{Context, Result, bail, ensure};
+use half::f16;
+use ndarray::{ArrayView, IxDyn, ShapeBuilder};
+use ndarray_npy::npy::header::Header;
+use std::io::{Read, Seek};
+
+pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
+
+/// Row-major.
+pub struct Array {
+    pub shape: Vec<usize>,
+    pub values: Values<'static>,
+    /// False for whole numbers, even where they are kept in f64.
+    pub is_float64: bool,
+}
+
+/// The cells that follow a header.
+struct Body<'a> {
+    source: Source<'a>,
+    shape: Vec<usize>,
+    big_endian: bool,
+    fortran: bool,
+}
+
+impl Body<'_> {
+    /// Memory grows with what has been read, so that a header which claims too much costs nothing.
+    fn cells<const N: usize, T: Copy>(&mut self, decode: impl Fn([u8; N]) -> T) -> Result<Vec<T>> {
+        let expected = self.shape.iter().fold(N as u64, |bytes, &n| bytes.saturating_mul(n as u64));
+        let mismatch = |found: String| {
+            let shape = text::shape(&self.shape);
+            format!(
+                "truncated or damaged: a {shape} array needs {expected} bytes, and the file holds {found}"
+            )
+        };
+        if let Some(size) = self.source.size.filter(|&size| size < expected) {
+            bail!(mismatch(format!("{size} with its header")));
+        }
+        files::check_size(expected)?;
+        let mut cells = Vec::with_capacity(self.source.size.map_or(0, |_| expected as usize / N));
+        let (mut chunk, mut found) = (Vec::new(), 0);
+        while found <= expected {
+            chunk.clear();
+            let mut next = self.source.by_ref().take(1 << 18);
+            if next.read_to_end(&mut chunk).context("truncated or damaged")? == 0 {
+                break;
+            }
+            found += chunk.len() as u64;
+            let (whole, _) = chunk.as_chunks_mut::<N>();
+            if self.big_endian {
+                whole.iter_mut().for_each(|bytes| bytes.reverse());
+            }
+            cells.extend(whole.iter().map(|&bytes| decode(bytes)));
+        }
+        ensure!(found <= expected, mismatch("more".into()));
+        ensure!(found == expected, mismatch(found.to_string()));
+        if self.fortran {
+            let view = ArrayView::from_shape(IxDyn(&self.shape).f(), &cells)?;
+            return Ok(view.as_standard_layout().into_owned().into_raw_vec_and_offset().0);
+        }
+        Ok(cells)
+    }
+
+    /// `kind` is NumPy's code for the type, without the byte order.
+    fn read(mut self, kind: &str) -> Result<Array> {
+        check_features(
+            self.shape.iter().skip(1).fold(1, |size: usize, &n| size.saturating_mul(n)),
+        )?;
+        let single = |cells: Vec<f32>| Values::F32(cells.into());
+        let double = |cells: Vec<f64>| Values::F64(cells.into());
+        let values = match kind {
+            "u1" | "b1" => {
+                Values::Bytes { bytes: self.cells(u8::from_le_bytes)?.into(), unit: 1.0 }
+            }
+            "i1" => single(self.cells(|bytes| i8::from_le_bytes(bytes).into())?),
+            "u2" => single(self.cells(|bytes| u16::from_le_bytes(bytes).into())?),
+            "i2" => single(self.cells(|bytes| i16::from_le_bytes(bytes).into())?),
+            "f2" => single(self.cells(|bytes| f16::from_le_bytes(bytes).into())?),
+            "f4" => single(self.cells(f32::from_le_bytes)?),
+            "u4" => double(self.cells(|bytes| u32::from_le_bytes(bytes).into())?),
+            "i4" => double(self.cells(|bytes| i32::from_le_bytes(bytes).into())?),
+            "u8" => double(self.cells(|bytes| u64::from_le_bytes(bytes) as f64)?),
+            "i8" => double(self.cells(|bytes| i64::from_le_bytes(bytes) as f64)?),
+            "f8" => double(self.cells(f64::from_le_bytes)?),
+            _ => bail!(
+                "the dtype {} is not a boolean, an integer or a float of up to 64 bits; convert it with .astype(float)",
+                text::quoted(kind)
+            ),
+        };
+        Ok(Array { shape: self.shape, values, is_float64: kind == "f8" })
+    }
+}
+
+/// The body of an .npy file, and its type code.
+fn open_npy(mut source: Source) -> Result<(Body, String)> {
+    ensure!(source.head.starts_with(NPY_MAGIC), "not an .npy array");
+    // The header's parser recurses into brackets and allocates the length that the file states.
+    let end = source.head.iter().skip(10).position(|&byte| byte == b'\n');
+    let line = &source.head[..end.context("truncated or damaged: the .npy header does not end")?];
+    let plain = line.iter().filter(|byte| b"([{".contains(byte)).count() <= 4;
+    ensure!(plain, "a structured array; save plain numbers, or the table as CSV or Parquet");
+    let header = Header::from_reader(&mut source).context("truncated or damaged .npy header")?;
+    let descriptor =
+        header.type_descriptor.as_string().context("a structured array; save plain numbers")?;
+    let (big_endian, fortran) = (descriptor.starts_with('>'), header.layout.is_fortran());
+    let kind = descriptor.trim_start_matches(['<', '>', '|', '=']).to_owned();
+    Ok((Body { source, shape: header.shape, big_endian, fortran }, kind))
+}
+
+pub fn read_npy(source: Source) -> Result<Array> {
+    let (body, kind) = open_npy(source)?;
+    body.read(&kind)
+}
+
+/// One label a row, as text: numbers, or NumPy's fixed-width strings.
+pub fn read_npy_labels(source: Source) -> Result<Vec<String>> {
+    let (mut body, kind) = open_npy(source)?;
+    let Some(length) = kind.strip_prefix('U').and_then(|n| n.parse::<usize>().ok()) else {
+        return body.read(&kind)?.into_labels();
+    };
+    ensure!(body.shape.len() == 1 && length > 0, "labels must be one value a row");
+    body.shape.push(length);
+    let letters = body.cells(|bytes| char::from_u32(u32::from_le_bytes(bytes)).unwrap_or('?'))?;
+    Ok(letters.chunks(length).map(|label| label.iter().filter(|&&c| c != '\0').collect()).collect())
+}
+
+impl Array {
+    pub fn into_labels(self) -> Result<Vec<String>> {
+        let single = self.shape.iter().skip(1).all(|&size| size == 1);
+        ensure!(single, "labels must be one value a row, not a {} array", text::shape(&self.shape));
+        Ok(match self.values {
+            Values::Bytes { bytes, .. } => bytes.iter().map(u8::to_string).collect(),
+            Values::F32(cells) => cells.iter().map(f32::to_string).collect(),
+            Values::F64(cells) => cells.iter().map(f64::to_string).collect(),
+        })
+    }
+}
+
+pub fn is_idx(head: &[u8]) -> bool {
+    matches!(head, [0, 0, 0x08..=0x0E, 1..=8, ..])
+}
+
+/// Unsigned bytes are pixels.
+pub fn read_idx(mut source: Source) -> Result<Array> {
+    let mut word = || {
+        let mut bytes = [0; 4];
+        source.read_exact(&mut bytes).context("truncated IDX header").map(|()| bytes)
+    };
+    let [_, _, code, rank] = word()?;
+    let shape =
+        (0..rank).map(|_| Ok(u32::from_be_bytes(word()?) as usize)).collect::<Result<_>>()?;
+    let kind = match code {
+        0x08 => "u1",
+        0x09 => "i1",
+        0x0B => "i2",
+        0x0C => "i4",
+        0x0D => "f4",
+        0x0E => "f8",
+        _ => bail!("unknown IDX type {code:#04x}"),
+    };
+    let mut array = Body { source, shape, big_endian: true, fortran: false }.read(kind)?;
+    if let Values::Bytes { bytes, .. } = array.values {
+        array.values = Values::pixels(bytes.into_owned());
+    }
+    Ok(array)
+}
+
+/// A zip of .npy files.
+pub struct Npz<R>(pub zip::ZipArchive<R>);
+
+impl<R: Read + Seek> Npz<R> {
+    /// In the order in which they were saved.
+    pub fn names(&self) -> Vec<String> {
+        let array = |file: &str| file.strip_suffix(".npy").map(str::to_owned);
+        self.0.file_names().filter_map(|file| array(&file.ok()?)).collect()
+    }
+
+    pub fn open(&mut self, name: &str) -> Result<Source<'_>> {
+        Source::new(self.0.by_name(&format!("{name}.npy"))?, None)
+    }
+
+    /// The array that `wanted` names, or else the only one that has rows and columns.
+    pub fn choose(&mut self, wanted: Option<String>) -> Result<String> {
+        let names = self.names();
+        let choices = text::listed(&names);
+        if let Some(name) = wanted {
+            ensure!(names.contains(&name), "no array {}; it has {choices}", text::quoted(&name));
+            return Ok(name);
+        }
+        let mut tables = Vec::new();
+        for name in &names {
+            let shape = open_npy(self.open(name)?).map_or(Vec::new(), |(body, _)| body.shape);
+            if names.len() == 1 || shape.iter().skip(1).product::<usize>() > 1 {
+                tables.push(name.clone());
+            }
+        }
+        ensure!(!names.is_empty(), "a zip file with no .npy arrays; unpack it first");
+        ensure!(tables.len() == 1, "it has the arrays {choices}; choose one with --sheet NAME");
+        Ok(tables.remove(0))
+    }
+
+    /// The labels saved beside `array`: `y` for `x`, `y_train` for `x_train`, `labels` and the like.
+    pub fn labels_for(&mut self, array: &str) -> Option<(String, Vec<String>)> {
+        let twin = array.to_lowercase().strip_prefix('x').map(|rest| format!("y{rest}"));
+        let fits = |name: &String| {
+            let name = name.to_lowercase();
+            Some(&name) == twin.as_ref()
+                || name == "y"
+                || super::LABEL_NAMES.contains(&name.as_str())
+        };
+        let name = self.names().into_iter().find(fits)?;
+        let labels = read_npy_labels(self.open(&name).ok()?).ok()?;
+        Some((name, labels))
+    }
+}

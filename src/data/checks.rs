@@ -1,0 +1,95 @@
+//! Whether rows are fit for use, and whether they are like those that a model was fitted on.
+
+use super::{Dataset, Missing, Schema};
+use crate::text;
+use anyhow::{Result, bail, ensure};
+use rayon::prelude::*;
+
+/// Sums of squares of larger values would overflow.
+const MAX_MAGNITUDE: f64 = 1e30;
+/// Rows that are compared with the fitted ranges.
+const SAMPLE: usize = 256;
+
+impl Dataset<'_> {
+    /// Refuses infinite cells, and missing ones unless they are to be filled. True if any is missing.
+    pub fn check_cells(&self, missing: Missing) -> Result<bool> {
+        let usable = |row: &mut Vec<f64>, index| {
+            self.rows.read(index, None, row)
+                && row.iter().fold(true, |ok, x| ok & (x.abs() <= MAX_MAGNITUDE))
+        };
+        let buffer = || vec![0.0; self.rows.features()];
+        let rows = (0..self.rows.count()).into_par_iter().with_min_len(1024);
+        let usable: Vec<bool> = rows.map_init(buffer, usable).collect();
+        for row in (0..usable.len()).filter(|&row| !usable[row]) {
+            self.check_row(row, missing)?;
+        }
+        Ok(usable.contains(&false))
+    }
+
+    pub(crate) fn check_row(&self, row: usize, missing: Missing) -> Result<()> {
+        for column in 0..self.rows.columns() {
+            let cell = self.rows.cell(row, column);
+            let fault = match cell {
+                _ if cell.is_infinite() => format!("{cell}, which is not finite"),
+                _ if cell.abs() > MAX_MAGNITUDE => format!("{cell:e}, beyond the limit of ±1e30"),
+                _ if cell.is_nan() && missing == Missing::Refuse => {
+                    "NaN or empty; a model fitted with --missing fill takes such cells".into()
+                }
+                _ => continue,
+            };
+            bail!("{}: {} is {fault}", self.name, self.schema.locate(row, column));
+        }
+        Ok(())
+    }
+
+    /// Makes these the rows of a model that was fitted on `fitted`: in its shape or flattened.
+    pub fn conform(mut self, fitted: &Schema) -> Result<Self> {
+        let sides =
+            |schema: &Schema| schema.shape.iter().copied().filter(|&n| n != 1).collect::<Vec<_>>();
+        let (own, theirs) = (sides(&self.schema), sides(fitted));
+        ensure!(
+            self.schema.width() == fitted.width()
+                && (own == theirs || own.len() < 2 || theirs.len() < 2),
+            "{}: its rows have the shape {}, and the model takes {}",
+            self.name,
+            text::shape(&self.schema.shape),
+            text::shape(&fitted.shape)
+        );
+        self.rows = self.rows.with_levels(fitted.levels())?;
+        self.schema.columns.clone_from(&fitted.columns);
+        self.warn_of_changed_units(fitted);
+        Ok(self)
+    }
+
+    fn warn_of_changed_units(&mut self, fitted: &Schema) {
+        let (count, width) = (self.rows.count(), self.rows.columns());
+        let sample: Vec<_> = (0..count).step_by(count.div_ceil(SAMPLE)).collect();
+        for (at, &[low, high]) in fitted.ranges.iter().enumerate() {
+            let whole = fitted.columns.is_empty();
+            let (mut least, mut most, mut cells, mut far) =
+                (f64::INFINITY, f64::NEG_INFINITY, 0, 0);
+            let margin = 2.0 * (high - low).max(1e-3 * high.abs());
+            for &row in &sample {
+                for column in if whole { 0..width } else { at..at + 1 } {
+                    let cell = self.rows.cell(row, column);
+                    (least, most) = (least.min(cell), most.max(cell));
+                    cells += usize::from(cell != 0.0 && !cell.is_nan());
+                    far += usize::from(cell < low - margin || cell > high + margin);
+                }
+            }
+            let size = |a: f64, b: f64| a.abs().max(b.abs());
+            let shrunk = cells >= 30 && size(least, most) < size(low, high) / 50.0;
+            if fitted.vocabulary(at).is_empty() && (shrunk || (far > 0 && far * 2 >= cells)) {
+                let [least, most, low, high] = [least, most, low, high].map(text::figure);
+                let subject = if whole {
+                    "it".into()
+                } else {
+                    format!("column {}", text::quoted(&fitted.name(at)))
+                };
+                self.warnings.push(format!(
+                    "{subject} has values from {least} to {most}, and the model was fitted on {low} to {high}; has the unit changed?"
+                ));
+            }
+        }
+    }
+}

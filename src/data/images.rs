@@ -1,0 +1,159 @@
+//! PNG and JPEG files, alone or in a folder whose subfolders are labels.
+
+use super::array::Array;
+use super::rows::{Real, Values, check_features};
+use super::{Dataset, Note, Passenger, Schema};
+use crate::{files, text};
+use anyhow::{Context, Result, bail, ensure};
+use image::imageops::FilterType;
+use image::metadata::Orientation;
+use image::{ColorType, DynamicImage, ImageDecoder, ImageReader};
+use rayon::prelude::*;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+const MAX_DEPTH: usize = 16;
+/// Images with more pixels than this squared are shrunk to half this side, unless told otherwise.
+const LARGE_SIDE: u32 = 128;
+
+pub fn is_image(path: &Path) -> bool {
+    matches!(files::extension(path).as_str(), "png" | "jpg" | "jpeg")
+}
+
+/// Takes the size and the channels from `fitted`, where there is a model.
+pub fn read(
+    root: &Path,
+    resize: Option<[u32; 2]>,
+    fitted: Option<&Schema>,
+) -> Result<Dataset<'static>> {
+    let paths = find(root)?;
+    let named = |path: &PathBuf| path.display().to_string();
+    let headers = paths.par_iter().map(|path| header(path).with_context(|| named(path)));
+    let headers = headers.collect::<Result<Vec<_>>>()?;
+    let colour = headers.iter().any(|(_, kind)| kind.has_color());
+    let (size, channels) = match fitted.map(|schema| &schema.shape[..]) {
+        Some(&[height, width]) => ([height as u32, width as u32], 1),
+        Some(&[height, width, channels @ (1 | 3)]) => ([height as u32, width as u32], channels),
+        _ => (resize.unwrap_or_else(|| usual_size(&headers)), if colour { 3 } else { 1 }),
+    };
+    let mut shape = vec![paths.len(), size[0] as usize, size[1] as usize];
+    shape.extend((channels == 3).then_some(3));
+    check_features(shape[1].saturating_mul(shape[2]).saturating_mul(channels))?;
+    let layout = Layout { size, channels };
+    let deep = headers.iter().any(|(_, kind)| kind.bytes_per_pixel() > kind.channel_count());
+    let values = if deep {
+        Values::F32(layout.gather(&paths, f32::narrow)?.into())
+    } else {
+        Values::pixels(layout.gather(&paths, |level| (level * 255.0).round() as u8)?)
+    };
+    let mut data = Dataset::from_array(Array { shape, values, is_float64: false })?;
+    let resized = headers.iter().filter(|(own, _)| *own != size).count();
+    let finding = format!("{}x{}, {resized} of {} resized", size[0], size[1], paths.len());
+    data.notes.push(Note::new("images", finding, "--resize HEIGHTxWIDTH"));
+    let base = if root.is_dir() { root } else { root.parent().unwrap_or(root) };
+    let files: Vec<_> = paths.iter().map(|path| path.strip_prefix(base).unwrap_or(path)).collect();
+    data.ids.push(Passenger::new("file", files.iter().map(|file| file.to_string_lossy())));
+    let folders = files.iter().map(|file| file.parent().unwrap_or(file).to_string_lossy());
+    if folders.clone().any(|folder| !folder.is_empty()) {
+        data.labels = Some(Passenger::new("label", folders));
+        data.notes.push(Note::new("label", "each image's subfolder", "--labels FILE"));
+    }
+    Ok(data)
+}
+
+/// In the order of their paths. Hidden files and folders are passed over.
+fn find(root: &Path) -> Result<Vec<PathBuf>> {
+    let (mut images, mut others) = (Vec::new(), Vec::new());
+    let mut pending = vec![(root.to_owned(), 0)];
+    while let Some((path, depth)) = pending.pop() {
+        if !path.is_dir() {
+            if is_image(&path) { &mut images } else { &mut others }.push(path);
+            continue;
+        }
+        ensure!(depth < MAX_DEPTH, "{} is more than {MAX_DEPTH} folders deep", path.display());
+        for entry in path.read_dir().with_context(|| path.display().to_string())? {
+            let entry = entry?;
+            if !entry.file_name().to_string_lossy().starts_with('.') {
+                pending.push((entry.path(), depth + 1));
+            }
+        }
+    }
+    if images.is_empty() {
+        bail!("a folder with no PNG or JPEG files");
+    }
+    if !others.is_empty() {
+        let names = text::listed(others.iter().map(|path| path.to_string_lossy()));
+        tracing::warn!("passed over files that are not PNG or JPEG: {names}");
+    }
+    images.sort();
+    Ok(images)
+}
+
+fn decoder(path: &Path) -> Result<impl ImageDecoder> {
+    Ok(ImageReader::open(path)?.with_guessed_format()?.into_decoder()?)
+}
+
+/// Height and width as the image is meant to be seen, and its colour type.
+fn header(path: &Path) -> Result<([u32; 2], ColorType)> {
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    let mut decoder = decoder(path)?;
+    let (width, height) = decoder.dimensions();
+    ensure!(
+        u64::from(width) * u64::from(height) <= 1 << 27,
+        "{height}x{width} is over the limit of 134 megapixels"
+    );
+    let turned =
+        matches!(decoder.orientation()?, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH);
+    Ok((if turned { [width, height] } else { [height, width] }, decoder.color_type()))
+}
+
+fn usual_size(headers: &[([u32; 2], ColorType)]) -> [u32; 2] {
+    let mut counts = BTreeMap::new();
+    headers.iter().for_each(|(size, _)| *counts.entry(*size).or_insert(0) += 1);
+    let size = counts.into_iter().max_by_key(|&(_, count)| count).map_or([1, 1], |(size, _)| size);
+    let longest = size[0].max(size[1]);
+    let large = size[0] * size[1] > LARGE_SIDE * LARGE_SIDE;
+    size.map(|side| if large { (side * (LARGE_SIDE / 2)).div_ceil(longest) } else { side })
+}
+
+struct Layout {
+    size: [u32; 2],
+    channels: usize,
+}
+
+impl Layout {
+    fn gather<T: Clone + Default + Send>(
+        &self,
+        paths: &[PathBuf],
+        store: fn(f64) -> T,
+    ) -> Result<Vec<T>> {
+        let width = (self.size[0] * self.size[1]) as usize * self.channels;
+        files::check_size((paths.len() * width * size_of::<T>()) as u64)?;
+        let mut cells = vec![T::default(); paths.len() * width];
+        cells.par_chunks_mut(width).zip(paths).try_for_each(|(row, path)| -> Result<()> {
+            let image = self.decode(path).with_context(|| path.display().to_string())?;
+            for (cells, pixel) in row.chunks_mut(self.channels).zip(image.pixels()) {
+                let [red, green, blue, alpha] = pixel.0.map(|level| f64::from(level) / 65535.0);
+                // Rec. 601 luma, as Pillow's convert("L"). Transparency shows white.
+                let grey = 0.299 * red + 0.587 * green + 0.114 * blue;
+                let levels = if self.channels == 1 { [grey; 3] } else { [red, green, blue] };
+                for (cell, level) in cells.iter_mut().zip(levels) {
+                    *cell = store(level * alpha + (1.0 - alpha));
+                }
+            }
+            Ok(())
+        })?;
+        Ok(cells)
+    }
+
+    fn decode(&self, path: &Path) -> Result<image::ImageBuffer<image::Rgba<u16>, Vec<u16>>> {
+        let mut decoder = decoder(path)?;
+        let orientation = decoder.orientation()?;
+        let mut image = DynamicImage::from_decoder(decoder)?;
+        image.apply_orientation(orientation);
+        if [image.height(), image.width()] != self.size {
+            image = image.resize_exact(self.size[1], self.size[0], FilterType::Triangle);
+        }
+        Ok(image.into_rgba16())
+    }
+}

@@ -1,0 +1,153 @@
+//! Picks the reader for a path. A file's first bytes tell its format, not its name.
+
+use super::array::{self, NPY_MAGIC, Npz};
+use super::table::{self, Table};
+use super::{DataSettings, Dataset, Note, Passenger, Schema, images, named};
+use crate::auto::Auto;
+use crate::files::{self, Source};
+use anyhow::{Context, Result, bail, ensure};
+use std::io::Cursor;
+use std::path::Path;
+
+enum Contents {
+    Numbers(Dataset<'static>),
+    Table(Table),
+}
+
+impl Dataset<'static> {
+    /// Reads a file, a folder of images, `-` for standard input, or a name such as `mnist:test`.
+    pub fn load(path: impl AsRef<Path>, settings: &DataSettings) -> Result<Self> {
+        Self::read(path.as_ref(), settings, None)
+    }
+
+    /// Reads rows for a model that was fitted on `fitted`. Tables are matched by column name.
+    pub fn load_for(
+        path: impl AsRef<Path>,
+        settings: &DataSettings,
+        fitted: &Schema,
+    ) -> Result<Self> {
+        Self::read(path.as_ref(), settings, Some(fitted))?.conform(fitted)
+    }
+
+    /// Reads the test rows of a fit whose `settings` gave `fitted`. The schema has the columns'
+    /// roles, so the file need not have its ids or label.
+    pub fn load_test(path: &Path, settings: &DataSettings, fitted: &Schema) -> Result<Self> {
+        let DataSettings { header, separator, decimal, .. } = settings.clone();
+        Self::load_for(
+            path,
+            &DataSettings { header, separator, decimal, ..DataSettings::default() },
+            fitted,
+        )
+    }
+
+    fn read(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Result<Self> {
+        let name = if path == Path::new("-") {
+            "standard input".into()
+        } else {
+            path.display().to_string()
+        };
+        let attempt = || match contents(path, settings, fitted)? {
+            Contents::Table(table) => table.into_dataset(settings, fitted),
+            Contents::Numbers(mut data) => {
+                let wanted = table::columns_named_in(settings);
+                if let (None, Some(column)) = (fitted, wanted.first()) {
+                    bail!(
+                        "not a table, so it has no column {column:?}; an array takes --labels FILE"
+                    );
+                }
+                data.labels.take_if(|_| settings.label.get().as_deref() == Some("none"));
+                Ok(data)
+            }
+        };
+        Ok(Self { name: name.clone(), ..attempt().context(name.clone())? })
+    }
+
+    /// Takes the labels from an .npy or IDX file, or from a text file with one label a line.
+    pub fn with_labels(mut self, path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else { return Ok(self) };
+        let mut attempt = || {
+            let source = Source::open(path)?;
+            let labels = if source.head.starts_with(NPY_MAGIC) {
+                array::read_npy_labels(source)?
+            } else if array::is_idx(&source.head) {
+                array::read_idx(source)?.into_labels()?
+            } else {
+                table::read_labels(&files::decode_text(&source.into_bytes()?)?, self.rows.count())?
+            };
+            self.set_labels(Passenger::new("label", labels))
+        };
+        attempt().with_context(|| path.display().to_string())?;
+        Ok(self)
+    }
+}
+
+fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Result<Contents> {
+    if let Some(name) = path.to_str().filter(|name| named::NAMES.contains(name) && !path.is_file())
+    {
+        let (images, labels) = named::load(name)?;
+        let mut data = Dataset::from_array(images)?;
+        data.set_labels(Passenger::new("label", labels))?;
+        return Ok(Contents::Numbers(data));
+    }
+    let known = named::NAMES.join(", ");
+    ensure!(
+        path == Path::new("-") || path.exists(),
+        "no such file or folder, and none of the names {known}"
+    );
+    if path.is_dir() || images::is_image(path) {
+        return images::read(path, settings.resize.get(), fitted).map(Contents::Numbers);
+    }
+    let source = Source::open(path)?;
+    let numbers = |array| Dataset::from_array(array).map(Contents::Numbers);
+    let names = table::expected_names(settings, fitted);
+    let workbook =
+        |bytes: &[u8]| table::read_workbook(bytes, settings, &names).map(Contents::Table);
+    match &source.head[..] {
+        [] => bail!("the file is empty"),
+        head if head.starts_with(NPY_MAGIC) => numbers(array::read_npy(source)?),
+        head if array::is_idx(head) => numbers(array::read_idx(source)?),
+        [b'P', b'A', b'R', b'1', ..] => {
+            table::read_parquet(source.into_bytes()?).map(Contents::Table)
+        }
+        [0xD0, 0xCF, 0x11, 0xE0, ..] => workbook(&source.into_bytes()?[..]),
+        [b'P', b'K', 3 | 5, ..] => {
+            let bytes = source.into_bytes()?;
+            let archive =
+                zip::ZipArchive::new(Cursor::new(&bytes[..])).context("truncated or damaged")?;
+            files::check_size(
+                archive.decompressed_size().unwrap_or(0).try_into().unwrap_or(u64::MAX),
+            )?;
+            let is_workbook = ["[Content_Types].xml", "mimetype"]
+                .iter()
+                .any(|it| archive.index_for_name(it).is_some());
+            if is_workbook {
+                return workbook(&bytes);
+            }
+            read_npz(Npz(archive), &settings.sheet).map(Contents::Numbers)
+        }
+        _ => {
+            let extension = files::extension(path);
+            let binary = ["npy", "npz", "xlsx", "parquet"].contains(&extension.as_str());
+            ensure!(
+                !binary,
+                "truncated, damaged or misnamed: it does not start as a .{extension} file does"
+            );
+            let bytes = source.into_bytes()?;
+            table::read_delimited(&files::decode_text(&bytes)?, settings, &names)
+                .map(Contents::Table)
+        }
+    }
+}
+
+fn read_npz(mut npz: Npz<Cursor<&[u8]>>, wanted: &Auto<String>) -> Result<Dataset<'static>> {
+    let name = npz.choose(wanted.get())?;
+    let mut data = Dataset::from_array(array::read_npy(npz.open(&name)?)?)?;
+    data.notes.push(Note::new("array", format!("{name:?}"), "--sheet NAME"));
+    if let Some((name, labels)) =
+        npz.labels_for(&name).filter(|(_, it)| it.len() == data.rows.count())
+    {
+        data.notes.push(Note::new("label", format!("the array {name:?}"), "--labels FILE"));
+        data.set_labels(Passenger::new("label", labels))?;
+    }
+    Ok(data)
+}

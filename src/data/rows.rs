@@ -1,0 +1,207 @@
+//! The numbers of a data set, read one row at a time.
+
+use anyhow::{Result, ensure};
+use std::borrow::Cow;
+
+/// The most features that a row may have, counting each category of a column as one.
+pub const MAX_FEATURES: usize = 1 << 20;
+
+/// Row-major cells, as they were stored. NaN is a missing cell.
+#[derive(Clone)]
+pub enum Values<'a> {
+    /// Each cell is `byte * unit`: pixels take a quarter of the memory this way.
+    Bytes {
+        bytes: Cow<'a, [u8]>,
+        unit: f64,
+    },
+    F32(Cow<'a, [f32]>),
+    F64(Cow<'a, [f64]>),
+}
+
+impl Values<'_> {
+    pub fn pixels(bytes: Vec<u8>) -> Self {
+        Self::Bytes { bytes: bytes.into(), unit: 1.0 / 255.0 }
+    }
+
+    fn count(&self) -> usize {
+        match self {
+            Self::Bytes { bytes, .. } => bytes.len(),
+            Self::F32(cells) => cells.len(),
+            Self::F64(cells) => cells.len(),
+        }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Bytes { bytes, .. } => bytes,
+            Self::F32(cells) => bytemuck::cast_slice(cells),
+            Self::F64(cells) => bytemuck::cast_slice(cells),
+        }
+    }
+}
+
+/// `(value - shift) * gain` for each feature, computed in f64 so that an offset costs no digits.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Affine {
+    pub shift: Vec<f64>,
+    pub gain: Vec<f64>,
+}
+
+/// `f32` or `f64`.
+pub trait Real: Copy + Into<f64> + Send + Sync + 'static {
+    fn narrow(value: f64) -> Self;
+    fn finite(self) -> bool;
+}
+
+macro_rules! real {
+    ($float:ty) => {
+        impl Real for $float {
+            #[inline(always)]
+            fn narrow(value: f64) -> Self {
+                value as $float
+            }
+            #[inline(always)]
+            fn finite(self) -> bool {
+                self.is_finite()
+            }
+        }
+    };
+}
+real!(f32);
+real!(f64);
+
+/// Rows of *columns* that are read as rows of *features*: a number is one feature, and a category's
+/// index becomes one feature for each level.
+#[derive(Clone)]
+pub struct Rows<'a> {
+    values: Values<'a>,
+    columns: usize,
+    /// For each column its number of levels, or 0 for a number. Empty if all are numbers.
+    levels: Vec<usize>,
+    features: usize,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(values: Values<'a>, columns: usize) -> Result<Self> {
+        ensure!(columns > 0, "the rows have no columns");
+        ensure!(values.count().is_multiple_of(columns), "the values do not fill rows of {columns}");
+        Self { values, columns, levels: Vec::new(), features: columns }.with_levels(Vec::new())
+    }
+
+    pub fn with_levels(mut self, levels: Vec<usize>) -> Result<Self> {
+        self.features = self.columns + levels.iter().map(|&n| n.saturating_sub(1)).sum::<usize>();
+        self.levels = if levels.iter().any(|&n| n > 0) { levels } else { Vec::new() };
+        check_features(self.features)?;
+        Ok(self)
+    }
+
+    pub fn count(&self) -> usize {
+        self.values.count() / self.columns
+    }
+
+    pub fn all(&self) -> Vec<usize> {
+        (0..self.count()).collect()
+    }
+
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    pub fn features(&self) -> usize {
+        self.features
+    }
+
+    pub fn values(&self) -> &Values<'a> {
+        &self.values
+    }
+
+    pub fn into_values(self) -> Values<'a> {
+        self.values
+    }
+
+    pub fn cell(&self, row: usize, column: usize) -> f64 {
+        let at = row * self.columns + column;
+        match &self.values {
+            Values::Bytes { bytes, unit } => f64::from(bytes[at]) * unit,
+            Values::F32(cells) => cells[at].into(),
+            Values::F64(cells) => cells[at],
+        }
+    }
+
+    /// Starts to bring `row` into the cache.
+    pub fn prefetch(&self, row: usize) {
+        let bytes = self.values.as_bytes();
+        let length = bytes.len() / self.count();
+        bytes[row * length..][..length]
+            .iter()
+            .step_by(64)
+            .take(64)
+            .for_each(crate::kernels::prefetch);
+    }
+
+    /// Writes the features of `row` to `out`. False if any of them is missing or not finite.
+    pub fn read<T: Real>(&self, row: usize, affine: Option<&Affine>, out: &mut [T]) -> bool {
+        if !self.levels.is_empty() {
+            return convert(&self.one_hot(row), 1.0, affine, out);
+        }
+        let cells = row * self.columns..(row + 1) * self.columns;
+        match &self.values {
+            Values::Bytes { bytes, unit } => convert(&bytes[cells], *unit, affine, out),
+            Values::F32(values) => convert(&values[cells], 1.0, affine, out),
+            Values::F64(values) => convert(&values[cells], 1.0, affine, out),
+        }
+    }
+
+    /// An index outside the levels gives all zeros, and a missing one all NaN.
+    fn one_hot(&self, row: usize) -> Vec<f64> {
+        let mut features = Vec::with_capacity(self.features);
+        for (column, &levels) in self.levels.iter().enumerate() {
+            let cell = self.cell(row, column);
+            if levels == 0 || !cell.is_finite() {
+                features.resize(features.len() + levels.max(1), cell);
+            } else {
+                features.extend((0..levels).map(|level| f64::from(cell == level as f64)));
+            }
+        }
+        features
+    }
+}
+
+pub fn check_features(features: usize) -> Result<()> {
+    ensure!(
+        features <= MAX_FEATURES,
+        "{features} values a row are more than the limit of {MAX_FEATURES}"
+    );
+    Ok(())
+}
+
+fn convert<C: Copy + Into<f64>, T: Real>(
+    cells: &[C],
+    unit: f64,
+    affine: Option<&Affine>,
+    out: &mut [T],
+) -> bool {
+    pulp::Arch::new().dispatch(
+        #[inline(always)]
+        || {
+            let pairs = out.iter_mut().zip(cells);
+            match affine {
+                None => {
+                    for (out, &cell) in pairs {
+                        *out = T::narrow(cell.into() * unit);
+                    }
+                }
+                Some(Affine { shift, gain }) => {
+                    for (((out, &cell), shift), gain) in pairs.zip(shift).zip(gain) {
+                        *out = T::narrow((cell.into() * unit - shift) * gain);
+                    }
+                }
+            }
+            let mut finite = true;
+            for value in out.iter() {
+                finite &= value.finite();
+            }
+            finite
+        },
+    )
+}

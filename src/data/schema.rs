@@ -1,0 +1,110 @@
+//! What the columns of a data set mean. A model keeps this, to read new files the same way.
+
+use crate::text;
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// The type of rows in the data's own units.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    Float32,
+    Float64,
+}
+
+impl Precision {
+    pub fn round(self, value: f64) -> f64 {
+        match self {
+            Self::Float32 => (value as f32).into(),
+            Self::Float64 => value,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    /// The vocabulary of a categorical column, whose cells are indices into it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub levels: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Schema {
+    /// Of one row.
+    pub shape: Vec<usize>,
+    pub precision: Precision,
+    /// The columns of a table that are features. Empty for an array.
+    pub columns: Vec<Column>,
+    /// Whether the names came from a header, so that other files can be matched by them.
+    pub named: bool,
+    /// Columns that travel to the output.
+    pub ids: Vec<String>,
+    pub label: Option<String>,
+    /// The least and greatest value fitted: for each column of a table, or once for an array.
+    pub ranges: Vec<[f64; 2]>,
+}
+
+impl Schema {
+    pub fn of_array(shape: Vec<usize>, precision: Precision) -> Self {
+        let (columns, ids, ranges) = Default::default();
+        Self { shape, precision, columns, named: false, ids, label: None, ranges }
+    }
+
+    /// Columns in a flattened row.
+    pub fn width(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// For each column of a table its number of levels, or 0 for a number.
+    pub fn levels(&self) -> Vec<usize> {
+        self.columns.iter().map(|column| column.levels.len()).collect()
+    }
+
+    pub fn has_categories(&self) -> bool {
+        self.columns.iter().any(|column| !column.levels.is_empty())
+    }
+
+    /// Empty for a number.
+    pub fn vocabulary(&self, column: usize) -> &[String] {
+        self.columns.get(column).map_or(&[], |column| &column.levels)
+    }
+
+    /// The features that each column becomes.
+    pub fn spans(&self) -> Vec<Range<usize>> {
+        let mut end = 0;
+        let span = |column| {
+            let start = end;
+            end += self.vocabulary(column).len().max(1);
+            start..end
+        };
+        (0..self.width()).map(span).collect()
+    }
+
+    pub fn features(&self) -> usize {
+        self.width() + self.levels().iter().map(|n| n.saturating_sub(1)).sum::<usize>()
+    }
+
+    /// For each feature, whether it is a number and not a level of a category.
+    pub fn numeric(&self) -> Vec<bool> {
+        let flags = |(column, span): (usize, Range<usize>)| {
+            std::iter::repeat_n(self.vocabulary(column).is_empty(), span.len())
+        };
+        self.spans().into_iter().enumerate().flat_map(flags).collect()
+    }
+
+    pub fn name(&self, column: usize) -> String {
+        self.columns.get(column).map_or_else(|| positional_name(column), |it| it.name.clone())
+    }
+
+    /// `row 3, column "age"`, counting from 1.
+    pub fn locate(&self, row: usize, column: usize) -> String {
+        let name = self.columns.get(column).map(|column| text::quoted(&column.name));
+        format!("row {}, column {}", row + 1, name.unwrap_or_else(|| (column + 1).to_string()))
+    }
+}
+
+/// The name of a column that has none.
+pub fn positional_name(column: usize) -> String {
+    format!("column_{}", column + 1)
+}

@@ -1,0 +1,84 @@
+//! Columns of text as indices into a vocabulary.
+
+use super::{Texts, fold};
+use std::collections::HashMap;
+use unicode_normalization::UnicodeNormalization;
+
+/// A column keeps its commonest levels; rarer ones count as unseen.
+pub const MAX_LEVELS: usize = 100;
+
+/// The index of a category that is not in the vocabulary.
+const UNSEEN: f64 = -1.0;
+
+/// The distinct values of a column.
+pub struct Census {
+    /// As first typed, in order of first appearance, with their counts.
+    levels: Vec<(String, usize)>,
+}
+
+/// The form in which spellings of one category are equal. Case counts only in a column of `codes`
+/// of one or two letters, such as the genotypes `AA` and `Aa`.
+fn key(text: &str, codes: bool) -> String {
+    if codes { text.trim().nfkc().collect() } else { fold(text) }
+}
+
+fn are_codes<'a>(mut texts: impl Iterator<Item = &'a str>) -> bool {
+    texts.all(|text| text.trim().chars().nth(2).is_none())
+}
+
+impl Census {
+    pub fn of(cells: &Texts) -> Self {
+        let codes = are_codes(cells.iter());
+        let (mut levels, mut by_key, mut by_text) = (Vec::new(), HashMap::new(), HashMap::new());
+        for text in cells.iter().map(str::trim).filter(|text| !text.is_empty()) {
+            let at = *by_text.entry(text).or_insert_with(|| {
+                *by_key.entry(key(text, codes)).or_insert_with(|| {
+                    levels.push((text.to_owned(), 0));
+                    levels.len() - 1
+                })
+            });
+            levels[at].1 += 1;
+        }
+        Self { levels }
+    }
+
+    pub fn distinct(&self) -> usize {
+        self.levels.len()
+    }
+
+    pub fn filled(&self) -> usize {
+        self.levels.iter().map(|(_, count)| count).sum()
+    }
+
+    /// The commonest first.
+    pub fn vocabulary(mut self) -> Vec<String> {
+        self.levels.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        self.levels.into_iter().take(MAX_LEVELS).map(|(text, _)| text).collect()
+    }
+}
+
+/// Each cell's index, NaN for an empty one; and the texts that are not in the vocabulary.
+pub fn indices<'a>(cells: &'a Texts, vocabulary: &[String]) -> (Vec<f64>, Vec<&'a str>) {
+    let table = |codes| -> HashMap<_, _> {
+        vocabulary
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(at, text)| (key(text, codes), at as f64))
+            .collect()
+    };
+    let (exact, loose) = (table(true), table(false));
+    let (mut known, mut unseen) = (HashMap::from([("", f64::NAN)]), Vec::new());
+    let index = |text: &'a str| {
+        *known.entry(text.trim()).or_insert_with(|| {
+            // A column of numbers may be saved as `3` one day and `3.0` the next.
+            let number = || exact.get(&text.trim().parse::<f64>().ok()?.to_string());
+            let found = exact.get(&key(text, true)).or_else(|| loose.get(&key(text, false)));
+            found.or_else(number).copied().unwrap_or_else(|| {
+                unseen.push(text);
+                UNSEEN
+            })
+        })
+    };
+    (cells.iter().map(index).collect(), unseen)
+}

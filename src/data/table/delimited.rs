@@ -1,0 +1,93 @@
+//! CSV, TSV and their kin.
+
+use super::Table;
+use super::layout::{self, Record};
+use super::numbers::Convention;
+use crate::data::{DataSettings, Decimal, Note};
+use crate::text::require;
+use anyhow::{Result, ensure};
+use std::collections::{BTreeMap, HashSet};
+
+/// In order of preference: a comma may be a decimal mark, and a space may be part of any text.
+const SEPARATORS: [(u8, &str); 5] =
+    [(b'\t', "tab"), (b';', ";"), (b'|', "|"), (b',', ","), (b' ', "space")];
+
+pub fn read_delimited(
+    text: &str,
+    settings: &DataSettings,
+    names: &HashSet<String>,
+) -> Result<Table> {
+    // Excel reads a first line `sep=;` as the separator.
+    let declared = text.strip_prefix("sep=").and_then(|rest| rest.get(..1));
+    let separator = match settings.separator.get().as_deref().or(declared) {
+        None => sniff(text),
+        Some(told) => {
+            let known = SEPARATORS.iter().find(|(_, name)| *name == told);
+            require!(
+                known.is_some() || told.len() == 1,
+                "--separator takes one character, tab or space, not {told:?}"
+            );
+            known.map_or(told.as_bytes()[0], |&(byte, _)| byte)
+        }
+    };
+    let convention = match separator {
+        b',' => Convention::Fixed(Decimal::Point),
+        b';' => Convention::Usually(Decimal::Comma),
+        _ => Convention::Usually(Decimal::Point),
+    };
+    let body = records(text, separator).skip(usize::from(declared.is_some()));
+    let mut table = layout::assemble(body, settings, names, convention)?;
+    table.notes.insert(
+        0,
+        Note::new("separator", format!("{:?}", char::from(separator)), "--separator CHAR"),
+    );
+    Ok(table)
+}
+
+fn records(text: &str, separator: u8) -> impl Iterator<Item = Result<Record>> {
+    let mut builder = csv::ReaderBuilder::new();
+    let reader =
+        builder.has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes());
+    reader.into_records().map(move |cells| {
+        let mut cells = cells?;
+        // A record's position is where the one before it ended, ahead of any blank lines.
+        let (line, byte) = cells.position().map_or((0, 0), |at| (at.line(), at.byte() as usize));
+        let breaks = text.as_bytes()[byte..].iter().take_while(|byte| b"\r\n".contains(byte));
+        let line = line + breaks.filter(|&&byte| byte == b'\n').count() as u64;
+        if separator == b' ' {
+            cells = cells.iter().filter(|cell| !cell.is_empty() && *cell != "#").collect();
+        }
+        Ok(Record { line, cells })
+    })
+}
+
+/// The first separator that splits most of the first lines into the same number of cells.
+fn sniff(text: &str) -> u8 {
+    let agreement = |separator| {
+        let mut widths = BTreeMap::new();
+        let lines =
+            records(text, separator).flatten().filter(|it| !it.cells.as_slice().trim().is_empty());
+        lines.take(100).for_each(|record| *widths.entry(record.cells.len()).or_insert(0) += 1);
+        let agreeing = widths.range(2..).map(|(_, &lines)| lines).max().unwrap_or(0);
+        f64::from(agreeing) / f64::from(widths.values().sum::<i32>().max(1))
+    };
+    SEPARATORS.iter().map(|&(byte, _)| byte).find(|&byte| agreement(byte) > 0.5).unwrap_or(b',')
+}
+
+/// One label a line, under a header or not. Of several columns, the last holds the labels.
+pub fn read_labels(text: &str, rows: usize) -> Result<Vec<String>> {
+    let separator = Some(sniff(text)).filter(|&byte| byte != b' ').unwrap_or(b',');
+    let label = |record: Result<Record>| {
+        Ok(record?.cells.iter().next_back().unwrap_or("").trim().to_owned())
+    };
+    let mut labels = records(text.trim_end(), separator).map(label).collect::<Result<Vec<_>>>()?;
+    if labels.len() == rows + 1 {
+        ensure!(
+            !labels[1..].contains(&labels[0]) || labels[0] == "0",
+            "{} labels for {rows} rows",
+            labels.len()
+        );
+        labels.remove(0);
+    }
+    Ok(labels)
+}

@@ -1,0 +1,208 @@
+//! Tables: CSV, workbooks and Parquet, as people really save them.
+//!
+//! A format's reader gives a [`Table`] of cells. `layout` finds the header and the body, `cell` and
+//! `numbers` read the cells, and `roles` (for a fit) or `matching` (for a model) make a data set.
+
+mod categories;
+mod cell;
+mod delimited;
+mod layout;
+mod matching;
+mod numbers;
+mod parquet;
+mod roles;
+mod texts;
+mod workbook;
+
+pub(super) use delimited::{read_delimited, read_labels};
+pub(super) use parquet::read_parquet;
+pub use texts::Texts;
+pub(super) use workbook::read_workbook;
+
+use super::schema::positional_name;
+use super::{Column, DataSettings, Dataset, Decimal, Note, Passenger, Schema, Values};
+use crate::text::{self, WrongCall};
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use unicode_normalization::UnicodeNormalization;
+
+/// The cells of one column.
+pub enum Cells {
+    Text(Texts),
+    /// NaN is a missing cell.
+    Numbers(Vec<f64>),
+}
+
+impl Cells {
+    fn count(&self) -> usize {
+        match self {
+            Self::Text(texts) => texts.len(),
+            Self::Numbers(values) => values.len(),
+        }
+    }
+
+    fn texts(&self) -> Cow<'_, Texts> {
+        let spell = |value: &f64| if value.is_nan() { String::new() } else { value.to_string() };
+        match self {
+            Self::Text(texts) => Cow::Borrowed(texts),
+            Self::Numbers(values) => Cow::Owned(values.iter().map(spell).collect()),
+        }
+    }
+}
+
+/// Named columns whose meaning is still open.
+pub struct Table {
+    names: Vec<String>,
+    columns: Vec<Cells>,
+    /// Whether the names came from the file.
+    named: bool,
+    /// Each row's line in the file, where there are lines.
+    lines: Vec<u64>,
+    convention: numbers::Convention,
+    notes: Vec<Note>,
+}
+
+impl Table {
+    /// Blank names become `column_N`, and repeated ones `name.1`, `name.2`.
+    pub fn new(names: Vec<String>, columns: Vec<Cells>) -> Result<Self> {
+        let rows = columns.first().map_or(0, Cells::count);
+        ensure!(rows > 0, "the table has no rows of data");
+        ensure!(
+            names.len() == columns.len() && columns.iter().all(|it| it.count() == rows),
+            "ragged columns"
+        );
+        let named = names.iter().any(|name| !name.is_empty());
+        let mut taken = HashSet::new();
+        let mut repeats = HashMap::new();
+        let unique = |(at, name): (usize, String)| {
+            let stem = if name.is_empty() { positional_name(at) } else { name };
+            let mut name = stem.clone();
+            while !taken.insert(name.clone()) {
+                let repeat = repeats.entry(stem.clone()).and_modify(|n| *n += 1).or_insert(1);
+                name = format!("{stem}.{repeat}");
+            }
+            name
+        };
+        let names = names.into_iter().enumerate().map(unique).collect();
+        let (lines, notes) = Default::default();
+        Ok(Self {
+            names,
+            columns,
+            named,
+            lines,
+            convention: numbers::Convention::Fixed(Decimal::Point),
+            notes,
+        })
+    }
+
+    /// Infers each column's role or, for a model that was `fitted`, finds the model's columns.
+    pub fn into_dataset(
+        self,
+        settings: &DataSettings,
+        fitted: Option<&Schema>,
+    ) -> Result<Dataset<'static>> {
+        match fitted {
+            None => roles::infer(self, settings),
+            Some(fitted) => matching::find(self, settings, fitted),
+        }
+    }
+
+    fn rows(&self) -> usize {
+        self.columns[0].count()
+    }
+
+    /// `row 3 (line 4), column "age"`.
+    fn locate(&self, row: usize, column: usize) -> String {
+        let line = self.lines.get(row).map_or(String::new(), |line| format!(" (line {line})"));
+        format!("row {}{line}, column {}", row + 1, text::quoted(&self.names[column]))
+    }
+
+    /// Finds columns by their exact name, or else whatever its case and spacing.
+    fn finder(&self) -> impl Fn(&str) -> Option<usize> + use<> {
+        let exact: HashMap<_, _> = self.names.iter().cloned().zip(0..).collect();
+        let mut loose = HashMap::new();
+        for (at, name) in self.names.iter().enumerate() {
+            loose.entry(fold(name)).and_modify(|only| *only = None).or_insert(Some(at));
+        }
+        move |name| exact.get(name).copied().or_else(|| *loose.get(&fold(name))?)
+    }
+
+    /// The columns that a setting names. `none` names no column, unless one is called that.
+    fn require(&self, names: &[String], setting: &str) -> Result<Vec<usize>> {
+        let find = self.finder();
+        let column = |name: &String| {
+            let nearest =
+                || text::nearest(name, self.names.iter().map(String::as_str)).unwrap_or("");
+            let absent = || {
+                format!(
+                    "{setting}: no column {}; the nearest is {}",
+                    text::quoted(name),
+                    text::quoted(nearest())
+                )
+            };
+            find(name).ok_or_else(|| WrongCall(absent()).into())
+        };
+        names.iter().filter(|name| *name != "none" || find(name).is_some()).map(column).collect()
+    }
+
+    fn passenger(&self, column: usize) -> Passenger {
+        Passenger {
+            name: self.names[column].clone(),
+            cells: self.columns[column].texts().into_owned(),
+        }
+    }
+
+    /// `features` holds each column's description and its values.
+    fn assemble(
+        self,
+        features: Vec<(Column, Vec<f64>)>,
+        ids: &[usize],
+        label: Option<usize>,
+    ) -> Result<Dataset<'static>> {
+        ensure!(
+            !features.is_empty(),
+            "no column is left to fit on: all are ids, labels, text or empty"
+        );
+        let (rows, width) = (self.rows(), features.len());
+        let ids: Vec<_> = ids.iter().map(|&column| self.passenger(column)).collect();
+        let labels = label.map(|column| self.passenger(column));
+        drop(self.columns);
+        let mut cells = vec![0.0; rows * width];
+        cells.par_chunks_mut(64 * width).enumerate().for_each(|(block, cells)| {
+            for (column, (_, values)) in features.iter().enumerate() {
+                let places = cells[column..].iter_mut().step_by(width);
+                places.zip(&values[64 * block..]).for_each(|(cell, &value)| *cell = value);
+            }
+        });
+        let mut data = Dataset::new(Values::F64(cells.into()), &[rows, width])?;
+        data.schema.columns = features.into_iter().map(|(column, _)| column).collect();
+        data.schema.named = self.named;
+        data.schema.ids = ids.iter().map(|id| id.name.clone()).collect();
+        data.schema.label = labels.as_ref().map(|labels| labels.name.clone());
+        data.rows = data.rows.with_levels(data.schema.levels())?;
+        Ok(Dataset { ids, labels, notes: self.notes, ..data })
+    }
+}
+
+/// The form in which two spellings of a name or a category are equal.
+fn fold(text: &str) -> String {
+    let words: Vec<_> = text.split_whitespace().collect();
+    words.join(" ").nfkc().collect::<String>().to_lowercase()
+}
+
+/// The columns that the settings name.
+pub(super) fn columns_named_in(settings: &DataSettings) -> Vec<String> {
+    let single = [&settings.label, &settings.id].into_iter().filter_map(|name| name.get());
+    let lists = [&settings.drop, &settings.keep, &settings.categorical].into_iter().flatten();
+    single.filter(|name| name != "none").chain(lists.cloned()).collect()
+}
+
+/// Names, folded, that mark a row as the header.
+pub(super) fn expected_names(settings: &DataSettings, fitted: Option<&Schema>) -> HashSet<String> {
+    let columns =
+        fitted.filter(|schema| schema.named).into_iter().flat_map(|schema| &schema.columns);
+    let names = columns.map(|column| column.name.clone()).chain(columns_named_in(settings));
+    names.map(|name| fold(&name)).collect()
+}

@@ -1,0 +1,169 @@
+//! Reads whole columns as numbers, settling the decimal mark from all the evidence in the file.
+
+use super::cell::{self, Cell, Mark};
+use super::{Cells, Table};
+use crate::data::Decimal;
+use crate::text;
+use anyhow::{Result, bail};
+use rayon::prelude::*;
+
+/// How to read `1,234` and `1.234` in a column that shows no other number with a mark.
+#[derive(Clone, Copy)]
+pub enum Convention {
+    /// The user or the format says so.
+    Fixed(Decimal),
+    /// As the other columns do. With no evidence there either, this mark is decimal and the other
+    /// one is ambiguous.
+    Usually(Decimal),
+}
+
+/// A column's cells as numbers, and what stood in the way.
+#[derive(Default)]
+pub struct Reading {
+    /// NaN where a cell is missing or no number.
+    pub values: Vec<f64>,
+    pub numbers: usize,
+    pub dates: usize,
+    /// Cells that are neither numbers nor missing, dates included.
+    pub texts: usize,
+    /// Whether any number is whole and has a leading zero, as codes have.
+    pub zero_padded: bool,
+    first_text: Option<usize>,
+    /// Cells like `1,234`, with their mark.
+    undecided: Vec<(usize, Decimal)>,
+    /// The first rows that show a decimal point, and a decimal comma.
+    evidence: [Option<usize>; 2],
+    unit: Option<String>,
+    /// The first row with a second unit.
+    other_unit: Option<usize>,
+    percentages: Vec<usize>,
+    /// The first cell that could not be settled.
+    ambiguous: Option<usize>,
+}
+
+impl Reading {
+    fn of(cells: &Cells) -> Self {
+        let texts = match cells {
+            Cells::Text(texts) => texts,
+            Cells::Numbers(values) => {
+                let numbers = values.iter().filter(|value| !value.is_nan()).count();
+                return Self { values: values.clone(), numbers, ..Self::default() };
+            }
+        };
+        let mut reading = Self { values: vec![f64::NAN; texts.len()], ..Self::default() };
+        for (row, text) in texts.iter().enumerate() {
+            match cell::read(text) {
+                Cell::Missing => {}
+                Cell::Number(number) => {
+                    reading.zero_padded |= matches!(
+                        (number.mark, text.as_bytes()),
+                        (Mark::Unseen, [b'0', b'0'..=b'9', ..])
+                    );
+                    reading.add(row, number);
+                }
+                other => {
+                    reading.texts += 1;
+                    reading.dates += usize::from(other == Cell::Date);
+                    reading.first_text.get_or_insert(row);
+                }
+            }
+        }
+        reading
+    }
+
+    fn add(&mut self, row: usize, number: cell::Number) {
+        self.values[row] = number.value;
+        self.numbers += 1;
+        match number.mark {
+            Mark::Unseen => {}
+            Mark::Is(decimal) => _ = self.evidence[decimal as usize].get_or_insert(row),
+            Mark::Either(mark) => self.undecided.push((row, mark)),
+        }
+        if number.unit == "%" {
+            self.percentages.push(row);
+        }
+        if !number.unit.is_empty()
+            && *self.unit.get_or_insert_with(|| number.unit.clone()) != number.unit
+        {
+            self.other_unit.get_or_insert(row);
+        }
+    }
+
+    /// `decimal` holds for the file; without one, only `usual` is taken as a decimal mark.
+    fn settle(&mut self, decimal: Option<Decimal>, usual: Decimal) {
+        let decimal = match self.evidence {
+            [None, None] => decimal,
+            seen => sole(seen.map(|row| row.is_some())),
+        };
+        for (row, mark) in std::mem::take(&mut self.undecided) {
+            match decimal.or((mark == usual).then_some(usual)) {
+                Some(decimal) if decimal == mark => {}
+                Some(_) => self.values[row] = (self.values[row] * 1000.0).round(),
+                None => _ = self.ambiguous.get_or_insert(row),
+            }
+        }
+        self.percentages.iter().for_each(|&row| self.values[row] /= 100.0);
+    }
+
+    pub fn has_several_units(&self) -> bool {
+        self.other_unit.is_some()
+    }
+
+    /// The values, if every cell of `column` is a number or missing.
+    pub fn into_values(self, table: &Table, column: usize, advice: &str) -> Result<Vec<f64>> {
+        let found = |row| {
+            format!(
+                "{} is {}",
+                table.locate(row, column),
+                text::quoted(table.columns[column].texts().get(row))
+            )
+        };
+        if let Some(row) = self.first_text {
+            bail!("{}, in a column of numbers; correct it{advice}", found(row));
+        }
+        if let Some(row) = self.other_unit {
+            bail!(
+                "{}, and other rows are in {}; use one unit{advice}",
+                found(row),
+                text::quoted(&self.unit.unwrap_or_default())
+            );
+        }
+        if let Some(row) = self.ambiguous {
+            bail!(
+                "{}, whose mark may be decimal or group thousands; give --decimal point or --decimal comma",
+                found(row)
+            );
+        }
+        if let Some(row) = self.values.iter().position(|value| value.is_infinite()) {
+            bail!("{}, which is not finite", found(row));
+        }
+        Ok(self.values)
+    }
+}
+
+/// The mark that was seen, if just one was.
+fn sole(seen: [bool; 2]) -> Option<Decimal> {
+    match seen {
+        [true, false] => Some(Decimal::Point),
+        [false, true] => Some(Decimal::Comma),
+        _ => None,
+    }
+}
+
+/// Reads `columns`, and tells whether any has a decimal comma.
+pub fn read(table: &Table, columns: &[usize]) -> (Vec<Reading>, bool) {
+    let mut readings: Vec<_> =
+        columns.par_iter().map(|&at| Reading::of(&table.columns[at])).collect();
+    let seen =
+        [0, 1].map(|mark| readings.iter().any(|it| it.texts == 0 && it.evidence[mark].is_some()));
+    let (decimal, usual) = match table.convention {
+        Convention::Fixed(decimal) => (Some(decimal), decimal),
+        Convention::Usually(usual) => (sole(seen), usual),
+    };
+    let undecided_comma =
+        |it: &Reading| it.undecided.iter().any(|&(_, mark)| mark == Decimal::Comma);
+    let comma = seen[1]
+        || (decimal.unwrap_or(usual) == Decimal::Comma && readings.iter().any(undecided_comma));
+    readings.iter_mut().for_each(|reading| reading.settle(decimal, usual));
+    (readings, comma)
+}

@@ -1,0 +1,123 @@
+//! Writes rows of results as .npy or CSV.
+
+use super::{Dataset, Passenger, Schema, Values};
+use crate::files;
+use crate::text::require;
+use anyhow::Result;
+use ndarray::ArrayViewD;
+use ndarray_npy::{WritableElement, WriteNpyExt};
+use rayon::prelude::*;
+use std::borrow::Cow;
+use std::fmt::Write as _;
+use std::path::Path;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Npy,
+    Csv,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Result<Self> {
+        let extension = files::extension(path);
+        require!(
+            extension == "npy" || extension == "csv",
+            "--out {} must end in .npy or .csv",
+            path.display()
+        );
+        Ok(if extension == "npy" { Self::Npy } else { Self::Csv })
+    }
+}
+
+pub fn npy<T: WritableElement>(path: &Path, shape: &[usize], cells: &[T]) -> Result<()> {
+    files::replace(path, |out| Ok(ArrayViewD::from_shape(shape, cells)?.write_npy(out)?))
+}
+
+/// Whether a spreadsheet would run `text` as a formula.
+pub(super) fn is_formula(text: &str) -> bool {
+    let text = text.trim_start_matches('\'').trim_start();
+    text.len() > 1 && text.starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err()
+}
+
+/// A user's text for a CSV cell. An apostrophe keeps a formula from running; our reader removes it.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    if is_formula(text) { format!("'{text}").into() } else { text.into() }
+}
+
+/// A CSV file of `count` rows: the passengers, then the cells that `fill` adds under `names`.
+pub fn csv(
+    path: &Path,
+    passengers: &[&Passenger],
+    names: &[String],
+    count: usize,
+    fill: impl Fn(usize, &mut csv::StringRecord) + Sync,
+) -> Result<()> {
+    let lines = |rows: &[usize]| -> Result<Vec<u8>> {
+        let (mut writer, mut record) =
+            (csv::Writer::from_writer(Vec::new()), csv::StringRecord::new());
+        for &row in rows {
+            record.clear();
+            record.extend(passengers.iter().map(|passenger| inert(passenger.cells.get(row))));
+            fill(row, &mut record);
+            writer.write_byte_record(record.as_byte_record())?;
+        }
+        Ok(writer.into_inner()?)
+    };
+    files::replace(path, |out| {
+        let header = passengers.iter().map(|passenger| &passenger.name).chain(names);
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record(header.map(|name| inert(name).into_owned()))?;
+        out.write_all(&writer.into_inner()?)?;
+        let block = (1 << 16) / names.len().max(1) + 1;
+        for wave in (0..count).collect::<Vec<_>>().chunks(block * 16) {
+            for text in wave.par_chunks(block).map(lines).collect::<Result<Vec<_>>>()? {
+                out.write_all(&text)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// A category as its text, and a number as the shortest decimal that reads back the same.
+pub fn push_cell(text: &mut String, schema: &Schema, column: usize, value: f64, single: bool) {
+    let vocabulary = schema.vocabulary(column);
+    let written = match vocabulary.get(value as usize) {
+        _ if value.is_nan() => Ok(()),
+        Some(level) if value >= 0.0 => text.write_str(&inert(level)),
+        _ if !vocabulary.is_empty() => text.write_str("(other)"),
+        _ if single => write!(text, "{:?}", value as f32),
+        _ => write!(text, "{value:?}"),
+    };
+    written.expect("a String takes any text");
+}
+
+impl Dataset<'_> {
+    /// As .npy or as CSV, by the extension. Only CSV holds the ids, labels and names.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let (width, values) = (self.rows.columns(), self.rows.values());
+        match (Format::of(path)?, values) {
+            (Format::Npy, Values::Bytes { bytes, .. }) => npy(path, &self.shape(), bytes),
+            (Format::Npy, Values::F32(cells)) => npy(path, &self.shape(), cells),
+            (Format::Npy, Values::F64(cells)) => npy(path, &self.shape(), cells),
+            (Format::Csv, _) => {
+                let names: Vec<_> = (0..width).map(|column| self.schema.name(column)).collect();
+                let passengers: Vec<_> = self.passengers().collect();
+                let single = !matches!(values, Values::F64(_));
+                csv(path, &passengers, &names, self.rows.count(), |row, record| {
+                    let mut text = String::new();
+                    for column in 0..width {
+                        text.clear();
+                        push_cell(
+                            &mut text,
+                            &self.schema,
+                            column,
+                            self.rows.cell(row, column),
+                            single,
+                        );
+                        record.push_field(&text);
+                    }
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Judging a model: against PCA, and by how well its codes classify.
+
+mod probe;
+mod verdict;
+
+pub use probe::{Probe, ProbeSettings};
+pub use verdict::{HeldOut, JudgedOn, Outcome, Verdict, VerdictSettings};

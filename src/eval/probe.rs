@@ -1,0 +1,256 @@
+//! How well codes classify. The default is the classifier of Bourlard and Kabil.
+
+use crate::auto::Auto;
+use crate::data::{Dataset, Missing, Scale, Share, Statistics, Values};
+use crate::net::chain::{self, Chain};
+use crate::net::{Activation, Layer, Network, Plan, Preprocess, Scaling, Weights};
+use crate::rng::Rng;
+use crate::text::require;
+use crate::train::{Engine, Examples, Target, TrainSettings, Training};
+use crate::workers::Progress;
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+const MAX_CLASSES: usize = 10_000;
+
+/// The `probe` section of the settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProbeSettings {
+    /// Empty for softmax regression.
+    pub hidden: Vec<usize>,
+    pub activation: Activation,
+    pub epochs: Auto<usize>,
+    /// Of Adam. Fine-tuning takes a tenth of it.
+    pub lr: f64,
+    pub batch_size: usize,
+    pub standardize: Auto<bool>,
+    /// Then trains the encoder and the classifier together.
+    pub fine_tune: bool,
+    pub engine: Auto<Engine>,
+}
+
+impl Default for ProbeSettings {
+    fn default() -> Self {
+        Self {
+            hidden: vec![1200],
+            activation: Activation::Sigmoid,
+            epochs: Auto::Auto,
+            lr: 0.01,
+            batch_size: 100,
+            standardize: Auto::Auto,
+            fine_tune: false,
+            engine: Auto::Auto,
+        }
+    }
+}
+
+/// A classifier's data: it learns from some rows and is scored on others.
+pub struct Probe<'a> {
+    pub train: (&'a Dataset<'a>, &'a [usize]),
+    pub test: (&'a Dataset<'a>, &'a [usize]),
+    pub settings: &'a ProbeSettings,
+    pub seed: u64,
+    pub progress: &'a Progress,
+}
+
+/// A trained classifier, with the preprocessing of its input.
+struct Classifier {
+    preprocess: Preprocess,
+    plan: Plan,
+    weights: Weights,
+}
+
+impl Probe<'_> {
+    /// The rows that are scored when there is no test set.
+    pub const TEST_SHARE: Share = Share::Fraction(0.2);
+
+    /// The percentage of test rows that are classified correctly from the codes of `network`, or
+    /// with none from the rows themselves. Rows with an empty label are left out.
+    pub fn accuracy(&self, network: Option<&Network>) -> Result<f64> {
+        require!(
+            self.settings.batch_size > 0 && self.settings.lr > 0.0,
+            "probe.batch_size and probe.lr must be above 0"
+        );
+        let labelled = |(data, rows): (&Dataset, &[usize])| -> Result<(Vec<String>, Vec<usize>)> {
+            let advice =
+                || format!("{}: no labels; give --label COLUMN or --labels FILE", data.name);
+            let labels: Vec<_> =
+                data.labels.as_ref().with_context(advice)?.cells.iter().map(canonical).collect();
+            let rows: Vec<_> =
+                rows.iter().copied().filter(|&row| !labels[row].is_empty()).collect();
+            ensure!(!rows.is_empty(), "{}: no row has a label", data.name);
+            Ok((labels, rows))
+        };
+        let ((train_labels, train), (test_labels, test)) =
+            (labelled(self.train)?, labelled(self.test)?);
+        let names =
+            Vec::from_iter(train.iter().map(|&row| &train_labels[row]).collect::<BTreeSet<_>>());
+        ensure!(
+            (2..=MAX_CLASSES).contains(&names.len()),
+            "the labels have {} classes; a probe takes 2 to {MAX_CLASSES}",
+            names.len()
+        );
+        let classes: Vec<_> =
+            train_labels.iter().map(|label| names.binary_search(&label).unwrap_or(0)).collect();
+
+        let encode = |data: &Dataset| -> Result<Option<Dataset<'static>>> {
+            let Some(network) = network else {
+                return data.check_cells(Missing::Fill).map(|_| None);
+            };
+            let codes = Values::F32(network.encode(data, &data.rows.all())?.into());
+            Dataset::new(codes, &[data.rows.count(), network.plan().dim()]).map(Some)
+        };
+        let (train_codes, test_codes) = (encode(self.train.0)?, encode(self.test.0)?);
+        let mut rng = Rng::new(self.seed);
+        let codes = train_codes.as_ref().unwrap_or(self.train.0);
+        let mut classifier = self.head(codes, &train, names.len(), &mut rng)?;
+        self.teach(&mut classifier, codes, &train, &classes, self.settings.lr, &mut rng)?;
+        let mut inputs = test_codes.as_ref().unwrap_or(self.test.0);
+        if let Some(network) = network.filter(|_| self.settings.fine_tune) {
+            classifier = classifier.behind(network)?;
+            self.teach(
+                &mut classifier,
+                self.train.0,
+                &train,
+                &classes,
+                self.settings.lr / 10.0,
+                &mut rng,
+            )?;
+            inputs = self.test.0;
+        }
+        let guesses = classifier.predict(inputs, &test);
+        let right = guesses
+            .into_iter()
+            .zip(&test)
+            .filter(|&(class, &row)| *names[class] == test_labels[row])
+            .count();
+        Ok(100.0 * right as f64 / test.len() as f64)
+    }
+
+    fn head(
+        &self,
+        codes: &Dataset,
+        train: &[usize],
+        classes: usize,
+        rng: &mut Rng,
+    ) -> Result<Classifier> {
+        let (statistics, dim) = (Statistics::of(&codes.rows, train), codes.rows.features());
+        // Codes of a size or an offset that the fixed learning rate cannot cope with.
+        let spread = (statistics.variance.iter().sum::<f64>() / dim as f64).sqrt();
+        let offset = statistics.mean.iter().fold(0.0, |most: f64, mean| most.max(mean.abs()));
+        let awkward = !(0.05..5.0).contains(&spread) || offset > 10.0 * spread;
+        let scale = if self.settings.standardize.get().unwrap_or(awkward) {
+            Scale::Standard
+        } else {
+            Scale::None
+        };
+        let preprocess =
+            Preprocess::new(codes.schema.clone(), Scaling::fit(scale, &statistics, &codes.schema));
+        let widths = [&[dim], &self.settings.hidden[..], &[classes]].concat();
+        let plan = Plan::new(
+            dim,
+            Vec::new(),
+            Layer::stack(&widths, self.settings.activation, Activation::Linear),
+        )?;
+        Ok(Classifier {
+            preprocess: preprocess.filling(&statistics),
+            weights: plan.draw(rng),
+            plan,
+        })
+    }
+
+    fn teach(
+        &self,
+        classifier: &mut Classifier,
+        data: &Dataset,
+        train: &[usize],
+        classes: &[usize],
+        lr: f64,
+        rng: &mut Rng,
+    ) -> Result<()> {
+        let ProbeSettings { batch_size, engine, .. } = *self.settings;
+        // The paper's 20 epochs, or for a small data set as many as make 500 steps.
+        let epochs =
+            self.settings.epochs.get().unwrap_or(20.max(500 / train.len().div_ceil(batch_size)));
+        let settings = &TrainSettings {
+            lr: Auto::Is(lr),
+            batch_size: Auto::Is(batch_size),
+            epochs: Some(epochs),
+            engine,
+            ..Default::default()
+        };
+        let examples = Examples {
+            rows: &data.rows,
+            preprocess: &classifier.preprocess,
+            target: Target::Classes(classes),
+        };
+        let training = Training {
+            plan: &classifier.plan,
+            examples,
+            train,
+            validation: &[],
+            settings,
+            progress: self.progress,
+        };
+        let trained = training.fit(std::mem::take(&mut classifier.weights), rng)?;
+        ensure!(trained.diverged.is_none(), "the probe diverged; lower probe.lr");
+        classifier.weights = trained.weights;
+        Ok(())
+    }
+}
+
+/// `3`, `3.0` and ` 3` are one label.
+fn canonical(label: &str) -> String {
+    let label = label.trim();
+    label
+        .split_once('.')
+        .filter(|(whole, rest)| whole.parse::<i64>().is_ok() && rest.bytes().all(|it| it == b'0'))
+        .map_or(label, |it| it.0)
+        .to_owned()
+}
+
+impl Classifier {
+    /// The same function of the rows, with the encoder in front and open to training.
+    fn behind(mut self, network: &Network) -> Result<Self> {
+        if let (Some(Scaling { shift, scale }), [weight, bias, ..]) =
+            (self.preprocess.scaling(), &mut self.weights[..])
+        {
+            for (mut unit, bias) in weight.rows_mut().into_iter().zip(bias) {
+                for ((weight, shift), scale) in unit.iter_mut().zip(shift).zip(scale) {
+                    *weight /= *scale as f32;
+                    *bias -= *weight * *shift as f32;
+                }
+            }
+        }
+        let encoder = network.plan();
+        let weights = network
+            .weights()
+            .into_iter()
+            .take(encoder.encoder_arrays())
+            .chain(self.weights)
+            .collect();
+        let plan = Plan::new(encoder.inputs, encoder.encoder.clone(), self.plan.decoder)?;
+        Ok(Self { preprocess: network.preprocess().clone(), plan, weights })
+    }
+
+    fn predict(&self, data: &Dataset, rows: &[usize]) -> Vec<usize> {
+        let chain = Chain::new(self.plan.inputs, &self.plan.layers(), &self.weights);
+        let examples =
+            Examples { rows: &data.rows, preprocess: &self.preprocess, target: Target::Input };
+        let mut values = chain.buffers();
+        let mut unused = values[0].clone();
+        let mut classes = Vec::new();
+        for block in rows.chunks(96) {
+            examples.gather(block, &mut values[0], &mut unused);
+            chain::infer(&chain.stages, &mut values);
+            let logits = &values[values.len() - 1];
+            let likeliest = |at| {
+                (0..logits.width()).max_by(|&a, &b| logits.row(at)[a].total_cmp(&logits.row(at)[b]))
+            };
+            classes.extend((0..block.len()).filter_map(likeliest));
+        }
+        classes
+    }
+}

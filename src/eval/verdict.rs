@@ -1,0 +1,159 @@
+//! Whether the autoencoder beats PCA by more than the noise of the comparison.
+
+use crate::auto::Auto;
+use crate::data::Share;
+use ndarray::{Array1, aview1};
+use serde::{Deserialize, Serialize};
+
+/// A smaller share of PCA's error is not worth a network, however certain it is.
+const WORTHWHILE: f64 = 0.01;
+/// Below this share of the column means' error, PCA is exact but for rounding.
+const EXACT: f64 = 1e-7;
+
+/// The `verdict` section of the settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct VerdictSettings {
+    /// Rows that neither train nor choose the epoch.
+    pub holdout: Auto<Share>,
+    /// Repeats the whole fit this many times, and judges each row by the fit that left it out.
+    pub folds: Auto<usize>,
+    /// Keeps PCA unless the network wins.
+    pub fallback: bool,
+    /// A PCA that is kept is fitted again on all rows.
+    pub refit: Auto<bool>,
+}
+
+impl Default for VerdictSettings {
+    fn default() -> Self {
+        Self {
+            holdout: Auto::Is(Share::Rows(0)),
+            folds: Auto::Is(0),
+            fallback: false,
+            refit: Auto::Is(false),
+        }
+    }
+}
+
+/// Each method's error on each of the same rows. A method that took no part has none.
+#[derive(Default)]
+pub struct HeldOut {
+    pub autoencoder: Vec<f64>,
+    pub pca: Vec<f64>,
+    pub clamped_pca: Vec<f64>,
+    pub column_means: Vec<f64>,
+}
+
+impl HeldOut {
+    pub fn append(&mut self, other: Self) {
+        self.autoencoder.extend(other.autoencoder);
+        self.pca.extend(other.pca);
+        self.clamped_pca.extend(other.clamped_pca);
+        self.column_means.extend(other.column_means);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum JudgedOn {
+    Holdout,
+    CrossValidation,
+    Test,
+    /// These rows also chose the epoch.
+    Validation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Autoencoder,
+    Tie,
+    Pca,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verdict {
+    pub outcome: Outcome,
+    pub judged_on: JudgedOn,
+    pub rows: usize,
+    pub autoencoder: f64,
+    pub pca: f64,
+    /// PCA with the network's clamp, if it has one.
+    pub clamped_pca: Option<f64>,
+    pub column_means: f64,
+    /// The error of the better PCA less the autoencoder's.
+    pub gain: f64,
+    /// Half the width of the gain's 95% interval, from the rows' paired differences.
+    pub margin: f64,
+}
+
+impl Verdict {
+    /// `None` if there is no autoencoder, or fewer than two rows.
+    pub fn new(errors: &HeldOut, judged_on: JudgedOn) -> Option<Self> {
+        let rows = Some(errors.autoencoder.len()).filter(|&rows| rows >= 2)?;
+        let mean = |errors: &[f64]| aview1(errors).mean();
+        let (pca, clamped_pca, column_means) =
+            (mean(&errors.pca)?, mean(&errors.clamped_pca), mean(&errors.column_means)?);
+        let rival =
+            if clamped_pca.is_some_and(|it| it < pca) { &errors.clamped_pca } else { &errors.pca };
+        let gains: Array1<f64> = &aview1(rival) - &aview1(&errors.autoencoder);
+        let (gain, margin) =
+            (gains.mean()?, student_975(rows - 1) * gains.std(1.0) / (rows as f64).sqrt());
+        let bar = margin.max(WORTHWHILE * mean(rival)?).max(EXACT * column_means);
+        let outcome = match gain {
+            _ if gain > bar => Outcome::Autoencoder,
+            _ if gain < -bar => Outcome::Pca,
+            _ => Outcome::Tie,
+        };
+        Some(Self {
+            outcome,
+            judged_on,
+            rows,
+            autoencoder: mean(&errors.autoencoder)?,
+            pca,
+            clamped_pca,
+            column_means,
+            gain,
+            margin,
+        })
+    }
+}
+
+/// The 97.5% quantile of Student's t: two table values, then its series in 1 / freedom.
+fn student_975(freedom: usize) -> f64 {
+    let inverse = (freedom as f64).recip();
+    match freedom {
+        1 => 12.706,
+        2 => 4.303,
+        _ => 1.96 + inverse * (2.372 + inverse * (2.823 + inverse * (2.556 + inverse * 1.59))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantiles_match_the_tables() {
+        for (freedom, quantile) in [(3, 3.182), (9, 2.262), (30, 2.042), (1000, 1.962)] {
+            assert!((student_975(freedom) - quantile).abs() < 0.005);
+        }
+    }
+
+    #[test]
+    fn a_win_must_clear_the_noise_and_the_clamped_pca() {
+        let outcome = |autoencoder: [f64; 4], clamped_pca: &[f64]| {
+            let errors = HeldOut {
+                autoencoder: autoencoder.into(),
+                pca: vec![2.0; 4],
+                clamped_pca: clamped_pca.into(),
+                column_means: vec![9.0; 4],
+            };
+            Verdict::new(&errors, JudgedOn::Holdout).unwrap().outcome
+        };
+        assert_eq!(outcome([1.0, 1.1, 0.9, 1.0], &[]), Outcome::Autoencoder);
+        assert_eq!(outcome([0.0, 3.0, 0.0, 1.0], &[]), Outcome::Tie);
+        assert_eq!(outcome([1.999; 4], &[]), Outcome::Tie);
+        assert_eq!(outcome([1.0, 1.1, 0.9, 1.0], &[0.5; 4]), Outcome::Pca);
+    }
+}

@@ -1,0 +1,181 @@
+//! Settles a fit's splits, scaling and network before any training.
+
+use super::trial::{Basis, Split};
+use super::{Fitting, choices};
+use crate::auto::Auto;
+use crate::data::{Missing, Note, Scale, Share, Statistics};
+use crate::model::Method;
+use crate::net::{self, Bounds, Init, Layer, Output, Plan};
+use crate::start;
+use crate::text::{self, counted, keyword, require};
+use crate::workers::Progress;
+use anyhow::{Context, Result, ensure};
+
+/// The most codes that the L-curve chooses.
+const MAX_CHOSEN_DIM: usize = 128;
+
+pub(super) struct Blueprint {
+    pub split: Split,
+    pub basis: Basis,
+    pub plan: Plan,
+    pub bounds: Option<Bounds>,
+}
+
+impl Fitting<'_> {
+    /// Replaces each `auto` in the settings, from the training rows alone.
+    pub(super) fn settle(
+        &mut self,
+        notes: &mut Vec<Note>,
+        progress: &Progress,
+    ) -> Result<Blueprint> {
+        let (data, continued, asked) = (self.data, self.from.is_some(), self.settings.clone());
+        let (rows, features) = (data.rows.count(), data.rows.features());
+        ensure!(rows >= 2, "{}: one row is too few to fit on", data.name);
+        require!(
+            !continued || asked.method == Method::Autoencoder,
+            "--from goes on training, so the method must be autoencoder"
+        );
+        let fills = !data.schema.columns.is_empty()
+            || self.from.is_some_and(|model| model.network.preprocess().fill.is_some());
+        let missing = self
+            .settings
+            .data
+            .missing
+            .settle(|| if fills { Missing::Fill } else { Missing::Refuse });
+        if data.check_cells(missing)? {
+            notes.push(Note::new(
+                "missing",
+                "some cells, which the loss leaves out",
+                "--missing fill|refuse",
+            ));
+        }
+        self.test.map(|test| test.check_cells(missing)).transpose()?;
+
+        choices::splits(&mut self.settings, rows, continued);
+        if self.settings.method != asked.method {
+            notes.push(Note::new(
+                "method",
+                format!("pca, since a verdict needs {} rows", choices::MIN_ROWS),
+                "--config plain",
+            ));
+        }
+        let mut split = Split::new(&data.rows.all(), Vec::new(), &self.settings)?;
+        let holdout = self.settings.verdict.holdout.get().unwrap_or(Share::Rows(0));
+        (split.train, split.holdout) =
+            holdout.take(&split.train, self.settings.seed.wrapping_add(2), "verdict.holdout")?;
+        let statistics = Statistics::of(&data.rows, &split.train);
+        let scale = self.settle_scale(&statistics, notes);
+
+        if let Some(model) = self.from {
+            require!(
+                asked.model.dim.get().is_none_or(|dim| dim == model.dim()),
+                "the model in --from has {}; leave out --dim",
+                counted(model.dim(), "code")
+            );
+            self.settings.model.dim = Auto::Is(model.dim());
+        }
+        let is_pca = self.settings.method == Method::Pca;
+        if let Some(dim) =
+            asked.model.dim.get().filter(|_| (is_pca || asked.verdict.fallback) && !continued)
+        {
+            require!(
+                dim <= features,
+                "{dim} codes are more than the data's {features} columns; choose fewer, or the recipe for that: --config overcomplete"
+            );
+            require!(dim <= rows, "{dim} codes are more than the data's {rows} rows; choose fewer");
+        }
+        let axes = self.settings.model.dim.get().unwrap_or(MAX_CHOSEN_DIM);
+        let basis = self.design(progress).basis(&split.train, &statistics, axes)?;
+        let dim = self.settings.model.dim.settle(|| {
+            notes.push(Note::new(
+                "dim",
+                format!("{}, at the corner of the L-curve", basis.pca.corner()),
+                "--dim N",
+            ));
+            basis.pca.corner()
+        });
+
+        let (plan, bounds) = match self.from {
+            Some(model) => (model.network.plan().clone(), Bounds::of(model.network.preprocess())),
+            None if is_pca => (basis.pca.network(dim)?.plan().clone(), None),
+            None => self.settle_network(&statistics, scale, dim, notes)?,
+        };
+        choices::training(&mut self.settings, rows, plan.parameter_count(), continued);
+        Ok(Blueprint { split, basis, plan, bounds })
+    }
+
+    fn settle_scale(&mut self, statistics: &Statistics, notes: &mut Vec<Note>) -> Scale {
+        let [low, high] = statistics.extent(0..statistics.min.len());
+        let output = self
+            .settings
+            .model
+            .output
+            .get()
+            .filter(|_| self.settings.method == Method::Autoencoder);
+        let reach = match output {
+            Some(Output::Sigmoid) => Some((0.0, 1.0)),
+            Some(Output::Tanh) => Some((-1.0, 1.0)),
+            Some(Output::Relu) => Some((0.0, f64::INFINITY)),
+            Some(Output::Linear | Output::Clamp) | None => None,
+        };
+        let inferred = self.settings.data.scale == Auto::Auto && self.from.is_none();
+        let scale = self.settings.data.scale.settle(|| match reach {
+            Some((least, most)) if low >= least && high <= most.min(1.0) => Scale::None,
+            Some(_) => Scale::Minmax,
+            None => net::choose_scale(statistics, &self.data.schema),
+        });
+        if inferred {
+            let why = match scale {
+                Scale::Shared => "the columns look like one unit",
+                Scale::Each => "the columns look like different units",
+                _ => "to suit the output's range",
+            };
+            notes.push(Note::new("scale", format!("{}: {why}", keyword(&scale)), "--scale KIND"));
+        }
+        scale
+    }
+
+    fn settle_network(
+        &mut self,
+        statistics: &Statistics,
+        scale: Scale,
+        dim: usize,
+        notes: &mut Vec<Note>,
+    ) -> Result<(Plan, Option<Bounds>)> {
+        let (rows, schema, model) =
+            (self.data.rows.count(), &self.data.schema, &mut self.settings.model);
+        let shared = matches!(scale, Scale::None | Scale::Center | Scale::Shared)
+            && net::choose_scale(statistics, schema) == Scale::Shared;
+        let (evident, inferred) =
+            (Bounds::evident(statistics, schema, shared), model.hidden == Auto::Auto);
+        let output =
+            model.output.settle(|| if evident.is_some() { Output::Clamp } else { Output::Linear });
+        let bounds = (output == Output::Clamp)
+            .then(|| evident.unwrap_or_else(|| Bounds::observed(statistics, shared)));
+        let hidden = model.hidden.settle(|| choices::hidden(rows, schema.features(), dim));
+        let mut widths = [&[schema.features()], &hidden[..], &[dim]].concat();
+        let encoder = Layer::stack(&widths, model.activation, model.code_activation);
+        widths.reverse();
+        let plan = Plan::new(
+            schema.features(),
+            encoder,
+            Layer::stack(&widths, model.activation, output.activation()),
+        )?;
+        let exact = start::check_exact(&plan);
+        match model.init.settle(|| if exact.is_ok() { Init::Pca } else { Init::Pytorch }) {
+            Init::Pca => exact.context(text::WrongCall("model.init cannot be pca".into()))?,
+            Init::PcaUnscaled => start::check_unscaled(&plan)
+                .context(text::WrongCall("model.init cannot be pca-unscaled".into()))?,
+            Init::Pytorch => {}
+        }
+        if inferred {
+            let clamped = if bounds.is_some() { ", clamped to the data's bounds" } else { "" };
+            notes.push(Note::new(
+                "network",
+                format!("{}{clamped}", text::shape(&plan.widths()).replace('x', "-")),
+                "--set model.hidden=[...]",
+            ));
+        }
+        Ok((plan, bounds))
+    }
+}

@@ -1,0 +1,71 @@
+//! What each `auto` in the settings becomes, given the data's shape.
+
+use super::Settings;
+use crate::auto::Auto;
+use crate::data::Share;
+use crate::model::Method;
+
+/// With fewer rows, no comparison could show that a network is better.
+pub const MIN_ROWS: usize = 10;
+/// Up to here the verdict is cross-validated, since a single holdout would be too noisy.
+const SMALL: usize = 2000;
+/// The most rows in the validation set, and in the holdout.
+const MOST_HELD_OUT: f64 = 4000.0;
+
+/// Settles `data.validation` and the `verdict` section. A model that is `continued` may have seen
+/// any of the rows, so it is neither cross-validated nor replaced by PCA.
+pub fn splits(settings: &mut Settings, rows: usize, continued: bool) {
+    let Settings { method, data, verdict, train, .. } = settings;
+    let left_to_us = data.validation == Auto::Auto;
+    if rows < MIN_ROWS && left_to_us && verdict.fallback && !continued {
+        *method = Method::Pca;
+    }
+    let (none, tenth) = (Share::Rows(0), Share::Fraction((MOST_HELD_OUT / rows as f64).min(0.1)));
+    let trains = *method == Method::Autoencoder;
+    let validation =
+        data.validation.settle(|| if trains && rows >= MIN_ROWS { tenth } else { none });
+    // With no validation rows every row trains; and an untrained network is saved as it is.
+    let judged = rows >= MIN_ROWS && if trains { validation.of(rows) > 0 } else { left_to_us };
+    verdict.fallback &= judged && !continued && train.epochs != Some(0);
+    let room = rows.saturating_sub(validation.of(rows)) * 2 >= rows;
+    let small = rows <= SMALL && verdict.holdout.get().is_none_or(|share| share.of(rows) == 0);
+    let folds = verdict.folds.settle(|| {
+        if judged && small && room && !continued && train.epochs != Some(0) { 5 } else { 0 }
+    });
+    verdict.holdout.settle(|| if judged && folds == 0 { tenth } else { none });
+    verdict.refit.settle(|| left_to_us);
+}
+
+/// The encoder's hidden widths. Each holds the `2 * dim` units of the exact start, and more.
+pub fn hidden(rows: usize, features: usize, dim: usize) -> Vec<usize> {
+    let wide = rows > SMALL && features >= 128;
+    let mut widths = match (wide, dim) {
+        (true, 20..) => vec![512],
+        (true, _) => vec![512, 256],
+        (false, _) if rows > SMALL => vec![256, 128],
+        (false, _) => vec![128, 64],
+    };
+    // The first and last layers cost `features` for each unit.
+    widths
+        .iter_mut()
+        .for_each(|width| *width = (*width).min((4_000_000 / features).max(64)).max(3 * dim));
+    widths
+}
+
+/// Settles the batch size, the learning rate and the number of steps.
+pub fn training(settings: &mut Settings, rows: usize, parameters: usize, continued: bool) {
+    let train = &mut settings.train;
+    let small = rows <= SMALL;
+    let batch = train.batch_size.settle(|| if small { 32 } else { 128 });
+    train.lr.settle(|| if continued { 5e-4 } else { 2e-3 });
+    // A budget of multiplications bounds the time, and one of epochs the overfitting.
+    let affordable = (if small { 5e9 } else { 4e11 } / (batch * parameters) as f64) as usize;
+    let useful = (if small { 150 } else { 60 }) * rows.div_ceil(batch);
+    if let Some(steps) = &mut train.steps {
+        steps.settle(|| {
+            affordable
+                .min(useful)
+                .clamp(if small { 300 } else { 1000 }, if small { 3000 } else { 20_000 })
+        });
+    }
+}

@@ -1,0 +1,244 @@
+//! One fit, from rows and settings to a model and its verdict.
+
+use super::blueprint::Blueprint;
+use super::trial::{Choice, Design, Split, Trial};
+use super::{Errors, Metrics, Settings};
+use crate::anomaly::Detector;
+use crate::data::{self, Dataset, Note, Statistics};
+use crate::eval::{HeldOut, JudgedOn, Outcome, Verdict};
+use crate::files;
+use crate::folder::Destination;
+use crate::model::{Method, Model};
+use crate::train::Epoch;
+use crate::workers::{self, Progress};
+use anyhow::Result;
+use ndarray::aview1;
+use rayon::prelude::*;
+use std::path::Path;
+use std::time::Instant;
+
+/// A fit to be done. [`Fitting::new`] fills in what most callers leave out.
+pub struct Fitting<'a> {
+    pub settings: Settings,
+    pub data: &'a Dataset<'a>,
+    /// Rows to report errors on. They decide nothing.
+    pub test: Option<&'a Dataset<'a>>,
+    /// A model to go on training. Its layers and preprocessing stay.
+    pub from: Option<&'a Model>,
+    pub progress: Option<&'a Progress>,
+}
+
+/// A model and the record of its run.
+pub struct Fit {
+    pub model: Model,
+    /// With each `auto` replaced by what it became.
+    pub settings: Settings,
+    pub metrics: Metrics,
+    pub history: Vec<Epoch>,
+    /// Of the rows that were fitted.
+    pub codes: Dataset<'static>,
+    /// What was chosen from the data.
+    pub notes: Vec<Note>,
+}
+
+impl<'a> Fitting<'a> {
+    pub fn new(settings: Settings, data: &'a Dataset<'a>) -> Self {
+        Self { settings, data, test: None, from: None, progress: None }
+    }
+
+    /// Runs on `settings.threads` threads of its own.
+    pub fn run(self) -> Result<Fit> {
+        self.settings.check()?;
+        let unwatched = Progress::default();
+        let progress = self.progress.unwrap_or(&unwatched);
+        workers::pool(self.settings.threads.get())?.install(|| self.fit(progress))
+    }
+
+    pub(super) fn design<'b>(&'b self, progress: &'b Progress) -> Design<'b> {
+        Design {
+            data: self.data,
+            settings: &self.settings,
+            start: self.from.map(|model| &model.network),
+            progress,
+        }
+    }
+
+    fn fit(mut self, progress: &Progress) -> Result<Fit> {
+        let (clock, mut notes) = (Instant::now(), Vec::new());
+        let Blueprint { split, basis, plan, bounds } = self.settle(&mut notes, progress)?;
+        let (design, data) = (self.design(progress), self.data);
+        let afresh = |split: Split, design: Design| {
+            let basis = design.basis(
+                &split.train,
+                &Statistics::of(&data.rows, &split.train),
+                plan.dim(),
+            )?;
+            design.trial(split, basis, &plan, bounds.as_ref())
+        };
+        let folds = data::folds(
+            data.rows.count(),
+            self.settings.verdict.folds.get().unwrap_or(0),
+            self.settings.seed,
+        );
+        let fold =
+            |(rest, own): (Vec<_>, _)| afresh(Split::new(&rest, own, &self.settings)?, design);
+        let (main, folds) = rayon::join(
+            || design.trial(split, basis, &plan, bounds.as_ref()),
+            || folds.into_par_iter().with_max_len(1).map(fold).collect::<Result<Vec<_>>>(),
+        );
+        let (main, folds) = (main?, folds?);
+
+        let judges: Vec<_> = if folds.is_empty() { vec![&main] } else { folds.iter().collect() };
+        let mut held_out = HeldOut::default();
+        for trial in &judges {
+            held_out.append(trial.errors(data, &trial.split.holdout)?);
+        }
+        let verdict = self.verdict(&main, &held_out, !folds.is_empty())?;
+        let choice = self.choose(verdict.as_ref());
+        let refit = choice != Choice::Network
+            && self.settings.verdict.refit.get() == Some(true)
+            && main.split.train.len() < data.rows.count();
+        let only_pca = Settings { method: Method::Pca, ..self.settings.clone() };
+        let whole = Split { train: data.rows.all(), ..Split::default() };
+        let refitted =
+            refit.then(|| afresh(whole, Design { settings: &only_pca, ..design })).transpose()?;
+        let kept = refitted.as_ref().unwrap_or(&main);
+
+        let method = if choice == Choice::Network { Method::Autoencoder } else { Method::Pca };
+        let model = Model {
+            method,
+            network: kept.model(choice).clone(),
+            detector: Some(self.detector(kept, &judges, choice)?),
+        };
+        let errors = |choice| self.errors(choice, kept, &main, &held_out);
+        let run = main.network.as_ref().map(|(_, run)| run);
+        let factor = model.network.preprocess().error_factor();
+        let (error, pca_error) = (errors(choice)?, errors(Choice::Pca)?);
+        let initial = Epoch {
+            epoch: 0,
+            train_loss: error.train,
+            validation_error: error.validation,
+            seconds: 0.0,
+        };
+        let reported = |it: &Epoch| Epoch {
+            train_loss: it.train_loss * factor,
+            validation_error: it.validation_error.map(|error| error * factor),
+            ..*it
+        };
+        let history: Vec<_> =
+            run.map_or(vec![initial], |run| run.history.iter().map(reported).collect());
+        let codes = model.encode(data)?;
+        let metrics = Metrics {
+            method,
+            dim: model.dim(),
+            error,
+            pca_error,
+            in_data_units: model.network.preprocess().common_scale().is_some(),
+            verdict,
+            engine: run.map(|run| run.engine),
+            epochs: history.len() - 1,
+            best_epoch: run.map_or(0, |run| run.best_epoch),
+            diverged_in_epoch: run.and_then(|run| run.diverged),
+            training_rows: kept.split.train.len(),
+            pca: kept.axes.explained(model.dim()),
+            seconds: clock.elapsed().as_secs_f64(),
+        };
+        Ok(Fit { model, metrics, history, codes, notes, settings: self.settings })
+    }
+
+    /// Test rows give the verdict only where it decides nothing.
+    fn verdict(
+        &self,
+        main: &Trial,
+        held_out: &HeldOut,
+        cross_validated: bool,
+    ) -> Result<Option<Verdict>> {
+        let validation = &main.split.validation;
+        Ok(match self.test.filter(|_| !self.settings.verdict.fallback) {
+            _ if cross_validated => Verdict::new(held_out, JudgedOn::CrossValidation),
+            _ if !held_out.pca.is_empty() => Verdict::new(held_out, JudgedOn::Holdout),
+            _ if validation.is_empty() || main.network.is_none() => None,
+            Some(test) => Verdict::new(&main.errors(test, &test.rows.all())?, JudgedOn::Test),
+            None => Verdict::new(&main.errors(self.data, validation)?, JudgedOn::Validation),
+        })
+    }
+
+    fn choose(&self, verdict: Option<&Verdict>) -> Choice {
+        match verdict.filter(|verdict| {
+            self.settings.verdict.fallback && verdict.outcome != Outcome::Autoencoder
+        }) {
+            Some(verdict) if verdict.clamped_pca.is_some_and(|clamped| clamped < verdict.pca) => {
+                Choice::ClampedPca
+            }
+            None if self.settings.method == Method::Autoencoder => Choice::Network,
+            Some(_) | None => Choice::Pca,
+        }
+    }
+
+    /// Each of the `judges` scores the rows that it did not train on, to calibrate the threshold.
+    fn detector(&self, kept: &Trial, judges: &[&Trial], choice: Choice) -> Result<Detector> {
+        let fit = |trial: &Trial| {
+            Detector::fit(trial.model(choice), self.data, &trial.split.train, &self.settings.score)
+        };
+        let (mut detector, mut scores) = (fit(kept)?, Vec::new());
+        for &trial in judges {
+            let Split { validation, holdout, .. } = &trial.split;
+            let unseen = if judges.len() > 1 {
+                holdout.clone()
+            } else {
+                [&validation[..], holdout].concat()
+            };
+            let own = if std::ptr::eq(trial, kept) { detector.clone() } else { fit(trial)? };
+            scores.extend(own.sample_scores(trial.model(choice), self.data, &unseen)?);
+        }
+        detector.calibrate(scores);
+        Ok(detector)
+    }
+
+    /// Validation rows are scored by `main`, since a refitted PCA has seen them.
+    fn errors(
+        &self,
+        choice: Choice,
+        kept: &Trial,
+        main: &Trial,
+        held_out: &HeldOut,
+    ) -> Result<Errors> {
+        let mean = |trial: &Trial, data: &Dataset, rows: &[usize]| {
+            anyhow::Ok(aview1(&trial.model(choice).errors(data, rows)?).mean())
+        };
+        let held_out = match choice {
+            Choice::Network => &held_out.autoencoder,
+            Choice::Pca => &held_out.pca,
+            Choice::ClampedPca => &held_out.clamped_pca,
+        };
+        Ok(Errors {
+            train: mean(kept, self.data, &kept.split.train)?.unwrap_or(0.0),
+            validation: mean(main, self.data, &main.split.validation)?,
+            held_out: aview1(held_out).mean(),
+            test: self.test.map(|test| mean(kept, test, &test.rows.all())).transpose()?.flatten(),
+        })
+    }
+}
+
+impl Fit {
+    /// Writes the whole model folder, which must be new or empty.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        self.save_to(&Destination::claim(folder.as_ref(), false)?)
+    }
+
+    pub fn save_to(&self, destination: &Destination) -> Result<()> {
+        destination.write(&self.model, |folder| {
+            files::replace_with(&folder.join("config.yaml"), self.settings.to_yaml()?)?;
+            files::write_json(&folder.join("metrics.json"), &self.metrics)?;
+            files::replace(&folder.join("history.csv"), |out| {
+                let mut writer = csv::Writer::from_writer(out);
+                self.history.iter().try_for_each(|epoch| writer.serialize(epoch))?;
+                Ok(writer.flush()?)
+            })?;
+            if !self.model.schema().columns.is_empty() || !self.codes.ids.is_empty() {
+                self.codes.write(&folder.join("codes.csv"))?;
+            }
+            self.codes.write(&folder.join("codes.npy"))
+        })
+    }
+}

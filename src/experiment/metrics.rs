@@ -1,0 +1,169 @@
+//! `metrics.json`, and the same figures as text.
+
+use crate::classical::Variances;
+use crate::eval::{JudgedOn, Outcome, Verdict};
+use crate::model::Method;
+use crate::text::{aligned, counted, figure};
+use crate::train::Engine;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// With fewer rows than this behind it, a verdict says so.
+const FEW_ROWS: usize = 100;
+
+/// The squared error, summed over a row and averaged over the rows of each set that there is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Errors {
+    pub train: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub validation: Option<f64>,
+    /// The holdout, or each row under the fold that left it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_out: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Metrics {
+    /// Of the saved model.
+    pub method: Method,
+    pub dim: usize,
+    /// Of the saved model.
+    pub error: Errors,
+    /// Of plain PCA on the same rows and scaling.
+    pub pca_error: Errors,
+    /// Whether errors are in the data's units, and not in scaled ones.
+    pub in_data_units: bool,
+    pub verdict: Option<Verdict>,
+    /// These four describe the network that was trained, whether or not it was kept.
+    pub engine: Option<Engine>,
+    pub epochs: usize,
+    pub best_epoch: usize,
+    pub diverged_in_epoch: Option<usize>,
+    pub training_rows: usize,
+    #[serde(flatten)]
+    pub pca: Variances,
+    /// Of the whole fit.
+    pub seconds: f64,
+}
+
+impl Metrics {
+    /// Why the fit failed although it has a model.
+    pub fn failure(&self) -> Option<String> {
+        let (epoch, best) = (self.diverged_in_epoch?, self.best_epoch);
+        Some(format!(
+            "training diverged in epoch {epoch}, and kept the weights of epoch {best}; lower train.lr, or scale the data"
+        ))
+    }
+
+    fn write_verdict(&self, out: &mut fmt::Formatter, verdict: &Verdict) -> fmt::Result {
+        let Verdict { gain, margin, autoencoder, .. } = *verdict;
+        let rival = (autoencoder + gain).max(f64::MIN_POSITIVE);
+        let against = if verdict.clamped_pca.is_some_and(|it| it < verdict.pca) {
+            "clamped PCA's"
+        } else {
+            "PCA's"
+        };
+        let direction = if gain >= 0.0 { "below" } else { "above" };
+        let difference = match rival > 1e-7 * verdict.column_means {
+            true => format!(
+                "{:.1}% ± {:.1}% {direction} {against}",
+                100.0 * gain.abs() / rival,
+                100.0 * margin / rival
+            ),
+            false => format!("{}, where PCA is exact", figure(autoencoder)),
+        };
+        let codes = counted(self.dim, "code");
+        match verdict.outcome {
+            Outcome::Autoencoder => writeln!(
+                out,
+                "Verdict: the autoencoder beats PCA at {codes}. Its error is {difference}."
+            )?,
+            Outcome::Tie => writeln!(
+                out,
+                "Verdict: use PCA at {codes}. The autoencoder's error is {difference}: within the noise, or under 1%."
+            )?,
+            Outcome::Pca => writeln!(
+                out,
+                "Verdict: use PCA at {codes}. The autoencoder's error is {difference}."
+            )?,
+        }
+        let rows = [
+            ("autoencoder", Some(autoencoder)),
+            ("PCA", Some(verdict.pca)),
+            ("PCA, clamped", verdict.clamped_pca),
+            ("column means", Some(verdict.column_means)),
+        ];
+        let line =
+            |(name, error): (&str, Option<f64>)| Some(vec![format!("  {name}"), figure(error?)]);
+        write!(out, "\n{}\n", aligned(&rows.into_iter().filter_map(line).collect::<Vec<_>>()))?;
+        let basis = match verdict.judged_on {
+            JudgedOn::Holdout => {
+                "held-out rows that played no part in training or in choosing the epoch"
+            }
+            JudgedOn::CrossValidation => {
+                "rows by cross-validation, each by a fit that never saw it"
+            }
+            JudgedOn::Test => "test rows",
+            JudgedOn::Validation => {
+                "validation rows, which also chose the epoch and so favour the network"
+            }
+        };
+        writeln!(out, "Judged on {} {basis}; ± is a 95% interval.", verdict.rows)?;
+        if verdict.rows < FEW_ROWS {
+            writeln!(
+                out,
+                "That is very little to rest on: only a large gain can show in so few rows."
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Metrics {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match (&self.verdict, self.method) {
+            (Some(verdict), _) => self.write_verdict(out, verdict)?,
+            (None, Method::Autoencoder) => {
+                writeln!(out, "No verdict: too few rows were held out (see data.validation).")?
+            }
+            (None, Method::Pca) => {}
+        }
+        let (codes, rows) = (counted(self.dim, "code"), counted(self.training_rows, "row"));
+        let explained = 100.0 * self.pca.explained_variance_ratio.iter().sum::<f64>();
+        match self.method {
+            Method::Autoencoder => writeln!(
+                out,
+                "The model is the autoencoder of epoch {} of {}, trained on {rows}.",
+                self.best_epoch, self.epochs
+            )?,
+            Method::Pca => writeln!(
+                out,
+                "The model is PCA with {codes}, which explain {explained:.1}% of the variance of {rows}."
+            )?,
+        }
+        let columns = |errors: &Errors| {
+            [
+                ("train", Some(errors.train)),
+                ("validation", errors.validation),
+                ("held out", errors.held_out),
+                ("test", errors.test),
+            ]
+        };
+        let line = |name: &str, errors: &Errors, cell: &dyn Fn(&str, f64) -> String| {
+            let cells =
+                columns(errors).into_iter().filter_map(|(set, error)| Some(cell(set, error?)));
+            std::iter::once(format!("  {name}")).chain(cells).collect::<Vec<_>>()
+        };
+        let value = |_: &str, error| figure(error);
+        let table = [
+            line("error", &self.error, &|set, _| set.into()),
+            line("model", &self.error, &value),
+            line("PCA", &self.pca_error, &value),
+        ];
+        write!(out, "\n{}\n", aligned(&table))?;
+        let units = if self.in_data_units { "the data's units" } else { "scaled units" };
+        writeln!(out, "Errors are squared, summed over a row and averaged over rows, in {units}.")
+    }
+}

@@ -1,0 +1,133 @@
+//! `results.csv`, and the table of means over seeds.
+
+use super::grid::Run;
+use super::runner::Record;
+use super::{Errors, Grid, Metrics};
+use crate::data::write;
+use crate::text::{aligned, figure, keyword};
+use anyhow::Result;
+use ndarray::Array1;
+use serde_json::{Map, Value, json};
+use std::fmt;
+use std::path::Path;
+
+pub struct Results<'a> {
+    pub(super) grid: &'a Grid,
+    pub(super) out: &'a Path,
+    /// One for each run.
+    pub(super) outcomes: Vec<Result<Record>>,
+}
+
+/// The test error, or else the most honest one that there is.
+fn headline(errors: &Errors) -> f64 {
+    errors.test.or(errors.held_out).or(errors.validation).unwrap_or(errors.train)
+}
+
+fn failure(outcome: &Result<Record>) -> Option<String> {
+    outcome
+        .as_ref()
+        .map_or_else(|why| Some(format!("{why:#}")), |record| record.metrics.as_ref()?.failure())
+}
+
+impl Results<'_> {
+    pub fn failures(&self) -> Vec<String> {
+        let named = |(run, outcome): (&Run, _)| {
+            Some(format!("{}: {}", run.folder.display(), failure(outcome)?))
+        };
+        self.grid.runs.iter().zip(&self.outcomes).filter_map(named).collect()
+    }
+
+    /// The rows of `results.csv`, each by its columns' names.
+    pub fn rows(&self) -> Vec<Map<String, Value>> {
+        let row = |(run, outcome): (&Run, &Result<Record>)| {
+            let record = outcome.as_ref().ok();
+            let metrics = record.and_then(|record| record.metrics.as_ref());
+            let of = |value: fn(&Metrics) -> Value| metrics.map_or(Value::Null, value);
+            let mut row = Map::from_iter([("case".to_owned(), json!(run.case))]);
+            row.extend(
+                self.grid.keys.iter().cloned().zip(run.values.iter().map(|value| json!(value))),
+            );
+            let cells = [
+                ("seed", json!(run.settings.seed)),
+                ("error", of(|it| json!(headline(&it.error)))),
+                ("pca_error", of(|it| json!(headline(&it.pca_error)))),
+                ("train_error", of(|it| json!(it.error.train))),
+                ("validation_error", of(|it| json!(it.error.validation))),
+                ("test_error", of(|it| json!(it.error.test))),
+                ("accuracy", json!(record.and_then(|record| record.accuracy))),
+                ("kept", of(|it| json!(keyword(&it.method)))),
+                ("epochs", of(|it| json!(it.epochs))),
+                ("best_epoch", of(|it| json!(it.best_epoch))),
+                ("seconds", json!(record.map(|record| record.seconds))),
+                ("folder", json!(self.out.join(&run.folder).to_string_lossy())),
+                ("failure", json!(failure(outcome))),
+            ];
+            row.extend(cells.map(|(name, value)| (name.to_owned(), value)));
+            row
+        };
+        self.grid.runs.iter().zip(&self.outcomes).map(row).collect()
+    }
+
+    pub(super) fn write(&self) -> Result<()> {
+        let rows = self.rows();
+        let spell = |value: &Value| match value {
+            Value::Null => String::new(),
+            Value::String(text) => write::inert(text).into_owned(),
+            other => other.to_string(),
+        };
+        let names: Vec<_> = rows[0].keys().cloned().collect();
+        write::csv(&self.out.join("results.csv"), &[], &names, rows.len(), |at, record| {
+            record.extend(rows[at].values().map(spell))
+        })
+    }
+}
+
+impl fmt::Display for Results<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let header = ["runs", "error", "paper", "PCA", "accuracy %", "paper", "epochs", "seconds"]
+            .map(str::to_owned);
+        let mut table = vec![[&["case".to_owned()], &self.grid.keys[..], &header].concat()];
+        let runs: Vec<_> = self.grid.runs.iter().zip(self.rows()).collect();
+        for seeds in runs.chunk_by(|(a, _), (b, _)| (&a.case, &a.values) == (&b.case, &b.values)) {
+            let values = |name: &str| {
+                seeds.iter().filter_map(|(_, row)| row[name].as_f64()).collect::<Array1<_>>()
+            };
+            let mean = |name, spell: &dyn Fn(f64) -> String| {
+                values(name).mean().map_or(String::new(), spell)
+            };
+            // The deviation gets as many decimals as the mean.
+            let spread = |name| {
+                let (shown, values) = (mean(name, &figure), values(name));
+                match shown.split_once('.').map_or(0, |(_, decimals)| decimals.len()) {
+                    _ if values.len() < 2 => shown,
+                    _ if shown.contains('e') => format!("{shown} ± {:.1e}", values.std(1.0)),
+                    decimals => format!("{shown} ± {:.decimals$}", values.std(1.0)),
+                }
+            };
+            let (run, published) =
+                (seeds[0].0, |value: Option<f64>| value.map_or(String::new(), |it| it.to_string()));
+            let cells = [
+                values("seconds").len().to_string(),
+                spread("error"),
+                published(run.paper.error),
+                mean("pca_error", &figure),
+                spread("accuracy"),
+                published(run.paper.accuracy),
+                mean("epochs", &|epochs| format!("{epochs:.0}")),
+                mean("seconds", &|seconds| format!("{seconds:.1}")),
+            ];
+            table.push([std::slice::from_ref(&run.case), &run.values[..], &cells].concat());
+        }
+        let used: Vec<_> = (0..table[0].len())
+            .filter(|&at| table[1..].iter().any(|row| !row[at].is_empty()))
+            .collect();
+        let table: Vec<_> =
+            table.iter().map(|row| used.iter().map(|&at| row[at].clone()).collect()).collect();
+        writeln!(
+            out,
+            "{}\nMean ± standard deviation over seeds. Each run is in {}.",
+            aligned(&table),
+            self.out.join("results.csv").display()
+        )
+    }
+}

@@ -1,0 +1,165 @@
+//! One PCA and one network, fitted on the same rows. A cross-validated fit makes several.
+
+use super::Settings;
+use crate::classical::Pca;
+use crate::data::{Dataset, Missing, Scale, Share, Statistics};
+use crate::eval::HeldOut;
+use crate::model::Method;
+use crate::net::{Bounds, Init, Network, Plan, Preprocess, Scaling};
+use crate::rng::Rng;
+use crate::start;
+use crate::train::{Examples, Target, Trained, Training};
+use crate::workers::Progress;
+use anyhow::Result;
+
+#[derive(Clone, Default)]
+pub struct Split {
+    pub train: Vec<usize>,
+    /// Chooses the epoch.
+    pub validation: Vec<usize>,
+    /// Is only judged.
+    pub holdout: Vec<usize>,
+}
+
+impl Split {
+    /// Takes the validation rows out of `rows`.
+    pub fn new(rows: &[usize], holdout: Vec<usize>, settings: &Settings) -> Result<Self> {
+        let share = settings.data.validation.get().unwrap_or(Share::Rows(0));
+        let (train, validation) = share.take(rows, settings.seed, "data.validation")?;
+        Ok(Self { train, validation, holdout })
+    }
+}
+
+/// The preprocessing and the principal axes of some rows.
+pub struct Basis {
+    pub preprocess: Preprocess,
+    pub pca: Pca,
+}
+
+/// What all trials of a fit have in common.
+#[derive(Clone, Copy)]
+pub struct Design<'a> {
+    pub data: &'a Dataset<'a>,
+    pub settings: &'a Settings,
+    /// A model to go on training, with its preprocessing.
+    pub start: Option<&'a Network>,
+    pub progress: &'a Progress,
+}
+
+impl Design<'_> {
+    pub fn basis(&self, train: &[usize], statistics: &Statistics, axes: usize) -> Result<Basis> {
+        let preprocess = self.start.map(|start| start.preprocess().clone()).unwrap_or_else(|| {
+            let mut schema = self.data.schema.clone();
+            let spans = if schema.columns.is_empty() {
+                vec![0..schema.features(); 1]
+            } else {
+                schema.spans()
+            };
+            schema.ranges = spans.into_iter().map(|span| statistics.extent(span)).collect();
+            let scaling = Scaling::fit(
+                self.settings.data.scale.get().unwrap_or(Scale::None),
+                statistics,
+                &schema,
+            );
+            Preprocess::new(schema, scaling)
+        });
+        let fills =
+            self.settings.data.missing.get() == Some(Missing::Fill) && preprocess.fill.is_none();
+        let preprocess = if fills { preprocess.filling(statistics) } else { preprocess };
+        let pca = Pca::fit(&self.data.rows, train, statistics, &preprocess, axes, self.progress)?;
+        Ok(Basis { preprocess, pca })
+    }
+
+    /// Fits PCA and, for the method `autoencoder`, trains `plan`.
+    pub fn trial(
+        &self,
+        split: Split,
+        basis: Basis,
+        plan: &Plan,
+        bounds: Option<&Bounds>,
+    ) -> Result<Trial> {
+        let Basis { mut preprocess, pca } = basis;
+        let plain = pca.network(plan.dim())?;
+        let clamped = bounds.map(|bounds| {
+            plain.clone().with_clamp(Some(bounds.scaled(plain.preprocess().scaling())))
+        });
+        let mut trial = Trial { split, pca: plain, clamped_pca: clamped, network: None, axes: pca };
+        if self.settings.method == Method::Pca {
+            return Ok(trial);
+        }
+        if self.start.is_none() {
+            preprocess.clamp = bounds.map(|bounds| bounds.scaled(preprocess.scaling()));
+        }
+        // The layers are drawn whatever replaces them, as in PyTorch, where they are built first.
+        let mut rng = Rng::new(self.settings.seed);
+        let mut weights = plan.draw(&mut rng);
+        match (self.start, self.settings.model.init.get()) {
+            (Some(start), _) => weights = start.weights(),
+            (None, Some(Init::Pca)) => start::exact(plan, &trial.axes, &mut weights),
+            (None, Some(Init::PcaUnscaled)) => start::unscaled(plan, &trial.axes, &mut weights),
+            (None, Some(Init::Pytorch) | None) => {}
+        }
+        let examples =
+            Examples { rows: &self.data.rows, preprocess: &preprocess, target: Target::Input };
+        let Split { train, validation, .. } = &trial.split;
+        let training = Training {
+            plan,
+            examples,
+            train,
+            validation,
+            settings: &self.settings.train,
+            progress: self.progress,
+        };
+        let mut run = training.fit(weights, &mut rng)?;
+        let network = Network::new(preprocess, plan.clone(), &std::mem::take(&mut run.weights))?;
+        trial.network = Some((network, run));
+        Ok(trial)
+    }
+}
+
+pub struct Trial {
+    pub split: Split,
+    pub axes: Pca,
+    pub pca: Network,
+    pub clamped_pca: Option<Network>,
+    /// With the record of its training, less the weights.
+    pub network: Option<(Network, Trained)>,
+}
+
+/// Which of a trial's models a fit keeps.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Choice {
+    Network,
+    Pca,
+    ClampedPca,
+}
+
+impl Trial {
+    pub fn model(&self, choice: Choice) -> &Network {
+        let chosen = match choice {
+            Choice::Network => self.network.as_ref().map(|(network, _)| network),
+            Choice::ClampedPca => self.clamped_pca.as_ref(),
+            Choice::Pca => None,
+        };
+        chosen.unwrap_or(&self.pca)
+    }
+
+    pub fn errors(&self, data: &Dataset, rows: &[usize]) -> Result<HeldOut> {
+        let of = |network: Option<&Network>| {
+            network.map_or(Ok(Vec::new()), |network| network.errors(data, rows))
+        };
+        // PCA's rows are centred, so the column means are zero.
+        let factor = self.pca.preprocess().error_factor();
+        let spread = |row: &[f32]| {
+            row.iter().filter(|it| !it.is_nan()).map(|&it| f64::from(it).powi(2)).sum::<f64>()
+        };
+        Ok(HeldOut {
+            autoencoder: of(self.network.as_ref().map(|(network, _)| network))?,
+            pca: of(Some(&self.pca))?,
+            clamped_pca: of(self.clamped_pca.as_ref())?,
+            column_means: self
+                .pca
+                .measure(data, rows, 1, |pass, out| out[0] = spread(pass.target) * factor)?,
+        })
+    }
+}

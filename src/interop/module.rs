@@ -1,0 +1,97 @@
+//! The Python source that `model.py` and TorchScript share. No text of a user's goes into it.
+
+use crate::data::{Precision, Schema};
+use crate::net::{Activation, Layer, Operation, Preprocess};
+use std::ops::Range;
+
+/// A layer as a module of `torch.nn`.
+pub struct Module {
+    pub class: &'static str,
+    pub arguments: String,
+    /// Its `forward`, in TorchScript's operators.
+    pub expression: &'static str,
+}
+
+impl Module {
+    pub fn of(layer: Layer) -> Self {
+        let (class, expression) = match layer {
+            Layer::Linear { .. } => ("Linear", "torch.linear(x, self.weight, self.bias)"),
+            Layer::Activation { function } => match function {
+                Activation::Linear => ("Identity", "x"),
+                Activation::Sigmoid => ("Sigmoid", "torch.sigmoid(x)"),
+                Activation::Tanh => ("Tanh", "torch.tanh(x)"),
+                Activation::Relu => ("ReLU", "torch.relu(x)"),
+                Activation::LeakyRelu => ("LeakyReLU", "torch.leaky_relu(x)"),
+                Activation::Elu => ("ELU", "torch.elu(x)"),
+                Activation::Silu => ("SiLU", "torch.silu(x)"),
+                Activation::Gelu => ("GELU", "torch.gelu(x)"),
+            },
+        };
+        let arguments = match layer {
+            Layer::Linear { inputs, outputs } => format!("{inputs}, {outputs}"),
+            Layer::Activation { .. } => String::new(),
+        };
+        Self { class, arguments, expression }
+    }
+}
+
+/// Runs of features: each category's own (`true`), and the numbers between them.
+pub fn segments(schema: &Schema) -> Vec<(Range<usize>, bool)> {
+    let mut segments: Vec<(Range<usize>, bool)> = Vec::new();
+    for (column, span) in schema.spans().into_iter().enumerate() {
+        match (segments.last_mut(), !schema.vocabulary(column).is_empty()) {
+            (Some((numbers, false)), false) => numbers.end = span.end,
+            (_, is_category) => segments.push((span, is_category)),
+        }
+    }
+    segments
+}
+
+fn statements(operation: Operation, schema: &Schema) -> Vec<String> {
+    let lines = |lines: &[&str]| lines.iter().map(|&line| line.to_owned()).collect();
+    match operation {
+        Operation::Flatten => {
+            let cast = if schema.precision == Precision::Float64 { "double" } else { "float" };
+            vec![format!("x = x.reshape([x.size(0), {}]).{cast}()", schema.width())]
+        }
+        Operation::OneHot => lines(&[
+            "x = x.index_select(1, self.source)",
+            "x = torch.where((self.level < 0) | x.isnan(), x, (x == self.level).type_as(x))",
+        ]),
+        Operation::Scale => lines(&["x = (x - self.shift) / self.scale"]),
+        Operation::Narrow => lines(&["x = x.float()"]),
+        Operation::Impute => lines(&["x = torch.where(x.isnan(), self.fill, x)"]),
+        Operation::Clamp => lines(&[
+            "# The gradient passes straight through the clamp.",
+            "x = x.detach().clamp(self.low, self.high) + (x - x.detach())",
+        ]),
+        Operation::Widen => lines(&["x = x.double()"]),
+        Operation::Unscale => lines(&["x = x * self.scale + self.shift"]),
+        Operation::Choose => {
+            let part = |(Range { start, end }, is_category)| {
+                format!(
+                    "    x[:, {start}:{end}]{},",
+                    if is_category { ".argmax(1, True).type_as(x)" } else { "" }
+                )
+            };
+            let parts = segments(schema).into_iter().map(part).collect();
+            [lines(&["columns = ["]), parts, lines(&["]", "x = torch.cat(columns, 1)"])].concat()
+        }
+        Operation::Reshape => {
+            vec![format!("x = x.reshape([x.size(0), {})", &format!("{:?}", schema.shape)[1..])]
+        }
+    }
+}
+
+/// The bodies of `encode` and `decode`, indented by `indent`. `call` follows a submodule's name.
+pub fn bodies(preprocess: &Preprocess, indent: &str, call: &str) -> [String; 2] {
+    let source = |steps: Vec<Operation>| {
+        steps.into_iter().flat_map(|step| statements(step, &preprocess.schema)).collect::<Vec<_>>()
+    };
+    let [before, after] = preprocess.operations().map(source);
+    let encode = [before, vec![format!("return self.encoder{call}(x)")]].concat();
+    let decode =
+        [vec![format!("x = self.decoder{call}(codes.float())")], after, vec!["return x".into()]]
+            .concat();
+    [encode, decode].map(|lines| lines.iter().map(|line| format!("{indent}{line}\n")).collect())
+}

@@ -1,0 +1,62 @@
+//! `model.py`: the model as plain PyTorch.
+
+use super::State;
+use super::module::{self, Module};
+use crate::net::Network;
+
+pub fn python_module(network: &Network) -> String {
+    let mut members = String::new();
+    for (half, layers) in network.plan().halves() {
+        members += &format!("        self.{half} = nn.Sequential(\n");
+        for Module { class, arguments, .. } in layers.iter().copied().map(Module::of) {
+            members += &format!("            nn.{class}({arguments}),\n");
+        }
+        members += "        )\n";
+    }
+    for buffer in State::of(network).buffers() {
+        let (name, size, dtype) =
+            (&buffer.name, buffer.shape[0], buffer.by_dtype(["float32", "float64", "int64"]));
+        members += &format!(
+            "        self.register_buffer(\"{name}\", torch.zeros({size}, dtype=torch.{dtype}))\n"
+        );
+    }
+    let [encode, decode] = module::bodies(network.preprocess(), "        ", "");
+    format!(
+        r#""""A model written by autoenc. `load()` gives it with its weights."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+
+class Autoencoder(nn.Module):
+    """Takes and gives rows in the data's own units. model.json names the columns."""
+
+    def __init__(self) -> None:
+        super().__init__()
+{members}
+    def encode(self, x: Tensor) -> Tensor:
+{encode}
+    def decode(self, codes: Tensor) -> Tensor:
+{decode}
+    def forward(self, x: Tensor) -> Tensor:
+        return self.decode(self.encode(x)).reshape(x.size())
+
+
+def from_state_dict(state: dict[str, Tensor]) -> Autoencoder:
+    # On the meta device, building the layers draws no random numbers.
+    with torch.device("meta"):
+        model = Autoencoder()
+    model.load_state_dict(state, assign=True)
+    return model.eval()
+
+
+def load(path: "str | Path | None" = None) -> Autoencoder:
+    """Reads a safetensors file or a model folder; by default, the folder of this file."""
+    path = Path(path or Path(__file__).parent)
+    return from_state_dict(load_file(path / "weights.safetensors" if path.is_dir() else path))
+"#
+    )
+}

@@ -1,0 +1,111 @@
+//! A row-major matrix whose rows are whole cache lines.
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use ndarray::{ArrayView2, ShapeBuilder};
+use pulp::Simd;
+
+const LINE: usize = 16;
+
+/// A cache line, which is also a whole number of vectors in every instruction set.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Line([f32; LINE]);
+
+#[inline(always)]
+pub fn vectors<S: Simd>(lines: &[Line]) -> &[S::f32s] {
+    cast_slice(lines)
+}
+
+#[inline(always)]
+pub fn vectors_mut<S: Simd>(lines: &mut [Line]) -> &mut [S::f32s] {
+    cast_slice_mut(lines)
+}
+
+/// Rows are padded with zeros, so that kernels never handle part of a vector.
+#[derive(Clone)]
+pub struct Matrix {
+    lines: Vec<Line>,
+    rows: usize,
+    width: usize,
+    stride: usize,
+}
+
+impl Matrix {
+    pub fn zeros(rows: usize, width: usize) -> Self {
+        // An odd stride spreads a column over all cache sets.
+        let stride = width.div_ceil(LINE) | 1;
+        Self { lines: vec![Line::zeroed(); rows * stride], rows, width, stride }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Lines from the start of one row to the start of the next.
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
+    /// Keeps its memory when it shrinks.
+    pub fn set_rows(&mut self, rows: usize) {
+        if self.lines.len() < rows * self.stride {
+            self.lines.resize(rows * self.stride, Line::zeroed());
+        }
+        self.rows = rows;
+    }
+
+    #[inline(always)]
+    pub fn lines(&self) -> &[Line] {
+        &self.lines[..self.rows * self.stride]
+    }
+
+    #[inline(always)]
+    pub fn lines_mut(&mut self) -> &mut [Line] {
+        &mut self.lines[..self.rows * self.stride]
+    }
+
+    /// A row with its padding.
+    #[inline(always)]
+    pub fn padded(&self, row: usize) -> &[Line] {
+        &self.lines()[row * self.stride..][..self.width.div_ceil(LINE)]
+    }
+
+    #[inline(always)]
+    pub fn padded_mut(&mut self, row: usize) -> &mut [Line] {
+        let (start, length) = (row * self.stride, self.width.div_ceil(LINE));
+        &mut self.lines_mut()[start..][..length]
+    }
+
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &[f32] {
+        &cast_slice(self.padded(row))[..self.width]
+    }
+
+    #[inline(always)]
+    pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
+        let width = self.width;
+        &mut cast_slice_mut(self.padded_mut(row))[..width]
+    }
+
+    #[inline(always)]
+    pub fn clear_padding(&mut self, row: usize) {
+        let width = self.width;
+        cast_slice_mut::<_, f32>(self.padded_mut(row))[width..].fill(0.0);
+    }
+
+    pub fn view(&self) -> ArrayView2<'_, f32> {
+        let shape = (self.rows, self.width).strides((self.stride * LINE, 1));
+        ArrayView2::from_shape(shape, cast_slice(self.lines())).expect("rows fit their stride")
+    }
+
+    /// A matrix of one row.
+    pub fn from_row(values: &[f32]) -> Self {
+        let mut matrix = Self::zeros(1, values.len());
+        matrix.row_mut(0).copy_from_slice(values);
+        matrix
+    }
+}

@@ -1,0 +1,234 @@
+//! A network with its weights and preprocessing, ready to take rows in the data's units.
+
+use super::chain::{self, Chain};
+use super::{Plan, Preprocess, Weights};
+use crate::data::{Dataset, Missing, Precision, Real, Values};
+use crate::kernels::Matrix;
+use anyhow::{Result, bail, ensure};
+use rayon::prelude::*;
+
+/// Rows that pass through the layers together.
+const BLOCK: usize = 96;
+
+#[derive(Clone)]
+pub struct Network {
+    preprocess: Preprocess,
+    plan: Plan,
+    chain: Chain,
+    /// The number of stages in the encoder.
+    depth: usize,
+}
+
+/// One row on its way through the whole network, in the network's units.
+pub struct Pass<'a> {
+    /// NaN where a cell is missing.
+    pub target: &'a [f32],
+    pub code: &'a [f32],
+    pub output: &'a [f32],
+}
+
+impl Pass<'_> {
+    /// The squared error of the cells that are there.
+    pub fn error(&self) -> f64 {
+        // Sixteen running sums, so that the loop is vectorised.
+        let mut sums = [0.0_f32; 16];
+        let mut add = |targets: &[f32], outputs: &[f32]| {
+            for ((sum, target), output) in sums.iter_mut().zip(targets).zip(outputs) {
+                *sum += if target.is_nan() { 0.0 } else { (target - output).powi(2) };
+            }
+        };
+        let ((targets, last_targets), (outputs, last_outputs)) =
+            (self.target.as_chunks::<16>(), self.output.as_chunks::<16>());
+        targets.iter().zip(outputs).for_each(|(targets, outputs)| add(targets, outputs));
+        add(last_targets, last_outputs);
+        sums.iter().copied().map(f64::from).sum()
+    }
+}
+
+struct Workspace {
+    values: Vec<Matrix>,
+    targets: Matrix,
+}
+
+impl Network {
+    pub fn new(preprocess: Preprocess, plan: Plan, weights: &Weights) -> Result<Self> {
+        let (features, table) = (preprocess.schema.features(), plan.parameters());
+        ensure!(
+            plan.inputs == features && plan.outputs() == features,
+            "the network maps {} values to {}, and the rows have {features}",
+            plan.inputs,
+            plan.outputs()
+        );
+        ensure!(
+            table.len() == weights.len(),
+            "{} arrays for {} parameters",
+            weights.len(),
+            table.len()
+        );
+        for (parameter, array) in table.iter().zip(weights) {
+            let (name, shape) = (&parameter.name, &parameter.shape);
+            ensure!(
+                array.shape() == shape,
+                "{name} has the shape {:?}, and should have {shape:?}",
+                array.shape()
+            );
+            ensure!(array.iter().all(|value| value.is_finite()), "{name} holds NaN or infinity");
+        }
+        let chain = Chain::new(plan.inputs, &plan.layers(), weights);
+        Ok(Self { preprocess, depth: plan.encoder_arrays() / 2, plan, chain })
+    }
+
+    pub fn preprocess(&self) -> &Preprocess {
+        &self.preprocess
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn weights(&self) -> Weights {
+        self.chain.weights()
+    }
+
+    pub fn with_clamp(mut self, clamp: Option<[Vec<f32>; 2]>) -> Self {
+        self.preprocess.clamp = clamp;
+        self
+    }
+
+    /// `[rows, dim]`, row-major.
+    pub fn encode(&self, data: &Dataset, rows: &[usize]) -> Result<Vec<f32>> {
+        let dim = self.plan.dim();
+        self.in_blocks(rows, dim, |rows, space, out| {
+            self.gather(data, rows, &mut space.values[0], None)?;
+            chain::infer(&self.chain.stages[..self.depth], &mut space.values);
+            for (at, code) in out.chunks_mut(dim).enumerate() {
+                code.copy_from_slice(space.values[self.depth].row(at));
+            }
+            Ok(())
+        })
+    }
+
+    /// Rows in the data's units and precision, for `codes` of `dim` columns.
+    pub fn decode(&self, codes: &Dataset) -> Result<Values<'static>> {
+        Ok(match self.preprocess.schema.precision {
+            Precision::Float32 => Values::F32(self.decode_as(codes)?.into()),
+            Precision::Float64 => Values::F64(self.decode_as(codes)?.into()),
+        })
+    }
+
+    pub(crate) fn decode_as<T: Real + Default>(&self, codes: &Dataset) -> Result<Vec<T>> {
+        let (width, given, dim) =
+            (self.preprocess.schema.width(), codes.rows.features(), self.plan.dim());
+        ensure!(
+            given == dim,
+            "{}: it has {given} codes a row, and the model has {dim}",
+            codes.name
+        );
+        self.in_blocks(&codes.rows.all(), width, |rows, space, out| {
+            let values = &mut space.values[self.depth..];
+            values[0].set_rows(rows.len());
+            for (at, &row) in rows.iter().enumerate() {
+                if !codes.rows.read(row, None, values[0].row_mut(at)) {
+                    codes.check_row(row, Missing::Refuse)?;
+                }
+            }
+            chain::infer(&self.chain.stages[self.depth..], values);
+            let outputs = self.clamped_outputs(values);
+            for (at, columns) in out.chunks_mut(width).enumerate() {
+                self.preprocess.restore(outputs.row(at), columns);
+            }
+            Ok(())
+        })
+    }
+
+    /// Sends `rows` through the whole network, and lets `measure` write `width` results for each.
+    pub fn measure<T: Clone + Default + Send>(
+        &self,
+        data: &Dataset,
+        rows: &[usize],
+        width: usize,
+        measure: impl Fn(Pass, &mut [T]) + Sync,
+    ) -> Result<Vec<T>> {
+        self.in_blocks(rows, width, |rows, Workspace { values, targets }, out| {
+            self.gather(data, rows, &mut values[0], Some(targets))?;
+            chain::infer(&self.chain.stages, values);
+            self.clamped_outputs(values);
+            let (codes, outputs) = (&values[self.depth], &values[values.len() - 1]);
+            for (at, results) in out.chunks_mut(width).enumerate() {
+                measure(
+                    Pass { target: targets.row(at), code: codes.row(at), output: outputs.row(at) },
+                    results,
+                );
+            }
+            Ok(())
+        })
+    }
+
+    /// Each row's squared error, in the data's units if all columns share one scale.
+    pub fn errors(&self, data: &Dataset, rows: &[usize]) -> Result<Vec<f64>> {
+        let factor = self.preprocess.error_factor();
+        self.measure(data, rows, 1, |pass, error| error[0] = pass.error() * factor)
+    }
+
+    fn clamped_outputs<'a>(&self, values: &'a mut [Matrix]) -> &'a Matrix {
+        let outputs = &mut values[values.len() - 1];
+        (0..outputs.rows()).for_each(|at| self.preprocess.apply_clamp(outputs.row_mut(at)));
+        outputs
+    }
+
+    fn gather(
+        &self,
+        data: &Dataset,
+        rows: &[usize],
+        inputs: &mut Matrix,
+        mut targets: Option<&mut Matrix>,
+    ) -> Result<()> {
+        let (given, wanted) = (data.rows.features(), self.plan.inputs);
+        ensure!(
+            given == wanted,
+            "{}: it has {given} features a row, and the model takes {wanted}",
+            data.name
+        );
+        inputs.set_rows(rows.len());
+        targets.iter_mut().for_each(|targets| targets.set_rows(rows.len()));
+        for (at, &row) in rows.iter().enumerate() {
+            let input = inputs.row_mut(at);
+            let complete = self.preprocess.target(&data.rows, row, input);
+            targets.iter_mut().for_each(|targets| targets.row_mut(at).copy_from_slice(input));
+            if !complete {
+                data.check_row(
+                    row,
+                    if self.preprocess.fill.is_some() { Missing::Fill } else { Missing::Refuse },
+                )?;
+                self.preprocess.impute(input);
+                if !input.iter().all(|value| value.is_finite()) {
+                    bail!(
+                        "{}: row {} is too far from the fitted rows for 32-bit numbers",
+                        data.name,
+                        row + 1
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `job` on blocks of `rows` in parallel, each with its part of the results. Of several
+    /// errors, that of the first row is given.
+    fn in_blocks<T: Clone + Default + Send>(
+        &self,
+        rows: &[usize],
+        width: usize,
+        job: impl Fn(&[usize], &mut Workspace, &mut [T]) -> Result<()> + Sync,
+    ) -> Result<Vec<T>> {
+        let mut results = vec![T::default(); rows.len() * width];
+        let workspace = || Workspace {
+            values: self.chain.buffers(),
+            targets: Matrix::zeros(0, self.plan.inputs),
+        };
+        let blocks = rows.par_chunks(BLOCK).zip(results.par_chunks_mut(BLOCK * width));
+        let outcomes = blocks.map_init(workspace, |space, (rows, out)| job(rows, space, out));
+        outcomes.find_first(Result::is_err).unwrap_or(Ok(()))?;
+        Ok(results)
+    }
+}

@@ -1,0 +1,231 @@
+//! What happens between the data's own units and the network.
+
+use super::Scaling;
+use crate::data::{Affine, Precision, Real, Rows, Schema, Statistics};
+use anyhow::{Result, ensure};
+
+/// A step before the encoder or after the decoder. Every exporter writes each of them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    /// To `[rows, columns]`, in the data's precision.
+    Flatten,
+    /// Feature `j` is column `source[j]`, or where `level[j] >= 0` whether that column equals it.
+    OneHot,
+    /// `(x - shift) / scale`.
+    Scale,
+    /// NaN becomes `fill`.
+    Impute,
+    /// To float32.
+    Narrow,
+    /// Within `low` and `high`. The gradient passes straight through.
+    Clamp,
+    /// To the data's precision.
+    Widen,
+    /// `x * scale + shift`.
+    Unscale,
+    /// Each category's features become the index of their largest.
+    Choose,
+    /// To the fitted shape.
+    Reshape,
+}
+
+/// A named constant that an [`Operation`] uses.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Buffer {
+    F32(Vec<f32>),
+    F64(Vec<f64>),
+    I64(Vec<i64>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Preprocess {
+    pub schema: Schema,
+    scaling: Option<Scaling>,
+    affine: Option<Affine>,
+    /// What the network sees for a missing cell, if it takes them.
+    pub fill: Option<Vec<f32>>,
+    /// The lower and upper bounds of the network's output.
+    pub clamp: Option<[Vec<f32>; 2]>,
+}
+
+impl Preprocess {
+    /// Every key that [`Self::buffers`] may give.
+    pub const BUFFERS: [&str; 7] = ["shift", "scale", "fill", "low", "high", "source", "level"];
+
+    pub fn new(schema: Schema, scaling: Option<Scaling>) -> Self {
+        Self {
+            schema,
+            affine: scaling.as_ref().map(Scaling::affine),
+            scaling,
+            fill: None,
+            clamp: None,
+        }
+    }
+
+    /// Lets missing cells in, as their feature's mean.
+    pub fn filling(mut self, statistics: &Statistics) -> Self {
+        self.fill =
+            Some(self.scaled(&statistics.mean).into_iter().map(|mean| mean as f32).collect());
+        self
+    }
+
+    pub fn scaling(&self) -> Option<&Scaling> {
+        self.scaling.as_ref()
+    }
+
+    /// One row of features, as the network would see it.
+    pub fn scaled(&self, row: &[f64]) -> Vec<f64> {
+        let scale = |(at, &value): (usize, &f64)| {
+            self.scaling().map_or(value, |it| (value - it.shift[at]) / it.scale[at])
+        };
+        row.iter().enumerate().map(scale).collect()
+    }
+
+    /// The network's `value` of a feature, in the data's units.
+    pub fn unscaled(&self, feature: usize, value: f32) -> f64 {
+        self.scaling()
+            .map_or(value.into(), |it| f64::from(value) * it.scale[feature] + it.shift[feature])
+    }
+
+    /// The scale of all features, if they have the same one. Errors are then in the data's units.
+    pub fn common_scale(&self) -> Option<f64> {
+        let Some(Scaling { scale, .. }) = &self.scaling else { return Some(1.0) };
+        scale.iter().all(|&it| it == scale[0]).then_some(scale[0])
+    }
+
+    /// What turns a squared error as the network sees it into one that is reported.
+    pub fn error_factor(&self) -> f64 {
+        self.common_scale().unwrap_or(1.0).powi(2)
+    }
+
+    /// Writes the scaled features of `row`, with NaN for missing ones. False if any is not finite.
+    pub fn target<T: Real>(&self, rows: &Rows, row: usize, out: &mut [T]) -> bool {
+        rows.read(row, self.affine.as_ref(), out)
+    }
+
+    /// Turns a target into an input.
+    pub fn impute<T: Real>(&self, features: &mut [T]) {
+        for (feature, &fill) in features.iter_mut().zip(self.fill.iter().flatten()) {
+            if (*feature).into().is_nan() {
+                *feature = T::narrow(fill.into());
+            }
+        }
+    }
+
+    pub fn apply_clamp(&self, output: &mut [f32]) {
+        if let Some([low, high]) = &self.clamp {
+            for ((value, &low), &high) in output.iter_mut().zip(low).zip(high) {
+                *value = if *value < low {
+                    low
+                } else if *value > high {
+                    high
+                } else {
+                    *value
+                };
+            }
+        }
+    }
+
+    /// Writes the columns, in the data's units, that a clamped output stands for.
+    pub fn restore<T: Real>(&self, output: &[f32], columns: &mut [T]) {
+        let unscaled = |at: usize| self.unscaled(at, output[at]);
+        if columns.len() == output.len() && !self.schema.has_categories() {
+            return columns
+                .iter_mut()
+                .enumerate()
+                .for_each(|(at, column)| *column = T::narrow(unscaled(at)));
+        }
+        let mut feature = 0;
+        for (at, column) in columns.iter_mut().enumerate() {
+            let levels = self.schema.vocabulary(at).len();
+            let likeliest = (0..levels)
+                .rev()
+                .max_by(|a, b| unscaled(feature + a).total_cmp(&unscaled(feature + b)));
+            *column = T::narrow(likeliest.map_or_else(|| unscaled(feature), |level| level as f64));
+            feature += levels.max(1);
+        }
+    }
+
+    /// The steps before the encoder, and those after the decoder.
+    pub fn operations(&self) -> [Vec<Operation>; 2] {
+        use Operation::*;
+        let (categories, scaled) = (self.schema.has_categories(), self.scaling.is_some());
+        let double = self.schema.precision == Precision::Float64;
+        let before = [
+            (Flatten, true),
+            (OneHot, categories),
+            (Scale, scaled),
+            (Narrow, double),
+            (Impute, self.fill.is_some()),
+        ];
+        let after = [
+            (Clamp, self.clamp.is_some()),
+            (Widen, double),
+            (Unscale, scaled),
+            (Choose, categories),
+            (Reshape, self.schema.shape.len() > 1),
+        ];
+        [before, after].map(|steps| {
+            steps.into_iter().filter(|&(_, used)| used).map(|(step, _)| step).collect()
+        })
+    }
+
+    /// The constants of [`Self::operations`], by their keys in the state dict.
+    pub fn buffers(&self) -> Vec<(&'static str, Buffer)> {
+        let mut buffers = Vec::new();
+        if self.schema.has_categories() {
+            let features = |(column, span): (usize, std::ops::Range<usize>)| {
+                let numeric = self.schema.vocabulary(column).is_empty();
+                (0..span.len() as i64)
+                    .map(move |level| (column as i64, if numeric { -1 } else { level }))
+            };
+            let (source, level) =
+                self.schema.spans().into_iter().enumerate().flat_map(features).unzip();
+            buffers.extend([("source", Buffer::I64(source)), ("level", Buffer::I64(level))]);
+        }
+        let precise = |values: &[f64]| match self.schema.precision {
+            Precision::Float32 => Buffer::F32(values.iter().map(|&value| value as f32).collect()),
+            Precision::Float64 => Buffer::F64(values.to_vec()),
+        };
+        if let Some(Scaling { shift, scale }) = &self.scaling {
+            buffers.extend([("shift", precise(shift)), ("scale", precise(scale))]);
+        }
+        buffers.extend(self.fill.clone().map(|fill| ("fill", Buffer::F32(fill))));
+        if let Some([low, high]) = self.clamp.clone() {
+            buffers.extend([("low", Buffer::F32(low)), ("high", Buffer::F32(high))]);
+        }
+        buffers
+    }
+
+    /// The inverse of [`Self::buffers`]. `buffer` gives the values under a key, if there are any.
+    pub fn from_buffers(
+        schema: Schema,
+        mut buffer: impl FnMut(&str) -> Option<Vec<f64>>,
+    ) -> Result<Self> {
+        let features = schema.features();
+        let mut take = |name: &str| {
+            let values = buffer(name);
+            let length = values.as_ref().map_or(features, Vec::len);
+            ensure!(
+                length == features,
+                "{name:?} has {length} values, and the model has {features} features"
+            );
+            ensure!(!values.iter().flatten().any(|value| value.is_nan()), "{name:?} holds NaN");
+            Ok(values)
+        };
+        let [shift, scale, fill, low, high, ..] = Self::BUFFERS.map(&mut take);
+        let (shift, scale, low, high) = (shift?, scale?, low?, high?);
+        ensure!(
+            shift.is_some() == scale.is_some() && low.is_some() == high.is_some(),
+            "shift and scale, and low and high, come in pairs"
+        );
+        ensure!(
+            scale.iter().flatten().all(|scale| scale.is_normal()),
+            "\"scale\" holds zero or infinity"
+        );
+        let narrow = |values: Vec<f64>| values.into_iter().map(|value| value as f32).collect();
+        let scaling = shift.zip(scale).map(|(shift, scale)| Scaling { shift, scale });
+        let clamp = low.zip(high).map(|(low, high)| [narrow(low), narrow(high)]);
+        Ok(Self { fill: fill?.map(narrow), clamp, ..Self::new(schema, scaling) })
+    }
+}

@@ -1,0 +1,95 @@
+//! The dense step against autograd, on random odd shapes and in every instruction set at hand.
+
+use super::autograd::AutogradStep;
+use super::dense::DenseStep;
+use super::*;
+use crate::auto::Auto;
+use crate::data::{Dataset, Statistics, Values};
+use crate::net::{Activation, Layer, Preprocess};
+use crate::rng::Rng;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use pulp::Arch;
+
+fn instruction_sets() -> Vec<Arch> {
+    let mut sets = vec![Arch::Scalar, Arch::new()];
+    #[cfg(target_arch = "x86_64")]
+    sets.extend(pulp::x86::V3::try_new().map(Arch::V3));
+    sets
+}
+
+fn activation() -> impl Strategy<Value = Activation> {
+    use Activation::*;
+    prop::sample::select(vec![Linear, Sigmoid, Tanh, Relu, LeakyRelu, Elu, Silu, Gelu])
+}
+
+fn random_rows(rng: &mut Rng, count: usize, width: usize, gaps: bool) -> Dataset<'static> {
+    let cell =
+        |_| Some(rng.symmetric(2.0)).filter(|value| !gaps || *value < 1.6).unwrap_or(f32::NAN);
+    Dataset::new(Values::F32((0..count * width).map(cell).collect()), &[count, width]).unwrap()
+}
+
+/// The losses of three updates and of an evaluation, and the weights after them.
+fn exercise(step: &mut dyn Step, rows: &[usize], settings: &TrainSettings) -> (Vec<f64>, Weights) {
+    let batches = [rows, &rows[rows.len() / 2..], rows].into_iter().enumerate();
+    let mut losses: Vec<_> =
+        batches.map(|(at, batch)| step.train(batch, &Update::new(settings, at, 3))).collect();
+    losses.push(step.evaluate(rows));
+    (losses, step.weights())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn the_dense_step_follows_autograd(
+        inputs in 1..90_usize,
+        hidden in prop::collection::vec(1..90_usize, 0..3),
+        count in 1..300_usize,
+        (between, last) in (activation(), activation()),
+        (classify, clamp, gaps) in any::<(bool, bool, bool)>(),
+        seed in any::<u64>(),
+    ) {
+        let mut rng = Rng::new(seed);
+        let data = random_rows(&mut rng, count, inputs, gaps);
+        let rows = data.rows.all();
+        let mut preprocess = Preprocess::new(data.schema.clone(), None).filling(&Statistics::of(&data.rows, &rows));
+        preprocess.clamp = clamp.then(|| [vec![-0.2; inputs], vec![0.3; inputs]]);
+        let classes: Vec<_> = rows.iter().map(|row| row % 7).collect();
+        let (target, outputs) = if classify { (Target::Classes(&classes), 7) } else { (Target::Input, inputs) };
+        let widths = [&[inputs], &hidden[..], &[outputs]].concat();
+        let plan = Plan::new(inputs, Vec::new(), Layer::stack(&widths, between, last)).unwrap();
+        let weights = plan.draw(&mut rng);
+        let examples = Examples { rows: &data.rows, preprocess: &preprocess, target };
+        // SGD shows the gradient itself; Adam would hide a wrong scale.
+        let settings = TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(0.02), momentum: 0.5, weight_decay: 0.1, ..Default::default() };
+        let (wanted_losses, wanted) = exercise(&mut AutogradStep::new(&plan, &weights, examples), &rows, &settings);
+        for arch in instruction_sets() {
+            let (losses, found) = exercise(&mut DenseStep::new(&plan, &weights, examples, arch), &rows, &settings);
+            for (loss, wanted) in losses.iter().zip(&wanted_losses) {
+                prop_assert!((loss - wanted).abs() <= 1e-5 * wanted.max(1.0), "{arch:?}: loss {loss}, not {wanted}");
+            }
+            for (found, wanted) in found.iter().flatten().zip(wanted.iter().flatten()) {
+                prop_assert!((found - wanted).abs() <= 2e-6, "{arch:?}: weight {found}, not {wanted}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_number_of_threads_changes_no_bit() {
+    let mut rng = Rng::new(3);
+    let data = random_rows(&mut rng, 301, 203, false);
+    let preprocess = Preprocess::new(data.schema.clone(), None);
+    let layers = Layer::stack(&[203, 77, 203], Activation::Silu, Activation::Linear);
+    let plan = Plan::new(203, Vec::new(), layers).unwrap();
+    let weights = plan.draw(&mut rng);
+    let examples = Examples { rows: &data.rows, preprocess: &preprocess, target: Target::Input };
+    let run = |threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        let step = || DenseStep::new(&plan, &weights, examples, Arch::new());
+        pool.install(|| exercise(&mut step(), &data.rows.all(), &TrainSettings::default()))
+    };
+    assert_eq!(run(1), run(2));
+    assert_eq!(run(1), run(5));
+}

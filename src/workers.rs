@@ -1,0 +1,64 @@
+//! The threads that a job runs on, and how its caller watches and stops it.
+
+use anyhow::{Result, ensure};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Threads of our own, on which denormal numbers are flushed to zero. Adam's moments decay into
+/// that range, where arithmetic is many times slower.
+pub fn pool(threads: Option<usize>) -> Result<rayon::ThreadPool> {
+    // More threads than cores would only wait for each other at every step.
+    let threads = threads.unwrap_or(usize::MAX).clamp(1, cores());
+    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20);
+    Ok(builder.start_handler(|_| crate::kernels::flush_denormals()).build()?)
+}
+
+/// Shared between a job and whoever waits for it. Work is counted in training steps.
+#[derive(Default)]
+pub struct Progress {
+    done: AtomicU64,
+    planned: AtomicU64,
+    cancelled: AtomicBool,
+}
+
+impl Progress {
+    pub fn plan(&self, steps: usize) {
+        self.planned.fetch_add(steps as u64, Relaxed);
+    }
+
+    /// Fails once the job is cancelled.
+    pub fn advance(&self, steps: usize) -> Result<()> {
+        self.done.fetch_add(steps as u64, Relaxed);
+        ensure!(!self.cancelled.load(Relaxed), "interrupted");
+        Ok(())
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    /// Steps done, and steps planned so far.
+    pub fn position(&self) -> (u64, u64) {
+        (self.done.load(Relaxed), self.planned.load(Relaxed))
+    }
+
+    /// Runs `job` on another thread, and calls `tick` on this one ten times a second until it ends.
+    pub fn watch<T: Send>(&self, job: impl FnOnce() -> T + Send, mut tick: impl FnMut()) -> T {
+        let (running, ended) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(move || {
+                let _running = running;
+                job()
+            });
+            while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+                tick();
+            }
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+}
