@@ -115,7 +115,7 @@ impl Model {
 
     /// Writes the model alone, with no record of its run, to a new or empty folder.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
-        Destination::claim(folder.as_ref(), false)?.write(self, |_| Ok(()))
+        Destination::claim(folder.as_ref(), false)?.write(self, &[])
     }
 }
 
@@ -168,9 +168,9 @@ impl Destination {
         Ok(())
     }
 
-    /// `records` adds the run's files to the folder that it is given. Everything is written aside
+    /// `records` are the run's files, by name. Everything is written aside
     /// first, so that a failure leaves the old model as it was.
-    pub fn write(&self, model: &Model, records: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    pub fn write(&self, model: &Model, records: &[(String, Vec<u8>)]) -> Result<()> {
         self.check()?;
         let cannot = || format!("cannot write {}", self.path.display());
         fs::create_dir_all(&self.path).with_context(cannot)?;
@@ -182,7 +182,9 @@ impl Destination {
         files::replace_with(&aside(WEIGHTS), State::of(&model.network).to_safetensors()?)?;
         files::replace_with(&aside("model.pt"), interop::torchscript(&model.network)?)?;
         files::replace_with(&aside("model.py"), interop::python_module(&model.network))?;
-        records(staging.path())?;
+        for (name, bytes) in records.iter().filter(|(name, _)| NAMES.contains(&name.as_str())) {
+            files::replace_with(&aside(name), bytes)?;
+        }
         let is_written = |name: &String| name == DESCRIPTION || aside(name).exists();
         let written: Vec<_> = NAMES.into_iter().map(str::to_owned).filter(is_written).collect();
         files::replace_with(&aside(DESCRIPTION), model.describe(written.clone())?)?;

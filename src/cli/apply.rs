@@ -6,12 +6,13 @@ use crate::anomaly::{self, Culprit, Scores};
 use crate::data::write::{self, Format};
 use crate::data::{Dataset, Schema};
 use crate::experiment::Recipe;
-use crate::folder;
 use crate::model::Model;
 use crate::text::{self, aligned, counted, figure, require};
+use crate::{files, folder};
 use anyhow::Result;
 use serde_json::json;
 use std::collections::HashMap;
+use std::io::Write;
 use std::path::Path;
 
 /// Flagged rows that are described on the screen.
@@ -84,10 +85,10 @@ pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> R
     let explained = if format == Format::Csv { &flagged } else { worst };
     let culprits: HashMap<_, _> =
         explained.iter().copied().zip(model.blame(&data, explained)?).collect();
-    match format {
-        Format::Npy => write::npy(&args.out, &[scores.values.len()], &scores.values)?,
-        Format::Csv => write_scores(&args.out, &data, &scores, &culprits)?,
-    }
+    files::replace(&args.out, |out| match format {
+        Format::Npy => write::npy(out, &[scores.values.len()], &scores.values),
+        Format::Csv => write_scores(out, &data, &scores, &culprits),
+    })?;
 
     let (count, out) = (counted(data.rows.count(), "row"), args.out.display());
     let mut text = match scores.threshold {
@@ -136,7 +137,7 @@ pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> R
 
 /// `score`, `flagged`, and for each culprit `blame_N`, `observed_N` and `expected_N`.
 fn write_scores(
-    path: &Path,
+    out: &mut dyn Write,
     data: &Dataset,
     scores: &Scores,
     culprits: &HashMap<usize, Vec<Culprit>>,
@@ -147,7 +148,7 @@ fn write_scores(
             .flat_map(|at| ["blame", "observed", "expected"].map(|name| format!("{name}_{at}"))),
     );
     write::csv(
-        path,
+        out,
         &data.passengers().collect::<Vec<_>>(),
         &names,
         scores.values.len(),

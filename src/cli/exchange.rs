@@ -48,7 +48,7 @@ pub fn import(args: &Import, console: &Console) -> Result<()> {
     };
     destination.write(
         &Model { method: Method::Autoencoder, network: import.network()?, detector: None },
-        |_| Ok(()),
+        &[],
     )?;
     inspect::inspect(&args.folder.out, console)
 }

@@ -64,7 +64,7 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
         progress: Some(&progress),
     };
     let fit = console.watch(&progress, || fitting.run())?;
-    fit.save_to(&destination)?;
+    destination.write(&fit.model, &fit.records()?)?;
     console.notes("", &fit.notes)?;
     let out = args.folder.out.display();
     console.result(

@@ -9,6 +9,7 @@ use ndarray_npy::{WritableElement, WriteNpyExt};
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::fmt::Write as _;
+use std::io::Write;
 use std::path::Path;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,8 +30,8 @@ impl Format {
     }
 }
 
-pub fn npy<T: WritableElement>(path: &Path, shape: &[usize], cells: &[T]) -> Result<()> {
-    files::replace(path, |out| Ok(ArrayViewD::from_shape(shape, cells)?.write_npy(out)?))
+pub fn npy<T: WritableElement>(out: &mut dyn Write, shape: &[usize], cells: &[T]) -> Result<()> {
+    Ok(ArrayViewD::from_shape(shape, cells)?.write_npy(out)?)
 }
 
 /// Whether a spreadsheet would run `text` as a formula.
@@ -46,7 +47,7 @@ pub fn inert(text: &str) -> Cow<'_, str> {
 
 /// A CSV file of `count` rows: the passengers, then the cells that `fill` adds under `names`.
 pub fn csv(
-    path: &Path,
+    out: &mut dyn Write,
     passengers: &[&Passenger],
     names: &[String],
     count: usize,
@@ -63,19 +64,17 @@ pub fn csv(
         }
         Ok(writer.into_inner()?)
     };
-    files::replace(path, |out| {
-        let header = passengers.iter().map(|passenger| &passenger.name).chain(names);
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        writer.write_record(header.map(|name| inert(name).into_owned()))?;
-        out.write_all(&writer.into_inner()?)?;
-        let block = (1 << 16) / names.len().max(1) + 1;
-        for wave in (0..count).collect::<Vec<_>>().chunks(block * 16) {
-            for text in wave.par_chunks(block).map(lines).collect::<Result<Vec<_>>>()? {
-                out.write_all(&text)?;
-            }
+    let header = passengers.iter().map(|passenger| &passenger.name).chain(names);
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(header.map(|name| inert(name).into_owned()))?;
+    out.write_all(&writer.into_inner()?)?;
+    let block = (1 << 16) / names.len().max(1) + 1;
+    for wave in (0..count).collect::<Vec<_>>().chunks(block * 16) {
+        for text in wave.par_chunks(block).map(lines).collect::<Result<Vec<_>>>()? {
+            out.write_all(&text)?;
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }
 
 /// A category as its text, and a number as the shortest decimal that reads back the same.
@@ -94,16 +93,21 @@ pub fn push_cell(text: &mut String, schema: &Schema, column: usize, value: f64, 
 impl Dataset<'_> {
     /// As .npy or as CSV, by the extension. Only CSV holds the ids, labels and names.
     pub fn write(&self, path: &Path) -> Result<()> {
+        let format = Format::of(path)?;
+        files::replace(path, |out| self.write_to(out, format))
+    }
+
+    pub fn write_to(&self, out: &mut dyn Write, format: Format) -> Result<()> {
         let (width, values) = (self.rows.columns(), self.rows.values());
-        match (Format::of(path)?, values) {
-            (Format::Npy, Values::Bytes { bytes, .. }) => npy(path, &self.shape(), bytes),
-            (Format::Npy, Values::F32(cells)) => npy(path, &self.shape(), cells),
-            (Format::Npy, Values::F64(cells)) => npy(path, &self.shape(), cells),
+        match (format, values) {
+            (Format::Npy, Values::Bytes { bytes, .. }) => npy(out, &self.shape(), bytes),
+            (Format::Npy, Values::F32(cells)) => npy(out, &self.shape(), cells),
+            (Format::Npy, Values::F64(cells)) => npy(out, &self.shape(), cells),
             (Format::Csv, _) => {
                 let names: Vec<_> = (0..width).map(|column| self.schema.name(column)).collect();
                 let passengers: Vec<_> = self.passengers().collect();
                 let single = !matches!(values, Values::F64(_));
-                csv(path, &passengers, &names, self.rows.count(), |row, record| {
+                csv(out, &passengers, &names, self.rows.count(), |row, record| {
                     let mut text = String::new();
                     for column in 0..width {
                         text.clear();

@@ -4,9 +4,9 @@ use super::blueprint::Blueprint;
 use super::trial::{Choice, Design, Split, Trial};
 use super::{Errors, Metrics, Settings};
 use crate::anomaly::Detector;
+use crate::data::write::Format;
 use crate::data::{self, Dataset, Note, Statistics};
 use crate::eval::{HeldOut, JudgedOn, Outcome, Verdict};
-use crate::files;
 use crate::folder::Destination;
 use crate::model::{Method, Model};
 use crate::train::Epoch;
@@ -223,22 +223,26 @@ impl<'a> Fitting<'a> {
 impl Fit {
     /// Writes the whole model folder, which must be new or empty.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
-        self.save_to(&Destination::claim(folder.as_ref(), false)?)
+        Destination::claim(folder.as_ref(), false)?.write(&self.model, &self.records()?)
     }
 
-    pub fn save_to(&self, destination: &Destination) -> Result<()> {
-        destination.write(&self.model, |folder| {
-            files::replace_with(&folder.join("config.yaml"), self.settings.to_yaml()?)?;
-            files::write_json(&folder.join("metrics.json"), &self.metrics)?;
-            files::replace(&folder.join("history.csv"), |out| {
-                let mut writer = csv::Writer::from_writer(out);
-                self.history.iter().try_for_each(|epoch| writer.serialize(epoch))?;
-                Ok(writer.flush()?)
-            })?;
-            if !self.model.schema().columns.is_empty() || !self.codes.ids.is_empty() {
-                self.codes.write(&folder.join("codes.csv"))?;
+    /// The files that record the run, by name.
+    pub fn records(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        let mut history = csv::Writer::from_writer(Vec::new());
+        self.history.iter().try_for_each(|epoch| history.serialize(epoch))?;
+        let mut records = vec![
+            ("config.yaml".into(), self.settings.to_yaml()?.into()),
+            ("metrics.json".into(), serde_json::to_vec_pretty(&self.metrics)?),
+            ("history.csv".into(), history.into_inner()?),
+        ];
+        let is_table = !self.model.schema().columns.is_empty() || !self.codes.ids.is_empty();
+        for (name, format) in [("codes.npy", Format::Npy), ("codes.csv", Format::Csv)] {
+            if format == Format::Npy || is_table {
+                let mut bytes = Vec::new();
+                self.codes.write_to(&mut bytes, format)?;
+                records.push((name.into(), bytes));
             }
-            self.codes.write(&folder.join("codes.npy"))
-        })
+        }
+        Ok(records)
     }
 }

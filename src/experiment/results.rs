@@ -4,6 +4,7 @@ use super::grid::Run;
 use super::runner::Record;
 use super::{Errors, Grid, Metrics};
 use crate::data::write;
+use crate::files;
 use crate::text::{aligned, figure, keyword};
 use anyhow::Result;
 use ndarray::Array1;
@@ -76,8 +77,10 @@ impl Results<'_> {
             other => other.to_string(),
         };
         let names: Vec<_> = rows[0].keys().cloned().collect();
-        write::csv(&self.out.join("results.csv"), &[], &names, rows.len(), |at, record| {
-            record.extend(rows[at].values().map(spell))
+        files::replace(&self.out.join("results.csv"), |out| {
+            write::csv(out, &[], &names, rows.len(), |at, record| {
+                record.extend(rows[at].values().map(spell))
+            })
         })
     }
 }

@@ -165,7 +165,7 @@ impl Runner<'_> {
             let fit = fitting.run()?;
             // The old record must not vouch for the new model.
             std::fs::remove_file(folder.join(RECORD)).ok();
-            fit.save_to(&destination).map(|()| fit)
+            destination.write(&fit.model, &fit.records()?).map(|()| fit)
         });
         let fit = fit.transpose()?;
         let probe = |probe| {

@@ -11,7 +11,7 @@ mod settings;
 
 pub use activation::Activation;
 pub use bounds::Bounds;
-pub use network::{Network, Pass};
+pub use network::{BLOCK, Network, Pass};
 pub use plan::{Layer, Parameter, Plan, Weights};
 pub use preprocess::{Buffer, Operation, Preprocess};
 pub use scaling::Scaling;

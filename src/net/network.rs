@@ -7,8 +7,8 @@ use crate::kernels::Matrix;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
-/// Rows that pass through the layers together.
-const BLOCK: usize = 96;
+/// Rows that pass through the layers together. One block runs on the calling thread.
+pub const BLOCK: usize = 96;
 
 #[derive(Clone)]
 pub struct Network {
@@ -226,6 +226,9 @@ impl Network {
             values: self.chain.buffers(),
             targets: Matrix::zeros(0, self.plan.inputs),
         };
+        if (1..=BLOCK).contains(&rows.len()) {
+            return job(rows, &mut workspace(), &mut results).map(|()| results);
+        }
         let blocks = rows.par_chunks(BLOCK).zip(results.par_chunks_mut(BLOCK * width));
         let outcomes = blocks.map_init(workspace, |space, (rows, out)| job(rows, space, out));
         outcomes.find_first(Result::is_err).unwrap_or(Ok(()))?;

@@ -1,0 +1,67 @@
+# `make help` lists the targets.
+
+PYTHON ?= python3
+# `cpu` for the small CPU wheel, or the path of a Python that already has torch.
+TORCH ?= default
+
+ifneq ($(wildcard ../shared/data),)
+export AUTOENC_DATA ?= $(abspath ../shared/data)
+endif
+# Another libtorch in the environment would not be the one that was checked.
+unexport LIBTORCH LIBTORCH_USE_PYTORCH CARGO_TARGET_DIR
+
+export PYO3_PYTHON := $(CURDIR)/.venv/bin/python
+
+BIN := .venv/bin
+AUTOENC := target/release/autoenc
+CARGO := --release --locked
+
+.PHONY: help build demo test lint table1 papers bench quality wheel notebooks
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9]*\):.*## /\1:/p' Makefile | awk -F: '{printf "  make %-10s %s\n", $$1, $$2}'
+	@echo "Choose torch on the first run: TORCH=cpu, or TORCH=/path/to/python. To change it, remove .venv."
+
+.venv/torch.stamp:
+	scripts/setup.sh "$(PYTHON)" "$(TORCH)"
+	@touch $@
+
+.venv/packages.stamp: .venv/torch.stamp requirements-dev.txt
+	$(BIN)/uv pip install --quiet --python .venv --requirements requirements-dev.txt
+	@$(BIN)/python -c 'import os, site; print(os.path.abspath("python"), file=open(site.getsitepackages()[0] + "/autoenc.pth", "w"))'
+	@touch $@
+
+build: .venv/packages.stamp ## Build target/release/autoenc, and the Python package in .venv
+	cargo build $(CARGO)
+	@cmp -s target/release/lib_native.so python/autoenc/_native.abi3.so || install target/release/lib_native.so python/autoenc/_native.abi3.so
+
+demo: build ## Fit the bundled digits, and print the verdict
+	$(AUTOENC) fit mnist:test --dim 50 --out out/demo --force
+
+lint: build ## Run rustfmt, clippy, ruff and mypy
+	cargo fmt --all --check
+	cargo clippy $(CARGO) --all-targets -- --deny warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+test: lint ## Run the linters and all tests
+	cargo test $(CARGO)
+	$(BIN)/pytest --quiet
+
+table1: build ## Table 1 of Bourlard and Kabil (2022), into weights/runs/table1
+	$(AUTOENC) run experiments/table1.yaml --out weights/runs/table1
+
+papers: table1 ## Every experiment of the papers
+
+bench: build ## Time autoenc beside PyTorch
+	$(BIN)/python benches/speed.py
+
+quality: build ## Measure the default recipe against PCA, and the anomaly scores
+	$(BIN)/python benches/quality.py
+
+wheel: build ## Build the Python wheel, into dist
+	LIBTORCH="$(CURDIR)/.venv/libtorch" PATH="$(CURDIR)/$(BIN):$$PATH" uv build --quiet --wheel --no-build-isolation --python .venv
+
+notebooks: build ## Run the notebooks, and save their outputs
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/target/release:$$PATH" jupyter-execute --inplace notebooks/*.ipynb

@@ -1,0 +1,58 @@
+"""Arrays, tensors and DataFrames in the forms that the Rust side reads."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+
+Column: TypeAlias = NDArray[np.float64] | list[str]
+Input: TypeAlias = NDArray[Any] | tuple[list[str], list[Column]]
+
+_DTYPES = (np.float64, np.float32, np.uint8)
+
+
+def is_frame(data: Any) -> bool:
+    return hasattr(data, "columns") and hasattr(data, "dtypes")
+
+
+def convert(data: Any, min_rows: int = 1) -> Input:
+    """A C-contiguous array is passed on as it is. Rust checks the values."""
+    if type(data) is np.ndarray and _is_ready(data, min_rows):
+        return data
+    if is_frame(data):
+        names = [name if isinstance(name, str) else "" for name in data.columns]
+        series = data.get_columns() if hasattr(data, "get_columns") else dict(data.items()).values()
+        if len(series) != len(names):
+            raise ValueError("X has several columns of the same name")
+        return names, [_column(column) for column in series]
+    if hasattr(data, "detach"):
+        data = data.detach().cpu()
+        data = (data.float() if data.is_floating_point() and data.itemsize < 4 else data).numpy()
+    array: NDArray[Any] = check_array(
+        data,
+        dtype=_DTYPES,
+        order="C",
+        allow_nd=True,
+        ensure_all_finite=False,
+        ensure_min_samples=min_rows,
+        input_name="X",
+    )
+    return array
+
+
+def _is_ready(array: NDArray[Any], min_rows: int) -> bool:
+    shaped = array.ndim >= 2 and array.size > 0 and len(array) >= min_rows
+    return shaped and array.dtype in _DTYPES and array.flags.c_contiguous and array.flags.aligned
+
+
+def _column(series: Any) -> Column:
+    values = series.to_numpy()
+    if values.dtype.kind in "fiub" and not is_categorical(series):
+        return np.asarray(values, dtype=np.float64)
+    missing = series.isna() if hasattr(series, "isna") else series.is_null()
+    return ["" if gap else str(cell) for cell, gap in zip(values, missing, strict=True)]
+
+
+def is_categorical(series: Any) -> bool:
+    return str(series.dtype).lower().startswith(("category", "categorical", "enum"))

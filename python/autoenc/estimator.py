@@ -1,0 +1,184 @@
+"""The scikit-learn estimator. All arithmetic is done in Rust."""
+
+import csv
+import json
+import math
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from . import _inputs, _native
+
+if TYPE_CHECKING:
+    import torch
+
+_RECORDS = ("config.yaml", "metrics.json", "history.csv", "codes.npy", "codes.csv")
+
+
+class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Reduces rows to codes with an autoencoder, or with PCA if that is as good.
+
+    `X` may be an array, a tensor or a DataFrame. A DataFrame may have gaps and categories, its id
+    and label columns stay out of the features, and later ones are matched by column name.
+
+    Parameters
+    ----------
+    n_components : codes a row; by default, the corner of the L-curve.
+    method : "autoencoder" or "pca"; by default, that of `config`.
+    config : a recipe's name or a YAML file, as `--config`.
+    settings : overrides, as `--set`: `{"train.epochs": 20}` or `{"train": {"epochs": 20}}`.
+    random_state : the seed; by default, that of `config`, which is 0.
+    n_jobs : threads; by default, all cores.
+    warm_start : whether `fit` goes on training the fitted model, as `--from`.
+
+    Attributes
+    ----------
+    verdict_ : the comparison with PCA, as the command prints it.
+    metrics_, history_ : `metrics.json`, and the rows of `history.csv`.
+    method_ : "pca" if the network was no better, else "autoencoder".
+    offset_ : rows whose `score_samples` is below this are anomalous.
+    n_components_, n_features_in_, feature_names_in_ : as in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        method: str | None = None,
+        config: str | PathLike[str] = "auto",
+        settings: dict[str, Any] | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.method = method
+        self.config = config
+        self.settings = settings
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Releases the GIL, and stops on Ctrl-C. `y` is ignored."""
+        rows = _inputs.convert(X, min_rows=2)
+        seed = self.random_state
+        if seed is not None and not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
+        flags: dict[str, Any] = {
+            "model.dim": self.n_components,
+            "method": self.method,
+            "seed": seed,
+            "threads": self._threads(),
+        }
+        if isinstance(rows, tuple):
+            declared = [name for name in rows[0] if name and _inputs.is_categorical(X[name])]
+            flags["data.categorical"] = declared or None
+        given = {key: value for key, value in flags.items() if value is not None}
+        settings = json.dumps(given | (self.settings or {}), default=lambda value: value.tolist())
+        start = getattr(self, "_model", None) if self.warm_start else None
+        model, records = _native.fit(rows, self.config, settings, start)
+        self._adopt(model, dict(records))
+        if isinstance(rows, tuple):
+            self.n_features_in_ = len(rows[0])
+            if all(rows[0]):
+                self.feature_names_in_ = np.array(rows[0], dtype=object)
+        return self
+
+    def _adopt(self, model: _native.Model, records: dict[str, bytes]) -> None:
+        description = json.loads(model.describe())
+        self._model, self._records, self._schema = model, records, description["data"]
+        self.method_: str = description["method"]
+        self.n_components_: int = description["dim"]
+        self._n_features_out = self.n_components_
+        self.n_features_in_ = math.prod(self._schema["shape"])
+        vars(self).pop("feature_names_in_", None)
+        if self._schema["named"]:
+            names = [column["name"] for column in self._schema["columns"]]
+            self.feature_names_in_ = np.array(names, dtype=object)
+        threshold = description["threshold"]
+        self.offset_: float = -threshold["score"] if threshold else -math.inf
+        self.metrics_: dict[str, Any] = json.loads(records.get("metrics.json", b"{}"))
+        self.verdict_ = _native.verdict(records["metrics.json"]) if self.metrics_ else ""
+        epochs = csv.DictReader(records.get("history.csv", b"").decode().splitlines())
+        self.history_ = [{key: float(cell or "nan") for key, cell in row.items()} for row in epochs]
+
+    def _threads(self) -> int | None:
+        return int(self.n_jobs) if self.n_jobs is not None and self.n_jobs >= 0 else None
+
+    def _rows(self, X: Any) -> _inputs.Input:
+        if not hasattr(self, "_model"):
+            check_is_fitted(self)
+        rows, width = _inputs.convert(X), math.prod(self._schema["shape"])
+        if not isinstance(rows, tuple) and rows[0].size != width:
+            raise ValueError(
+                f"X has {rows[0].size} features, but {type(self).__name__} is expecting "
+                f"{width} features as input"
+            )
+        return rows
+
+    def transform(self, X: Any) -> NDArray[np.float32]:
+        """Rows to codes."""
+        rows = self._rows(X)
+        return self._model.encode(rows, self._threads())
+
+    def inverse_transform(self, X: Any) -> NDArray[Any]:
+        """Codes to rows in the data's units. With categories, the array holds objects."""
+        check_is_fitted(self)
+        codes = _inputs.convert(X.to_numpy() if _inputs.is_frame(X) else X)
+        rows: NDArray[Any] = self._model.decode(codes, self._threads())
+        for at, column in enumerate(self._schema["columns"]):
+            if "levels" in column:
+                rows = rows.astype(object, copy=False)
+                rows[:, at] = np.array(column["levels"], dtype=object)[rows[:, at].astype(int)]
+        return rows
+
+    def score_samples(self, X: Any) -> NDArray[np.float32]:
+        """The negative of each row's anomaly score: lower is more anomalous."""
+        rows = self._rows(X)
+        return -self._model.score(rows, self._threads())
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The negative of the mean reconstruction error, which a grid search maximises."""
+        rows = self._rows(X)
+        return -self._model.error(rows, self._threads())
+
+    def to_torch(self) -> "torch.nn.Module":
+        """A copy of the model as `model.py` defines it, with `encode`, `decode` and `forward`."""
+        from safetensors.torch import load as load_tensors
+
+        check_is_fitted(self)
+        source, weights = self._model.torch_parts()
+        module = ModuleType("autoenc_model")
+        # The source is made here from the layers' sizes, and never read from a file.
+        exec(source, vars(module))
+        network: torch.nn.Module = module.from_state_dict(load_tensors(weights))
+        return network
+
+    def save(self, folder: str | PathLike[str], *, force: bool = False) -> None:
+        """Writes a model folder, which must be new or empty unless `force` is set."""
+        check_is_fitted(self)
+        self._model.save(folder, force, list(self._records.items()))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+def load(folder: str | PathLike[str]) -> Autoencoder:
+    """Opens a model folder, whether Python or the command wrote it."""
+    estimator = Autoencoder()
+    paths = [Path(folder, name) for name in _RECORDS]
+    model = _native.Model.load(folder)
+    estimator._adopt(model, {path.name: path.read_bytes() for path in paths if path.exists()})
+    estimator.n_components = estimator.n_components_
+    return estimator

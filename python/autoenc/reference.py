@@ -1,0 +1,290 @@
+"""The same fit in plain PyTorch, to compare autoenc with.
+
+    python -m autoenc.reference DATA --config MODEL/config.yaml --out DIR [--compare MODEL]
+
+It shares no code with autoenc, so this file also runs alone. It reads the same settings, and takes
+an .npy file, an IDX file, `mnist` or `mnist:test`. Where a setting is `auto`, give it the
+config.yaml of a fit, in which each has become a value.
+"""
+
+import argparse
+import copy
+import csv
+import gzip
+import math
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+import yaml
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
+
+Settings: TypeAlias = dict[str, Any]
+
+# The recipe `plain`.
+DEFAULTS: Settings = {
+    "seed": 0,
+    "method": "autoencoder",
+    "data.scale": "none",
+    "data.validation": 0,
+    "model.hidden": [],
+    "model.activation": "relu",
+    "model.code_activation": "linear",
+    "model.output": "linear",
+    "model.init": "pytorch",
+    "train.optimizer": "adam",
+    "train.lr": 1e-3,
+    "train.weight_decay": 0.0,
+    "train.momentum": 0.0,
+    "train.schedule": "constant",
+    "train.warmup": 0.0,
+    "train.batch_size": 100,
+    "train.epochs": None,
+    "train.steps": None,
+    "train.patience": None,
+    "verdict.holdout": 0,
+}
+
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "sigmoid": nn.Sigmoid,
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "elu": nn.ELU,
+    "silu": nn.SiLU,
+    "gelu": nn.GELU,
+}
+
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda done: 1.0,
+    "linear": lambda done: 1.0 - done,
+    "cosine": lambda done: 0.5 + 0.5 * math.cos(math.pi * done),
+}
+
+
+def read_settings(config: Path | None, assignments: Iterable[str] = ()) -> Settings:
+    """One flat mapping, with keys such as `train.lr`."""
+    given: Settings = {}
+    for key, value in ((yaml.safe_load(config.read_text()) if config else None) or {}).items():
+        nested = value if isinstance(value, dict) else {"": value}
+        given |= {f"{key}.{name}".rstrip("."): inner for name, inner in nested.items()}
+    for assignment in assignments:
+        key, _, text = assignment.partition("=")
+        given[key] = yaml.safe_load(text)
+    return DEFAULTS | given
+
+
+def read_rows(source: str) -> Tensor:
+    """Flattened. IDX pixels are divided by 255."""
+    if source.endswith(".npy"):
+        array = np.load(source)
+        return torch.from_numpy(array.astype(np.result_type(array, np.float32))).flatten(1)
+    if prefix := {"mnist": "train", "mnist:test": "t10k"}.get(source):
+        cache = Path(os.environ.get("AUTOENC_DATA") or Path.home() / ".cache/autoenc")
+        source = str(cache / f"mnist/{prefix}-images-idx3-ubyte.gz")
+    raw = Path(source).read_bytes()
+    raw = gzip.decompress(raw) if source.endswith(".gz") else raw
+    pixels = torch.from_numpy(np.frombuffer(raw, np.uint8, offset=4 + 4 * raw[3]).copy())
+    return pixels.reshape(int.from_bytes(raw[4:8]), -1).float().div_(255)
+
+
+def split(rows: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
+    """A whole number takes the last rows; a fraction is drawn from a stream of its own."""
+    if isinstance(share, int):
+        return rows[: len(rows) - share], rows[len(rows) - share :]
+    kept = len(rows) - max(math.floor(share * len(rows) + 0.5), share > 0)
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed ^ 0x9E3779B9))
+    return rows[order[:kept].sort().values], rows[order[kept:].sort().values]
+
+
+def scaling(train: Tensor, kind: str) -> dict[str, Tensor]:
+    if kind == "none":
+        return {}
+    mean, deviation = train.double().mean(0), train.double().std(0, correction=0)
+    shift, scale = {
+        "center": (mean, torch.ones_like(mean)),
+        "shared": (mean, deviation.square().mean().sqrt().expand_as(mean)),
+        "standard": (mean, deviation),
+        "minmax": (train.amin(0), train.amax(0) - train.amin(0)),
+    }[kind]
+    return {"shift": shift.to(train.dtype), "scale": scale.where(scale > 0, 1.0).to(train.dtype)}
+
+
+def stack(widths: list[int], between: str, last: str) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for at, (inputs, outputs) in enumerate(pairwise(widths), start=2):
+        layers.append(nn.Linear(inputs, outputs))
+        name = last if at == len(widths) else between
+        layers += [] if name in ("linear", "clamp") else [ACTIVATIONS[name]()]
+    return nn.Sequential(*layers)
+
+
+class Network(nn.Module):
+    def __init__(self, features: int, settings: Settings) -> None:
+        super().__init__()
+        widths = [features, *settings["model.hidden"], settings["model.dim"]]
+        between = settings["model.activation"]
+        self.encoder = stack(widths, between, settings["model.code_activation"])
+        self.decoder = stack(widths[::-1], between, settings["model.output"])
+        self.bounds: tuple[Tensor, Tensor] | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.decoder(self.encoder(x))
+        return y.detach().clamp(*self.bounds) + (y - y.detach()) if self.bounds else y
+
+    def loss(self, x: Tensor) -> Tensor:
+        """Summed over a row, and averaged over rows."""
+        return nn.functional.mse_loss(self(x), x, reduction="sum") / len(x)
+
+    def start_from_pca(self, train: Tensor, dim: int) -> None:
+        """The paper's `pca-unscaled`."""
+        mean = train.double().mean(0)
+        axes = torch.linalg.eigh(torch.cov(train.double().T)).eigenvectors.flip(1)[:, :dim].T
+        axes = axes * axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()
+        values = [axes, -axes @ mean, axes.T, mean]
+        self.load_state_dict(dict(zip(self.state_dict(), values, strict=True)))
+
+
+def make_optimizer(network: nn.Module, settings: Settings, **extra: Any) -> torch.optim.Optimizer:
+    lr, decay = float(settings["train.lr"]), float(settings["train.weight_decay"])
+    name = settings["train.optimizer"]
+    kind: Any = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[name]
+    extra |= {"momentum": settings["train.momentum"]} if name == "sgd" else {}
+    optimizer: torch.optim.Optimizer = kind(network.parameters(), lr, weight_decay=decay, **extra)
+    return optimizer
+
+
+@dataclass
+class Result:
+    state: dict[str, Tensor]
+    history: list[dict[str, float]]
+
+
+def fit(rows: Tensor, settings: Settings, start: dict[str, Tensor] | None = None) -> Result:
+    """`start` is the state dict of an untrained autoenc model. It supplies what this script does
+    not compute: the exact PCA start, the bounds of a clamp, and the scaling `each`."""
+    check_supported(settings, start is not None)
+    train, validation = split(rows, settings["data.validation"], settings["seed"])
+    train, _ = split(train, settings["verdict.holdout"], settings["seed"] + 2)
+    state = start or scaling(train, settings["data.scale"])
+    buffers = {key: value for key, value in state.items() if "." not in key}
+    if "shift" in buffers:
+        train, validation = ((x - buffers["shift"]) / buffers["scale"] for x in (train, validation))
+    train, validation = train.float(), validation.float()
+    scales = buffers.get("scale", torch.ones(1)).unique()
+    unit = scales.item() ** 2 if len(scales) == 1 else 1.0
+
+    torch.manual_seed(settings["seed"])
+    network = Network(train.shape[1], settings)
+    if start:
+        network.load_state_dict({key: value for key, value in start.items() if "." in key})
+        network.bounds = (start["low"], start["high"]) if "low" in start else None
+    elif settings["model.init"] == "pca-unscaled":
+        network.start_from_pca(train, settings["model.dim"])
+    result = run_epochs(network, train, validation, settings, unit)
+    return Result(buffers | result.state, result.history)
+
+
+def run_epochs(
+    network: Network, train: Tensor, validation: Tensor, settings: Settings, unit: float
+) -> Result:
+    loader = DataLoader(TensorDataset(train), settings["train.batch_size"], shuffle=True)
+    epochs, steps = settings["train.epochs"], settings["train.steps"]
+    total = steps if epochs is None and steps else (10 if epochs is None else epochs) * len(loader)
+    optimizer = make_optimizer(network, settings)
+    lr, warmup = float(settings["train.lr"]), settings["train.warmup"] * total
+    decay = SCHEDULES[settings["train.schedule"]]
+
+    @torch.no_grad()
+    def record(epoch: int, loss: float, seconds: float) -> dict[str, float]:
+        # No loader here: even one that does not shuffle draws from the generator.
+        error = network.loss(validation).item() * unit
+        return {
+            "epoch": epoch,
+            "train_loss": loss * unit,
+            "validation_error": error,
+            "seconds": seconds,
+        }
+
+    with torch.no_grad():
+        history = [record(0, network.loss(train).item(), 0.0)]
+    best, kept, step = 0, copy.deepcopy(network.state_dict()), 0
+    while step < total:
+        clock, summed, seen = time.perf_counter(), 0.0, 0
+        for (batch,) in loader:
+            rise = min(1.0, (step + 1) / warmup) if warmup else 1.0
+            optimizer.param_groups[0]["lr"] = lr * rise * decay(step / total)
+            optimizer.zero_grad()
+            loss = network.loss(batch)
+            loss.backward()
+            optimizer.step()
+            summed, seen, step = summed + loss.item() * len(batch), seen + len(batch), step + 1
+            if step == total:
+                break
+        epoch = len(history)
+        history.append(record(epoch, summed / seen, time.perf_counter() - clock))
+        improved = history[epoch]["validation_error"] < history[best]["validation_error"]
+        if improved or not len(validation):
+            best, kept = epoch, copy.deepcopy(network.state_dict())
+        elif epoch - best >= (settings["train.patience"] or math.inf):
+            break
+    return Result(kept, history)
+
+
+def check_supported(settings: Settings, has_start: bool) -> None:
+    for key in ("model.dim", *DEFAULTS):
+        if settings.get(key, "auto") == "auto":
+            raise SystemExit(f"error: {key} needs a value; use the config.yaml of a fit")
+    if settings["method"] != "autoencoder" or settings.get("base", "plain") != "plain":
+        raise SystemExit("error: give the config.yaml of a fit with the method autoencoder")
+    for key, value in {"model.init": "pca", "model.output": "clamp", "data.scale": "each"}.items():
+        if settings[key] == value and not has_start:
+            advice = "fit it with --set train.epochs=0, and give that model as --start"
+            raise SystemExit(f"error: {key} is {value}; {advice}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data")
+    parser.add_argument("--config", type=Path)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--dim", type=int)
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--start", type=Path, metavar="MODEL", help="an untrained autoenc model")
+    parser.add_argument("--compare", type=Path, metavar="MODEL", help="print weight differences")
+    parser.add_argument("--out", type=Path, required=True, help="a new folder")
+    args = parser.parse_args()
+    if args.out.exists() and any(args.out.iterdir()):
+        raise SystemExit(f"error: {args.out} is not empty")
+
+    flags = {"model.dim": args.dim, "seed": args.seed}
+    given = [f"{key}={value}" for key, value in flags.items() if value is not None]
+    start = load_file(args.start / "weights.safetensors") if args.start else None
+    result = fit(read_rows(args.data), read_settings(args.config, given + args.set), start)
+    args.out.mkdir(parents=True, exist_ok=True)
+    save_file(result.state, args.out / "weights.safetensors")
+    with (args.out / "history.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(result.history[0]))
+        writer.writeheader()
+        writer.writerows(result.history)
+    print(", ".join(f"{key} {value:.6g}" for key, value in result.history[-1].items()))
+    if args.compare:
+        theirs = load_file(args.compare / "weights.safetensors")
+        for key in (key for key in result.state if "." in key):
+            print(
+                f"{key:20} differs by at most {(result.state[key] - theirs[key]).abs().max():.1e}"
+            )
+
+
+if __name__ == "__main__":
+    main()

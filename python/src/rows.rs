@@ -1,0 +1,59 @@
+//! Python's arrays and tables as data sets.
+
+use crate::{compute, raise};
+use autoenc::data::table::{Cells, Table};
+use autoenc::data::{DataSettings, Dataset, Schema, Values};
+use numpy::{PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+
+#[derive(FromPyObject)]
+pub enum Column<'py> {
+    Numbers(PyReadonlyArray1<'py, f64>),
+    Text(Vec<String>),
+}
+
+/// Arrays are C-contiguous, and are read where they lie.
+#[derive(FromPyObject)]
+pub enum Input<'py> {
+    Single(PyReadonlyArrayDyn<'py, f32>),
+    Double(PyReadonlyArrayDyn<'py, f64>),
+    Bytes(PyReadonlyArrayDyn<'py, u8>),
+    Table(Vec<String>, Vec<Column<'py>>),
+}
+
+impl Input<'_> {
+    pub fn read(
+        &self,
+        py: Python,
+        settings: &DataSettings,
+        fitted: Option<&Schema>,
+        threads: Option<usize>,
+    ) -> PyResult<Dataset<'_>> {
+        let data = match self {
+            Self::Single(array) => {
+                Dataset::new(Values::F32(array.as_slice()?.into()), array.shape())
+            }
+            Self::Double(array) => {
+                Dataset::new(Values::F64(array.as_slice()?.into()), array.shape())
+            }
+            Self::Bytes(array) => Dataset::new(
+                Values::Bytes { bytes: array.as_slice()?.into(), unit: 1.0 },
+                array.shape(),
+            ),
+            Self::Table(names, columns) => {
+                let cells = |column: &Column| match column {
+                    Column::Numbers(values) => Cells::Numbers(values.as_array().to_vec()),
+                    Column::Text(texts) => Cells::Text(texts.iter().collect()),
+                };
+                let table = Table::new(names.clone(), columns.iter().map(cells).collect())
+                    .map_err(raise)?;
+                Ok(compute(py, usize::MAX, threads, || table.into_dataset(settings, fitted))?)
+            }
+        };
+        let data = Dataset { name: "X".into(), ..data.map_err(raise)? };
+        match fitted {
+            Some(fitted) => data.conform(fitted).map_err(raise),
+            None => Ok(data),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+"""Both steps against plain PyTorch."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from conftest import ROOT, read_csv, sets
+from safetensors.torch import load_file
+
+from autoenc import reference
+
+PAPER = ROOT / "experiments/recipes/bourlard-2022.yaml"
+
+
+def both(autoenc, rows, settings, config=None, start=None):
+    np.save("x.npy", rows)
+    flags = sets(**settings)
+    autoenc("fit x.npy --out m --force --config", config or "plain", *flags)
+    assignments = [flag.removeprefix("--set=") for flag in flags]
+    theirs = reference.fit(
+        torch.from_numpy(rows), reference.read_settings(config, assignments), start
+    )
+    ours = load_file("m/weights.safetensors")
+    assert ours.keys() == theirs.state.keys()
+    return ours, theirs
+
+
+def largest_difference(ours, theirs):
+    return max(
+        (ours[key] - value).abs().max().item() for key, value in theirs.state.items() if "." in key
+    )
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2**32 + 12345])
+@pytest.mark.parametrize(
+    ("columns", "hidden", "dim"), [(784, [], 50), (13, [7], 1), (33, [100, 17], 40)]
+)
+def test_initial_weights_are_pytorchs_bits(autoenc, rng, seed, columns, hidden, dim):
+    rows = rng.random((5, columns), "f4")
+    settings = dict(seed=seed, model__dim=dim, model__hidden=hidden, train__epochs=0)
+    ours, theirs = both(autoenc, rows, settings)
+    assert all(torch.equal(ours[key], value) for key, value in theirs.state.items())
+
+
+CASES = {
+    "paper": {},
+    "short last batch": dict(seed=1, train__batch_size=97, model__code_activation="linear"),
+    "drawn validation": dict(seed=2, data__validation=0.15, model__hidden=[33], model__dim=7),
+    "pca start": dict(model__init="pca-unscaled", model__dim=10),
+    "adamw": dict(
+        model__hidden=[64, 21], model__activation="gelu", model__output="sigmoid",
+        train__optimizer="adamw", train__weight_decay=0.5, train__lr=1e-3,
+        train__schedule="cosine", train__warmup=0.3,
+    ),
+    "sgd": dict(
+        data__scale="shared", data__validation=0, model__hidden=[20], model__activation="tanh",
+        train__optimizer="sgd", train__momentum=0.9, train__lr=1e-3, train__schedule="linear",
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("engine", ["dense", "autograd"])
+@pytest.mark.parametrize("case", CASES)
+def test_two_epochs_follow_pytorch(autoenc, digits, engine, case):
+    settings = dict(train__epochs=2, data__validation=500, train__engine=engine) | CASES[case]
+    ours, theirs = both(autoenc, digits[:3000], settings, PAPER)
+    assert largest_difference(ours, theirs) < 1e-4
+    assert f'"engine": "{engine}"' in Path("m/metrics.json").read_text()
+    for row, wanted in zip(read_csv("m/history.csv"), theirs.history, strict=True):
+        for key in ("train_loss", "validation_error"):
+            assert float(row[key] or "nan") == pytest.approx(wanted[key], rel=1e-4, nan_ok=True)
+
+
+def test_early_stopping_keeps_the_epoch_that_pytorch_keeps(autoenc, rng):
+    rows = rng.normal(size=(60, 30)).astype("f4")
+    settings = dict(
+        model__dim=3, model__hidden=[64], model__activation="tanh", data__validation=30,
+        train__lr=0.003, train__epochs=200, train__patience=3,
+    )  # fmt: skip
+    ours, theirs = both(autoenc, rows, settings)
+    assert len(read_csv("m/history.csv")) == len(theirs.history) < 200
+    assert largest_difference(ours, theirs) < 1e-4
+
+
+def test_the_script_repeats_a_default_fit_from_its_start(autoenc, digits, monkeypatch, capsys):
+    np.save("x.npy", digits[:2500])
+    autoenc(
+        "fit x.npy --dim 5 --out m",
+        *sets(train__steps=30, train__optimizer="sgd", train__lr=1e-4, verdict__fallback="false"),
+    )
+    autoenc("fit x.npy --config m/config.yaml --set train.epochs=0 --out start")
+    arguments = "reference x.npy --config m/config.yaml --start start --compare m --out r"
+    monkeypatch.setattr("sys.argv", arguments.split())
+    reference.main()
+    differences = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[1:]]
+    assert len(differences) == 12 and max(differences) < 1e-5
+    assert float(read_csv("r/history.csv")[-1]["validation_error"]) == pytest.approx(
+        float(read_csv("m/history.csv")[-1]["validation_error"]), rel=1e-5
+    )
