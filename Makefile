@@ -64,4 +64,4 @@ wheel: build ## Build the Python wheel, into dist
 	LIBTORCH="$(CURDIR)/.venv/libtorch" PATH="$(CURDIR)/$(BIN):$$PATH" uv build --quiet --wheel --no-build-isolation --python .venv
 
 notebooks: build ## Run the notebooks, and save their outputs
-	PATH="$(CURDIR)/$(BIN):$(CURDIR)/target/release:$$PATH" jupyter-execute --inplace notebooks/*.ipynb
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/target/release:$$PATH" python scripts/run_notebooks.py notebooks/*.ipynb

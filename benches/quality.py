@@ -12,15 +12,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from autoenc import Autoencoder, reference
+from markdown_table import show
 from numpy.typing import NDArray
 from sklearn import datasets
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import ShuffleSplit
-
-from autoenc import Autoencoder, reference
-from markdown_table import show
 
 Array: TypeAlias = NDArray[Any]
 
@@ -64,7 +63,9 @@ def errors() -> None:
                 pca = PCA(dim, svd_solver="full").fit(train / scale)
                 rebuilt = pca.inverse_transform(pca.transform(test / scale))
                 theirs += ((rebuilt - test / scale) ** 2).sum()
-                ours += (((model.inverse_transform(model.transform(test)) - test) / scale) ** 2).sum()
+                ours += (
+                    ((model.inverse_transform(model.transform(test)) - test) / scale) ** 2
+                ).sum()
                 networks += model.method_ == "autoencoder"
                 seconds.append(model.metrics_["seconds"])
             row.append(f"{ours / theirs:.3f} ({networks})")
@@ -103,7 +104,8 @@ def anomalies() -> None:
     rng, table = np.random.default_rng(0), []
 
     def measure(name: str, dim: int, cases: list[tuple[Array, Array, Array]]) -> None:
-        areas, alarms = [], []
+        areas = []
+        alarms: list[bool] = []
         for train, normal, odd in cases:
             model = Autoencoder(dim).fit(train)
             truth, rows = np.arange(len(normal) + len(odd)) >= len(normal), np.vstack([normal, odd])

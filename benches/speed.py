@@ -21,10 +21,9 @@ import numpy as np
 import pandas as pd
 import torch
 import yaml
+from autoenc import Autoencoder, reference
 from markdown_table import show
 from PIL import Image
-
-from autoenc import Autoencoder, reference
 
 HERE = Path(__file__).parent.absolute()
 BINARY = HERE.parent / "target/release/autoenc"
@@ -77,9 +76,13 @@ def epochs() -> None:
             megabytes = fit(data, "--config", PAPER, *flags, cores=cores)[1]
             with open("m/history.csv") as file:
                 ours = min(float(row["seconds"]) for row in list(csv.DictReader(file))[1:])
-            theirs = [min(pytorch(data, way, cores, settings, cores)) for way in ("loader", "fused")]
+            theirs = [
+                min(pytorch(data, way, cores, settings, cores)) for way in ("loader", "fused")
+            ]
             times = [f"{seconds:.3f}" for seconds in (ours, *theirs)]
-            table.append([name, str(cores), *times, f"{min(theirs) / ours:.2f}", f"{megabytes:.0f}"])
+            table.append(
+                [name, str(cores), *times, f"{min(theirs) / ours:.2f}", f"{megabytes:.0f}"]
+            )
     show(["Network", "Cores", "autoenc", "DataLoader", "Fused", "Ratio", "Our MB"], table)
 
 

@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 
 import torch
-
 from autoenc import reference
 
 

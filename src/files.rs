@@ -101,6 +101,11 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
     replace_with(path, serde_json::to_string_pretty(value)? + "\n")
 }
 
+/// Whether both exist and are one file.
+pub fn same_file(a: &Path, b: &Path) -> bool {
+    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
 /// In lower case, or empty.
 pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()

@@ -3,7 +3,7 @@
 
 use crate::anomaly::Detector;
 use crate::data::{MAX_FEATURES, Schema};
-use crate::files;
+use crate::files::{self, same_file};
 use crate::interop::{self, State};
 use crate::model::{Method, Model};
 use crate::net::Plan;
@@ -165,6 +165,18 @@ impl Destination {
                 "{shown} has a {name} that autoenc did not write; move it, or choose another --out"
             );
         }
+        Ok(())
+    }
+
+    /// Refuses an input that is one of the files to be replaced.
+    pub fn check_spares(&self, input: &Path) -> Result<()> {
+        let is_input = |name: &String| same_file(&self.path.join(name), input);
+        ensure!(
+            !own_files(&self.path).iter().any(is_input),
+            "--out {} would replace the input {}",
+            self.path.display(),
+            input.display()
+        );
         Ok(())
     }
 

@@ -37,16 +37,10 @@ impl Model {
 
     /// Codes are the columns `code_1`, `code_2`, ...
     pub fn code_schema(&self) -> Schema {
-        let column = |at| Column { name: format!("code_{at}"), levels: Vec::new() };
+        let column = |at| Column::of_numbers(format!("code_{at}"));
         let Schema { ids, label, .. } = self.schema().clone();
         let columns = (1..=self.dim()).map(column).collect();
-        Schema {
-            columns,
-            named: true,
-            ids,
-            label,
-            ..Schema::of_array(vec![self.dim()], Precision::Float32)
-        }
+        Schema { columns, ids, label, ..Schema::of_array(vec![self.dim()], Precision::Float32) }
     }
 
     /// Reads rows for this model. A table's columns are found by name.
@@ -89,7 +83,7 @@ impl Model {
     }
 
     fn fitted_detector(&self) -> Result<&Detector> {
-        let advice = "an imported model has not seen normal rows; fit --from it first, with --set train.epochs=0 to keep its weights";
+        let advice = "an imported model has not seen normal rows; fit --from it first, with --set train.epochs=0 to keep its weights, and unseen rows as --test";
         self.detector.as_ref().context(advice)
     }
 }

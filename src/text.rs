@@ -84,3 +84,12 @@ pub fn aligned(rows: &[Vec<String>]) -> String {
 pub fn keyword(value: &impl serde::Serialize) -> String {
     serde_yaml::to_string(value).unwrap_or_default().trim().to_owned()
 }
+
+/// A key that sorts `fc2` before `fc10`.
+pub fn natural(name: &str) -> Vec<(String, u64)> {
+    let run = |bytes: &[u8]| {
+        let text = String::from_utf8_lossy(bytes);
+        text.parse().map_or((text.to_string(), 0), |number| (String::new(), number))
+    };
+    name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(run).collect()
+}

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from sklearn.datasets import load_wine
-
 from autoenc import reference
+from sklearn.datasets import load_wine
 
 ROOT = Path(__file__).parent.parent
 BINARY = ROOT / "target/release/autoenc"

@@ -49,6 +49,8 @@ def test_npz_gzip_idx_and_standard_input(autoenc, rng):
     assert_close(np.load("c.npy"), np.load("m/codes.npy"))
     np.savez("two.npz", a=pixels, b=pixels + 0.5)
     autoenc.fails("fit two.npz --out n", says=['"a", "b"', "--sheet"])
+    errors = autoenc.json("fit two.npz:a --test two.npz:b --method pca --dim 1 --out n")["error"]
+    assert errors["test"] != errors["train"]
 
 
 def test_damaged_arrays_are_named(autoenc, rng):
@@ -78,7 +80,7 @@ def test_damaged_arrays_are_named(autoenc, rng):
         autoenc.fails("fit odd.npy --out m", says=["odd.npy", says])
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("value", [np.nan, np.inf, 3.4e38])
 def test_a_cell_that_is_not_finite_is_located(autoenc, rng, value):
     np.save("x.npy", x := rng.random((300, 4)))
     autoenc("fit x.npy --method pca --dim 2 --out m")
@@ -112,6 +114,19 @@ def test_a_folder_of_images(autoenc, rng):
     assert as_read(autoenc, "photos", "--resize=1x3", columns=9).shape == (15, 1, 3, 3)
     Path("photos/cat/bad.png").write_bytes(b"\x89PNG")
     autoenc.fails("fit photos --out n", says="bad.png")
+
+
+def test_labels_find_their_images_by_name(autoenc, rng):
+    Path("photos").mkdir()
+    for at in range(12):
+        Image.fromarray(rng.integers(0, 256, (2, 2), "u1")).save(f"photos/{at}.png")
+    Path("labels.csv").write_text(
+        "file,kind\n" + "".join(f"{at},L{at}\n" for at in range(11, -1, -1))
+    )
+    autoenc("fit photos --labels labels.csv --method pca --out m")
+    assert [(row["file"], row["label"]) for row in read_csv("m/codes.csv")] == [
+        (f"{at}.png", f"L{at}") for at in range(12)
+    ]
 
 
 def test_sixteen_bit_grey_keeps_its_depth(autoenc, rng):

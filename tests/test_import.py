@@ -7,11 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from autoenc import reference
 from conftest import assert_close, curved, python_model, read_csv, sets
 from safetensors.torch import save_file
-from torch import nn
-
-from autoenc import reference
 
 SETTINGS = {
     "model.dim": 2,
@@ -119,6 +117,25 @@ def test_what_weights_cannot_tell_is_asked_for(autoenc, trained):
     torch.save({"model": state, "ema": state}, "w")
     autoenc.fails("import w --out m", *TOLD, says="--key")
     autoenc("import w --key ema --out m", *TOLD)
+
+
+def test_an_order_that_is_not_evident_is_not_guessed(autoenc, trained):
+    def layers(**shapes):
+        return {
+            f"{name.replace('_', '.', 1)}.weight": torch.rand(shape)
+            for name, shape in shapes.items()
+        }
+
+    torch.save(layers(up=(8, 3), down=(3, 8)), "w")
+    assert autoenc.json("import w --out m", *TOLD)["dim"] == 3
+    save_file(
+        layers(encoder_a=(4, 8), encoder_first=(4, 4), encoder_extra=(4, 4), decoder_0=(8, 4)), "w"
+    )
+    autoenc.fails("import w --out n", *TOLD, says="order")
+    torch.save(
+        layers(encoder_0=(4, 8), encoder_mu=(4, 4), encoder_logvar=(4, 4), decoder_0=(8, 4)), "w"
+    )
+    autoenc.fails("import w --out n", *TOLD, says="variational")
 
 
 def test_a_file_is_never_run(autoenc, trained):

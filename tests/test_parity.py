@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from autoenc import reference
 from conftest import ROOT, read_csv, sets
 from safetensors.torch import load_file
-
-from autoenc import reference
 
 PAPER = ROOT / "experiments/recipes/bourlard-2022.yaml"
 

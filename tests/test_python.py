@@ -12,16 +12,16 @@ import nbformat
 import numpy as np
 import pytest
 import torch
+from autoenc import Autoencoder, load
 from conftest import BINARY, ROOT, assert_close, curved
 from nbclient import NotebookClient
+from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
-
-from autoenc import Autoencoder, load
 
 QUICK = {"train.steps": 100, "verdict.folds": 0, "verdict.fallback": False}
 
@@ -35,11 +35,14 @@ def test_python_and_the_command_give_the_same_model(autoenc, wine):
     wine["cellar"] = np.resize(["north", "south", None], len(wine))
     wine.to_csv("x.csv", index=False)
     autoenc("fit x.csv --dim 3 --seed 4 --out m")
-    model = Autoencoder(3, random_state=4).fit(wine)
+    with pytest.warns(UserWarning, match="sample.*target"):
+        model = Autoencoder(3, random_state=4).fit(wine)
     codes = np.load("m/codes.npy")
     assert np.array_equal(model.transform(wine[wine.columns[::-1]]), codes)
     assert np.array_equal(model.score_samples(wine), -autoenc.array("score m x.csv"))
     assert set(model.inverse_transform(codes)[:, -1]) <= {"north", "south"}
+    assert_close(model.transform(wine[model.feature_names_in_].to_numpy()), codes)
+    assert np.array_equal(clone(load("m")).fit_transform(wine[model.feature_names_in_]), codes)
     model.save("p")
     assert np.array_equal(autoenc.array("encode p x.csv"), codes)
     for copy in (load("m"), load("p"), pickle.loads(pickle.dumps(model))):

@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import read_csv
-
 from autoenc import Autoencoder
+from conftest import read_csv
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.1])

@@ -8,7 +8,12 @@ import pandas as pd
 import pytest
 from conftest import assert_close, read_csv
 
-CLEAN = "id,site,mass,price\n001,NA,1.5,1234.5\n002,Zürich,-2.25,980\n003,NA,NA,2100.25\n004,Zürich,4,15\n"
+CLEAN = """id,site,mass,price
+001,NA,1.5,1234.5
+002,Zürich,-2.25,980
+003,NA,NA,2100.25
+004,Zürich,4,15
+"""
 PCA = "--method pca --dim 2 --force --out"
 
 SPELLINGS = {
@@ -18,6 +23,7 @@ SPELLINGS = {
     "line ends and empty rows": CLEAN.replace("\n", "\r\n\r\n") + ",,,\r\n",
     "european": "Sales 2024\n\n"
     + CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+    "comment": "# Station: a, lat 4, lon 5, height 6, unit m, year 7\n" + CLEAN,
     "sep line": "sep=|\n" + CLEAN.replace(",", "|"),
     "spaces": CLEAN.replace(",", "   "),
     "space after separator": CLEAN.replace(",", ", "),
@@ -51,7 +57,9 @@ def test_cells_come_back_as_what_they_are(autoenc):
         autoenc(line, "--out=back.csv")
         rows = read_csv("back.csv")
         assert [(row["id"], row["site"]) for row in rows[:2]] == [("001", "NA"), ("002", "Zürich")]
-        assert_close([float(row["mass"]) for row in rows], [1.5, -2.25, 3.25 / 3, 4])
+        masses = [float(row["mass"]) for row in rows]
+        assert -2.25 < masses.pop(2) < 4
+        assert_close(masses, [1.5, -2.25, 4])
 
 
 @pytest.mark.parametrize(
@@ -63,6 +71,11 @@ def test_cells_come_back_as_what_they_are(autoenc):
         ("1,\n3,4\n5,7\n", 3),
         ("0,1\n0.5,1.5\n3.5,4\n5,7\n", 3),
         (",0,1\n0,1,2\n1,3,4\n2,5,7\n", 3),
+        ("land,2021,2020\nA,1,2\nB,3,4\nC,5,7\n", 3),
+        ("e,x\np,x\ne,y\np,y\ne,x\n", 5),
+        ("a,b,tags\n1,2,p|q\n3,4,q|r\n5,7,r|s\n", 3),
+        ("name,a,b\nAl,1,2\nBo,3,4\naverage,50,7\n", 3),
+        ("name,a,b\nAl,1,2\nBo,3,4\nAnn Lee,,\n", 3),
         ("land,2020,2021\nA,1,2\nB,3,4\nC,5,7\n", 3),
         ('"x","y"\n"r1",1,2\n"r2",3,4\n"r3",5,7\n', 3),
     ],
@@ -151,6 +164,10 @@ def test_flags_override_what_is_inferred(autoenc):
         ("a\tb\n1,234\t2\n5,678\t4\n9\t6\n", ['"1,234"', "--decimal"]),
         ("a,b,c\n1,2,3\n4,5,6\n7,8", ["line 4", "truncated"]),
         ("a,b\n1,2\n3,4,5\n6,7\n", ["line 3", "3 cells"]),
+        ("a,b\n1,728\n3,6.38K\n5,12\n", ['"6.38K"', "one unit"]),
+        ("n,a,b\ns0,<0.5,<0.1\ns1,1.5,2\ns2,2.5,3\n", ['"<0.5"']),
+        ("name,age,pay\nBob,35,12,500\n", ["line 2", "4 cells"]),
+        ('t,a\n"Open,1\nb,2\n"Again,3\nd,4\n', ["line 2", "quote"]),
         ("a,b\n", ["no rows"]),
         ("a,b\n1,Zürich\n".encode("cp1252"), ["UTF-8"]),
     ],
@@ -158,6 +175,52 @@ def test_flags_override_what_is_inferred(autoenc):
 def test_what_cannot_be_read_is_located(autoenc, text, says):
     Path("x.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     autoenc.fails("fit x.csv --out m", says=["x.csv", *says])
+
+
+def test_a_model_remembers_how_its_table_was_written(autoenc):
+    Path("x.tsv").write_text(
+        "name\tcount\tmass\nAl\t7.598\t1,5 kg\nBo\t950\t2,25 kg\nCy\t12\t4 kg\n"
+    )
+    autoenc(f"fit x.tsv {PCA} m")
+    for text in ("count\tmass\n5.125\t3\n", "Di\t5.125\t3 kg\n"):
+        Path("new.tsv").write_text(text)
+        assert_close(autoenc.array("reconstruct m new.tsv"), [[5125, 3]], 1e-4)
+    Path("new.tsv").write_text("count\tmass\n5\t3 lb\n")
+    autoenc.fails("encode m new.tsv --out c.npy", says=['"lb"', '"kg"'])
+    Path("new.tsv").write_text("name\tcount\tmass\nA\t5\t3\nB\t6\t1\nTotal\t11\t4\n")
+    assert 'line 4, "Total"' in autoenc("encode m new.tsv --out c.npy").stderr
+
+
+def test_the_roles_of_real_columns(autoenc, rng):
+    frame = pd.DataFrame(
+        {
+            "SK_ID_CURR": rng.permutation(1000)[:60],
+            "time": 1_700_000_000 + 60 * np.arange(60),
+            "Ticket": [f"PC {at}" if at % 4 == 0 else str(9000 + at) for at in range(60)],
+            "when": pd.date_range("2024-01-01", periods=60, unit="ns"),
+            "Dependents": ["3+"] * 3 + ["0", "1", "2"] * 19,
+            "Pipe ID": rng.random(60),
+            "pressure": ["0987", *map(str, range(950, 1068, 2))],
+            "vector": [[1, 2]] * 60,
+        },
+        pd.Index(rng.permutation(60), name="patient"),
+    )
+    frame.to_parquet("x.parquet", compression="brotli")
+    assert '"vector"' in autoenc(f"fit x.parquet {PCA} m").stderr
+    data = autoenc.json("inspect m")["data"]
+    assert data["ids"] == ["SK_ID_CURR", "time", "Ticket", "when", "patient"]
+    assert [len(it.get("levels", [])) for it in data["columns"]] == [4, 0, 0]
+
+
+def test_merged_cells_hold_their_value(autoenc, rng):
+    index = pd.MultiIndex.from_product(
+        [["north", "south"], ["a", "b", "c"]], names=["site", "plot"]
+    )
+    frame = pd.DataFrame(rng.random((6, 2)).round(2), index, ["x", "y"])
+    frame.to_excel("x.xlsx")
+    frame.to_csv("x.csv")
+    autoenc(f"fit x.csv {PCA} m")
+    assert np.array_equal(autoenc.array("encode m x.xlsx"), np.load("m/codes.npy"))
 
 
 def test_users_text_stays_text(autoenc):

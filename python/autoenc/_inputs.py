@@ -21,7 +21,7 @@ def convert(data: Any, min_rows: int = 1) -> Input:
     if type(data) is np.ndarray and _is_ready(data, min_rows):
         return data
     if is_frame(data):
-        names = [name if isinstance(name, str) else "" for name in data.columns]
+        names = [str(name) for name in data.columns]
         series = data.get_columns() if hasattr(data, "get_columns") else dict(data.items()).values()
         if len(series) != len(names):
             raise ValueError("X has several columns of the same name")
@@ -39,6 +39,17 @@ def convert(data: Any, min_rows: int = 1) -> Input:
         input_name="X",
     )
     return array
+
+
+def as_table(data: Any) -> Input:
+    """An array whose cells may be categories, as a table with no header."""
+    cells = np.asarray(data, dtype=object)
+    if cells.ndim != 2:
+        raise ValueError(f"X has the shape {cells.shape}, and needs rows and columns")
+    columns: list[Column] = [
+        ["" if it is None or it != it else str(it) for it in column] for column in cells.T
+    ]
+    return [""] * len(columns), columns
 
 
 def _is_ready(array: NDArray[Any], min_rows: int) -> bool:

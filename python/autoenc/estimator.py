@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import warnings
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import yaml
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
@@ -45,7 +47,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     metrics_, history_ : `metrics.json`, and the rows of `history.csv`.
     method_ : "pca" if the network was no better, else "autoencoder".
     offset_ : rows whose `score_samples` is below this are anomalous.
-    n_components_, n_features_in_, feature_names_in_ : as in scikit-learn.
+    n_components_, n_features_in_, feature_names_in_ : as in scikit-learn, for the columns used.
     """
 
     def __init__(
@@ -80,17 +82,19 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             "threads": self._threads(),
         }
         if isinstance(rows, tuple):
-            declared = [name for name in rows[0] if name and _inputs.is_categorical(X[name])]
+            declared = [str(name) for name in X.columns if _inputs.is_categorical(X[name])]
             flags["data.categorical"] = declared or None
+            if not any(isinstance(name, str) for name in X.columns):
+                flags |= {"data.id": "none", "data.label": "none"}
         given = {key: value for key, value in flags.items() if value is not None}
-        settings = json.dumps(given | (self.settings or {}), default=lambda value: value.tolist())
+        settings = json.dumps(given | (self.settings or {}), default=_plain, allow_nan=False)
         start = getattr(self, "_model", None) if self.warm_start else None
         model, records = _native.fit(rows, self.config, settings, start)
         self._adopt(model, dict(records))
-        if isinstance(rows, tuple):
-            self.n_features_in_ = len(rows[0])
-            if all(rows[0]):
-                self.feature_names_in_ = np.array(rows[0], dtype=object)
+        used = {column["name"] for column in self._schema["columns"]}
+        if left_out := [name for name in self._schema["layout"] if name not in used]:
+            advice = 'to use one, name it in settings={"data.keep": [...]}'
+            warnings.warn(f"left out {left_out} as ids, labels or empty; {advice}", stacklevel=2)
         return self
 
     def _adopt(self, model: _native.Model, records: dict[str, bytes]) -> None:
@@ -100,7 +104,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.n_components_: int = description["dim"]
         self._n_features_out = self.n_components_
         self.n_features_in_ = math.prod(self._schema["shape"])
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if self._schema["named"]:
             names = [column["name"] for column in self._schema["columns"]]
             self.feature_names_in_ = np.array(names, dtype=object)
@@ -117,7 +121,9 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _rows(self, X: Any) -> _inputs.Input:
         if not hasattr(self, "_model"):
             check_is_fitted(self)
-        rows, width = _inputs.convert(X), math.prod(self._schema["shape"])
+        if not _inputs.is_frame(X) and any("levels" in it for it in self._schema["columns"]):
+            return _inputs.as_table(X)
+        rows, width = _inputs.convert(X), self.n_features_in_
         if not isinstance(rows, tuple) and rows[0].size != width:
             raise ValueError(
                 f"X has {rows[0].size} features, but {type(self).__name__} is expecting "
@@ -174,6 +180,11 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return tags
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's values and paths, for JSON."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def load(folder: str | PathLike[str]) -> Autoencoder:
     """Opens a model folder, whether Python or the command wrote it."""
     estimator = Autoencoder()
@@ -181,4 +192,9 @@ def load(folder: str | PathLike[str]) -> Autoencoder:
     model = _native.Model.load(folder)
     estimator._adopt(model, {path.name: path.read_bytes() for path in paths if path.exists()})
     estimator.n_components = estimator.n_components_
+    if "config.yaml" in estimator._records:
+        settings = yaml.safe_load(estimator._records["config.yaml"])
+        del settings["model"]["dim"], settings["threads"], settings["from"]
+        method, seed = settings.pop("method"), settings.pop("seed")
+        estimator.set_params(method=method, random_state=seed, config="plain", settings=settings)
     return estimator

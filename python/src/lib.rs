@@ -176,7 +176,19 @@ fn fit(
         }
         recipe.settings()
     };
-    let (settings, from) = (resolve().map_err(raise)?, start.map(|start| &start.0));
+    let mut settings = resolve().map_err(raise)?;
+    let stored = settings
+        .from
+        .as_ref()
+        .filter(|_| start.is_none())
+        .map(autoenc::Model::load)
+        .transpose()
+        .map_err(raise)?;
+    let from = start.map(|start| &start.0).or(stored.as_ref());
+    if start.is_some() {
+        // So that config.yaml does not pass for a run from scratch.
+        settings.from = Some("a model in memory".into());
+    }
     let threads = settings.threads.get();
     let data = rows.read(py, &settings.data, from.map(autoenc::Model::schema), threads)?;
     warn_about(py, &data)?;

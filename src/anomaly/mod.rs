@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
 const SAMPLE: usize = 10_000;
 /// More codes than this are scored by the residual alone.
 const MAX_WHITENED: usize = 256;
+/// Of the residual and of the distance. More distance finds other kinds of rows better, and wrong
+/// cells worse.
+const SHARES: [f64; 2] = [1.0, 0.5];
 const MAX_FALSE_ALARM: f64 = 0.2;
 
 /// The `score` section of the settings.
@@ -40,8 +43,8 @@ pub fn check_false_alarm(rate: f64) -> Result<()> {
     Ok(())
 }
 
-/// Scores a row by its squared residual plus its code's squared Mahalanobis distance, each over its
-/// standard deviation among the training rows.
+/// Scores a row by its squared residual plus half its code's squared Mahalanobis distance, each over
+/// its standard deviation among the training rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Detector {
     code_mean: Vec<f32>,
@@ -112,7 +115,7 @@ impl Detector {
         };
         // A residual that is only rounding must not be stretched into a signal.
         let floors = [1e-6 * moments(2).0 + 1e-30, 1.0];
-        detector.weights = [0, 1].map(|term| moments(term).1.max(floors[term]).recip());
+        detector.weights = [0, 1].map(|term| SHARES[term] / moments(term).1.max(floors[term]));
         Ok(detector)
     }
 
@@ -147,7 +150,9 @@ impl Detector {
     }
 
     fn score(&self, pass: &Pass) -> f32 {
-        (pass.error() * self.weights[0] + self.distance(pass.code) * self.weights[1]) as f32
+        let score = pass.error() * self.weights[0] + self.distance(pass.code) * self.weights[1];
+        // `min` also takes a NaN, which only an overflow gives, to the top.
+        (score as f32).min(f32::MAX)
     }
 
     pub fn scores(&self, network: &Network, data: &Dataset, rows: &[usize]) -> Result<Vec<f32>> {
@@ -169,7 +174,7 @@ impl Detector {
         self.held_out_rows = scores.len();
         scores.sort_by(|a, b| b.total_cmp(a));
         scores.truncate((MAX_FALSE_ALARM * (scores.len() + 1) as f64).ceil() as usize);
-        self.held_out_scores = scores.into_iter().map(|score| score.min(f32::MAX)).collect();
+        self.held_out_scores = scores;
     }
 
     /// A new row exceeds the `k`-th highest of `n` like rows with the chance `k / (n + 1)`.

@@ -3,4 +3,4 @@
 mod pca;
 mod spectrum;
 
-pub use pca::{Pca, Variances};
+pub use pca::{Pca, Sample, Variances};

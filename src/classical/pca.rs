@@ -1,18 +1,22 @@
 //! Principal component analysis, with moments in f64 and fixed signs.
 
 use super::spectrum::{Centred, Spectrum};
-use crate::data::{Rows, Statistics};
-use crate::net::{Activation, Layer, Network, Plan, Preprocess, Scaling};
+use crate::data::{Affine, Rows, Statistics};
+use crate::net::{Activation, Fill, Layer, Network, Plan, Preprocess, Scaling};
 use crate::workers::Progress;
 use anyhow::Result;
-use ndarray::{Array1, Array2, s};
+use ndarray::{Array1, Array2, Axis, aview1, s};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+
+/// The most axes that fill gaps.
+const MAX_FILL_RANK: usize = 64;
 
 /// The principal axes of rows as a [`Preprocess`] shows them to a network.
 pub struct Pca {
     /// The same scales, and centred.
     centred: Preprocess,
-    /// What rounding `centred`'s shift leaves of the mean.
+    /// What `centred` leaves of the mean: rounding, and the part that the gaps hid.
     residual_mean: Array1<f64>,
     /// In the network's units.
     pub mean: Array1<f64>,
@@ -32,27 +36,66 @@ pub struct Variances {
     pub explained_variance_ratio: Vec<f64>,
 }
 
-impl Pca {
-    /// Finds `count` axes of the rows `which`, whose `statistics` are given. Missing cells count as
-    /// their mean.
-    pub fn fit(
-        rows: &Rows,
-        which: &[usize],
-        statistics: &Statistics,
-        preprocess: &Preprocess,
-        count: usize,
-        progress: &Progress,
-    ) -> Result<Self> {
-        let features = rows.features();
+/// The rows `which`, with their `statistics`, as `preprocess` scales them.
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    pub rows: &'a Rows<'a>,
+    pub which: &'a [usize],
+    pub statistics: &'a Statistics,
+    pub preprocess: &'a Preprocess,
+    pub progress: &'a Progress,
+}
+
+impl Sample<'_> {
+    /// Finds `count` axes. Where cells are missing, it fills them and fits again until the error
+    /// settles or a budget of arithmetic is spent.
+    pub fn pca(&self, count: usize) -> Result<Pca> {
+        let mut pca = self.pca_of_means(count)?;
+        let (rows, features) = (self.which.len(), self.rows.features());
+        let has_gaps = self.statistics.count.iter().any(|&count| count < rows as f64);
+        let cost = (rows * features * rows.min(features)).max(1);
+        for _ in 0..if has_gaps { (100_000_000_000 / cost).clamp(1, 30) } else { 0 } {
+            let before = pca.unexplained();
+            pca = self.pass(count, Some(&pca))?;
+            if (before - pca.unexplained()).abs() <= 1e-3 * before {
+                break;
+            }
+        }
+        Ok(pca)
+    }
+
+    /// The same in one pass, with missing cells at their mean.
+    pub fn pca_of_means(&self, count: usize) -> Result<Pca> {
+        self.pass(count, None)
+    }
+
+    /// `earlier` fills the gaps.
+    fn pass(&self, count: usize, earlier: Option<&Pca>) -> Result<Pca> {
+        let Self { rows, which, statistics, preprocess, progress } = *self;
+        let (features, count) = (rows.features(), count.min(rows.features()));
         let scale =
             preprocess.scaling().map_or(vec![1.0; features], |scaling| scaling.scale.clone());
-        let exact = Scaling { shift: statistics.mean.clone(), scale: scale.clone() }.affine();
+        let shift =
+            statistics.mean.iter().map(|&mean| preprocess.schema.precision.round(mean)).collect();
+        let scaling = Scaling { shift, scale };
+        let mut centred = Preprocess::new(preprocess.schema.clone(), Some(scaling.clone()));
+        let affine = scaling.affine();
+
+        let mut mean = Array1::from(centred.scaled(&statistics.mean));
+        let own =
+            |at: usize| statistics.variance[at] * statistics.count[at] * affine.gain[at].powi(2);
+        let mut scatter: f64 = (0..features).map(own).sum();
+        let by_mean = || Fill::by_mean(mean.mapv(|it| it as f32).to_vec());
+        let fill = earlier.map_or_else(by_mean, |pca| pca.fill(&pca.residual_mean));
+        if earlier.is_some() {
+            (mean, scatter) = self.completed_moments(&affine, &fill);
+        }
         let read = |at: usize, out: &mut [f64]| {
-            if !rows.read(which[at], Some(&exact), out) {
-                out.iter_mut().filter(|value| value.is_nan()).for_each(|value| *value = 0.0);
-            }
+            self.complete(which[at], &affine, &fill, out);
+            out.iter_mut()
+                .zip(mean.as_slice().into_iter().flatten())
+                .for_each(|(value, mean)| *value -= mean);
         };
-        let count = count.min(features);
         let Spectrum { values, vectors } =
             Centred { rows: which.len(), features, read: &read, progress }.spectrum(count)?;
         let mut axes = Array2::from_shape_fn((count, features), |(axis, at)| vectors[(at, axis)]);
@@ -63,20 +106,68 @@ impl Pca {
             axis *= leader.map_or(1.0, |entry| entry.signum());
         }
         let freedom = (which.len() as f64 - 1.0).max(1.0);
-        let scatter =
-            |at: usize| statistics.variance[at] * statistics.count[at] * exact.gain[at].powi(2);
-        let shift =
-            statistics.mean.iter().map(|&mean| preprocess.schema.precision.round(mean)).collect();
-        let centred = Preprocess::new(preprocess.schema.clone(), Some(Scaling { shift, scale }));
-        Ok(Self {
-            residual_mean: centred.scaled(&statistics.mean).into(),
-            centred: if preprocess.fill.is_some() { centred.filling(statistics) } else { centred },
-            mean: preprocess.scaled(&statistics.mean).into(),
+        centred.fill = preprocess.fill.clone();
+        Ok(Pca {
+            mean: &mean + &aview1(&preprocess.scaled(&scaling.shift)),
+            residual_mean: mean,
+            centred,
             axes,
             variances: values.iter().map(|value| value / freedom).collect(),
-            total_variance: (0..features).map(scatter).sum::<f64>() / freedom,
+            total_variance: scatter / freedom,
             rank: features.min(which.len().max(2) - 1),
         })
+    }
+
+    fn complete(&self, row: usize, affine: &Affine, fill: &Fill, out: &mut [f64]) {
+        if !self.rows.read(row, Some(affine), out) {
+            fill.apply(out);
+        }
+    }
+
+    /// The mean of the filled rows, and the sum of their squared distances from it.
+    fn completed_moments(&self, affine: &Affine, fill: &Fill) -> (Array1<f64>, f64) {
+        let features = self.rows.features();
+        let scan = |chunk: &[usize]| {
+            let (mut row, mut sum, mut squares) =
+                (vec![0.0; features], Array1::zeros(features), 0.0);
+            for &index in chunk {
+                self.complete(index, affine, fill, &mut row);
+                sum += &aview1(&row);
+                squares += aview1(&row).dot(&aview1(&row));
+            }
+            (sum, squares)
+        };
+        let chunks: Vec<_> =
+            self.which.par_chunks(self.which.len().div_ceil(32)).map(scan).collect();
+        let count = self.which.len() as f64;
+        let mean =
+            chunks.iter().fold(Array1::zeros(features), |total, (sum, _)| total + sum) / count;
+        let scatter =
+            chunks.iter().map(|(_, squares)| squares).sum::<f64>() - count * mean.dot(&mean);
+        (mean, scatter)
+    }
+}
+
+impl Pca {
+    fn unexplained(&self) -> f64 {
+        (self.total_variance - self.variances.iter().sum::<f64>()).max(0.0)
+    }
+
+    /// Fills gaps in rows of these scales whose mean is `mean`.
+    pub fn fill(&self, mean: &Array1<f64>) -> Fill {
+        // With every axis, any value would be its own projection.
+        let rank = self.variances.len().min(MAX_FILL_RANK).min(self.rank - 1).max(1);
+        let leading = &self.variances[..rank];
+        let noise = (self.total_variance - leading.iter().sum::<f64>()).max(0.0)
+            / (self.axes.ncols() - rank).max(1) as f64;
+        let signal =
+            |&variance: &f64| if variance > noise { (1.0 - noise / variance).sqrt() } else { 0.0 };
+        let axes = &self.axes.slice(s![..rank, ..])
+            * &leading.iter().map(signal).collect::<Array1<_>>().insert_axis(Axis(1));
+        let axes = Array2::from_shape_fn((axes.ncols(), rank), |(feature, axis)| {
+            axes[(axis, feature)] as f32
+        });
+        Fill { mean: mean.iter().map(|&mean| mean as f32).collect(), axes }
     }
 
     /// The corner of the L-curve, which plots the error against the number of codes with both axes
@@ -87,36 +178,36 @@ impl Pca {
         self.variances.iter().take_while(|&&variance| variance > mean).count().max(1)
     }
 
-    pub fn explained(&self, dim: usize) -> Variances {
-        let leading = self.variances.iter().take(dim);
+    pub fn explained(&self) -> Variances {
         let total = self.total_variance.max(f64::MIN_POSITIVE);
         Variances {
-            explained_variance: leading
-                .clone()
+            explained_variance: self
+                .variances
+                .iter()
                 .map(|it| it * self.centred.error_factor())
                 .collect(),
-            explained_variance_ratio: leading.map(|it| it / total).collect(),
+            explained_variance_ratio: self.variances.iter().map(|it| it / total).collect(),
         }
     }
 
-    /// The first `dim` components as a network of one linear layer each way. Its codes are in the
-    /// data's units where all columns share one scale.
-    pub fn network(&self, dim: usize) -> Result<Network> {
-        let (dim, features) = (dim.min(self.axes.nrows()), self.axes.ncols());
+    /// A network of one linear layer each way. Its codes are in the data's units where all columns
+    /// share one scale.
+    pub fn network(&self) -> Result<Network> {
+        let (dim, features) = self.axes.dim();
         let stack =
             |widths: [usize; 2]| Layer::stack(&widths, Activation::Linear, Activation::Linear);
         let plan = Plan::new(features, stack([features, dim]), stack([dim, features]))?;
         let unit = self.centred.common_scale().unwrap_or(1.0).max(1e-30);
-        let axes = self.axes.slice(s![..dim, ..]);
-        let rest = self.residual_mean.clone();
         let weights = [
-            (&axes * unit).into_dyn(),
-            (axes.dot(&rest) * -unit).into_dyn(),
-            (&axes.t() / unit).into_dyn(),
-            rest.into_dyn(),
+            (&self.axes * unit).into_dyn(),
+            (self.axes.dot(&self.residual_mean) * -unit).into_dyn(),
+            (&self.axes.t() / unit).into_dyn(),
+            self.residual_mean.clone().into_dyn(),
         ];
+        let mut preprocess = self.centred.clone();
+        preprocess.fill = preprocess.fill.map(|_| self.fill(&self.residual_mean));
         Network::new(
-            self.centred.clone(),
+            preprocess,
             plan,
             &weights.map(|array| array.mapv(|value| value as f32)).to_vec(),
         )

@@ -21,7 +21,7 @@ const SHOWN: usize = 10;
 /// Refuses an output that is one of `inputs`, or a file of any model.
 pub fn check_output(out: &Path, inputs: &[&Path]) -> Result<()> {
     let Ok(real) = out.canonicalize() else { return Ok(()) };
-    let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real));
+    let is_input = inputs.iter().any(|input| files::same_file(input, out));
     require!(!is_input, "--out {} would replace the input; choose another name", out.display());
     let in_model = real
         .parent()
@@ -93,7 +93,7 @@ pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> R
     let (count, out) = (counted(data.rows.count(), "row"), args.out.display());
     let mut text = match scores.threshold {
         None => format!(
-            "Wrote the scores of {count} to {out}. None is flagged: the fit held no rows out to set a threshold on.\n"
+            "Wrote the scores of {count} to {out}. None is flagged: the fit had no unseen rows to set a threshold on (data.validation, or --test with --from).\n"
         ),
         Some(threshold) => format!(
             "Flagged {} of {count} ({:.1}%), and wrote all scores to {out}.\nThe threshold is {}: a false-alarm rate of {:.1}% on {} held-out rows.\n",

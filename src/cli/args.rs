@@ -131,7 +131,7 @@ pub struct Labelled {
     /// One label a row: .npy, IDX or text
     #[arg(long, value_name = "FILE", conflicts_with = "label")]
     pub labels: Option<PathBuf>,
-    /// Rows to report on; they decide nothing
+    /// Rows to report on; they choose no weights and no settings
     #[arg(long, value_name = "DATA")]
     pub test: Option<PathBuf>,
     /// The labels of --test

@@ -15,22 +15,26 @@ use std::path::Path;
 
 pub fn import(args: &Import, console: &Console) -> Result<()> {
     let destination = Destination::claim(&args.folder.out, args.folder.force)?;
-    // A model's folder, or its own config.yaml or model.json, stands for that model.
+    // A model's folder, or the one that its own config.yaml lies in, has the columns.
     let model_of = |config: &Path| {
-        let parent = Some(config.parent()?)
-            .filter(|parent| folder::own_files(parent).iter().any(|name| config.ends_with(name)));
-        Some(config).filter(|config| folder::is_model(config)).or(parent).map(Model::load)
+        let is_own =
+            |parent: &&Path| folder::own_files(parent).iter().any(|name| config.ends_with(name));
+        Some(config)
+            .filter(|config| folder::is_model(config))
+            .or(config.parent().filter(is_own))
+            .map(Model::load)
     };
     let origin = args.config.as_deref().and_then(model_of).transpose()?;
+    // Where PCA was kept, config.yaml describes the network that was not.
+    let file = args.config.as_ref().filter(|config| {
+        origin.as_ref().is_none_or(|model| config.is_file() && model.method != Method::Pca)
+    });
+    let keeps_layers = origin.is_some() && file.is_none();
     require!(
-        origin.is_none() || args.assignments.is_empty(),
+        !keeps_layers || args.assignments.is_empty(),
         "--set cannot change the layers of the model in --config"
     );
-    let mut recipe = args
-        .config
-        .as_ref()
-        .filter(|_| origin.is_none())
-        .map_or(Ok(Recipe::default()), Recipe::load)?;
+    let mut recipe = file.map_or(Ok(Recipe::default()), Recipe::load)?;
     args.assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;
     let (model, given) = (recipe.settings()?.model, |name| recipe.has("model", name));
     let known = Known {
@@ -43,7 +47,7 @@ pub fn import(args: &Import, console: &Console) -> Result<()> {
     let import = interop::Import {
         path: &args.weights,
         key: args.key.as_deref(),
-        known,
+        known: (!keeps_layers).then_some(known),
         origin: origin.as_ref().map(|it| &it.network),
     };
     destination.write(

@@ -3,11 +3,11 @@
 use super::args::{self, Labelled, set_given};
 use super::console::Console;
 use crate::data::{DataSettings, Dataset, Share};
-use crate::eval::Probe;
+use crate::eval::{Accuracy, Probe};
 use crate::experiment::{Fitting, Grid, Runner};
 use crate::folder::Destination;
 use crate::model::Model;
-use crate::text::{self, counted};
+use crate::text::{self, counted, require};
 use crate::workers::{self, Progress};
 use anyhow::{Result, bail};
 use serde_json::json;
@@ -39,6 +39,7 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
     let recipe = args.config.recipe("auto", |recipe| {
         set_given(recipe, "threads", threads)?;
         set_given(recipe, "model.dim", args.dim)?;
+        set_given(recipe, "from", args.from.as_ref())?;
         for (key, flag) in
             [("method", &args.method), ("data.scale", &args.scale), ("data.missing", &args.missing)]
         {
@@ -48,7 +49,17 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
     })?;
     let settings = recipe.settings()?;
     let destination = Destination::claim(&args.folder.out, args.folder.force)?;
-    let from = args.from.as_ref().map(Model::load).transpose()?;
+    let inputs = [Some(&args.data), args.labelled.labels.as_ref(), args.labelled.test.as_ref()];
+    inputs.into_iter().flatten().try_for_each(|input| destination.check_spares(input))?;
+    let from = settings.from.as_ref().map(Model::load).transpose()?;
+    let reshapes = |assignment: &String| {
+        assignment.starts_with("model") || assignment.starts_with("data.scale")
+    };
+    let reshaped = args.scale.is_some() || args.config.assignments.iter().any(reshapes);
+    require!(
+        from.is_none() || !reshaped,
+        "--from keeps the model's layers and scaling; leave out --scale and model.*"
+    );
     let (data, test) = load(&args.data, &args.labelled, &settings.data, from.as_ref(), console)?;
     let rows = counted(data.rows.count(), "row");
     console.notes(
@@ -104,7 +115,8 @@ pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> R
     let pool = workers::pool(settings.threads.get())?;
     let accuracy =
         console.watch(&progress, || pool.install(|| probe.accuracy(Some(&model.network))))?;
-    let (train_rows, test_rows, fine_tuned) = (train.len(), scored.len(), probe.settings.fine_tune);
+    let (Accuracy { percent: accuracy, train_rows, test_rows }, fine_tuned) =
+        (accuracy, probe.settings.fine_tune);
     let tuned = if fine_tuned { ", with the encoder fine-tuned" } else { "" };
     let text = format!(
         "Accuracy: {accuracy:.2}% on {test_rows} rows, after training on {train_rows} others{tuned}.\n"

@@ -199,7 +199,10 @@ impl<R: Read + Seek> Npz<R> {
             }
         }
         ensure!(!names.is_empty(), "a zip file with no .npy arrays; unpack it first");
-        ensure!(tables.len() == 1, "it has the arrays {choices}; choose one with --sheet NAME");
+        ensure!(
+            tables.len() == 1,
+            "it has the arrays {choices}; choose one with --sheet NAME, or as FILE:NAME"
+        );
         Ok(tables.remove(0))
     }
 

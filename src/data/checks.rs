@@ -1,22 +1,18 @@
 //! Whether rows are fit for use, and whether they are like those that a model was fitted on.
 
+use super::rows::MAX_MAGNITUDE;
 use super::{Dataset, Missing, Schema};
 use crate::text;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
-/// Sums of squares of larger values would overflow.
-const MAX_MAGNITUDE: f64 = 1e30;
 /// Rows that are compared with the fitted ranges.
 const SAMPLE: usize = 256;
 
 impl Dataset<'_> {
     /// Refuses infinite cells, and missing ones unless they are to be filled. True if any is missing.
     pub fn check_cells(&self, missing: Missing) -> Result<bool> {
-        let usable = |row: &mut Vec<f64>, index| {
-            self.rows.read(index, None, row)
-                && row.iter().fold(true, |ok, x| ok & (x.abs() <= MAX_MAGNITUDE))
-        };
+        let usable = |row: &mut Vec<f64>, index| self.rows.read(index, None, row);
         let buffer = || vec![0.0; self.rows.features()];
         let rows = (0..self.rows.count()).into_par_iter().with_min_len(1024);
         let usable: Vec<bool> = rows.map_init(buffer, usable).collect();
@@ -78,7 +74,8 @@ impl Dataset<'_> {
                 }
             }
             let size = |a: f64, b: f64| a.abs().max(b.abs());
-            let shrunk = cells >= 30 && size(least, most) < size(low, high) / 50.0;
+            let shrunk =
+                cells >= if whole { 8 } else { 30 } && size(least, most) < size(low, high) / 50.0;
             if fitted.vocabulary(at).is_empty() && (shrunk || (far > 0 && far * 2 >= cells)) {
                 let [least, most, low, high] = [least, most, low, high].map(text::figure);
                 let subject = if whole {

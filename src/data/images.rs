@@ -53,7 +53,9 @@ pub fn read(
     let base = if root.is_dir() { root } else { root.parent().unwrap_or(root) };
     let files: Vec<_> = paths.iter().map(|path| path.strip_prefix(base).unwrap_or(path)).collect();
     data.ids.push(Passenger::new("file", files.iter().map(|file| file.to_string_lossy())));
-    let folders = files.iter().map(|file| file.parent().unwrap_or(file).to_string_lossy());
+    let folders = files
+        .iter()
+        .map(|file| file.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy());
     if folders.clone().any(|folder| !folder.is_empty()) {
         data.labels = Some(Passenger::new("label", folders));
         data.notes.push(Note::new("label", "each image's subfolder", "--labels FILE"));
@@ -61,7 +63,7 @@ pub fn read(
     Ok(data)
 }
 
-/// In the order of their paths. Hidden files and folders are passed over.
+/// In the order of their paths, with `2.png` before `10.png`. Hidden files and folders are passed over.
 fn find(root: &Path) -> Result<Vec<PathBuf>> {
     let (mut images, mut others) = (Vec::new(), Vec::new());
     let mut pending = vec![(root.to_owned(), 0)];
@@ -79,13 +81,13 @@ fn find(root: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     if images.is_empty() {
-        bail!("a folder with no PNG or JPEG files");
+        bail!("a folder with no PNG or JPEG files; tables and arrays are read one file at a time");
     }
     if !others.is_empty() {
         let names = text::listed(others.iter().map(|path| path.to_string_lossy()));
         tracing::warn!("passed over files that are not PNG or JPEG: {names}");
     }
-    images.sort();
+    images.sort_by_cached_key(|path| (text::natural(&path.to_string_lossy()), path.clone()));
     Ok(images)
 }
 

@@ -1,6 +1,6 @@
 //! Picks the reader for a path. A file's first bytes tell its format, not its name.
 
-use super::array::{self, NPY_MAGIC, Npz};
+use super::array::{self, Array, NPY_MAGIC, Npz};
 use super::table::{self, Table};
 use super::{DataSettings, Dataset, Note, Passenger, Schema, images, named};
 use crate::auto::Auto;
@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use std::io::Cursor;
 use std::path::Path;
 
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 enum Contents {
     Numbers(Dataset<'static>),
     Table(Table),
@@ -61,24 +62,6 @@ impl Dataset<'static> {
         };
         Ok(Self { name: name.clone(), ..attempt().context(name.clone())? })
     }
-
-    /// Takes the labels from an .npy or IDX file, or from a text file with one label a line.
-    pub fn with_labels(mut self, path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else { return Ok(self) };
-        let mut attempt = || {
-            let source = Source::open(path)?;
-            let labels = if source.head.starts_with(NPY_MAGIC) {
-                array::read_npy_labels(source)?
-            } else if array::is_idx(&source.head) {
-                array::read_idx(source)?.into_labels()?
-            } else {
-                table::read_labels(&files::decode_text(&source.into_bytes()?)?, self.rows.count())?
-            };
-            self.set_labels(Passenger::new("label", labels))
-        };
-        attempt().with_context(|| path.display().to_string())?;
-        Ok(self)
-    }
 }
 
 fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Result<Contents> {
@@ -89,6 +72,18 @@ fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Re
         data.set_labels(Passenger::new("label", labels))?;
         return Ok(Contents::Numbers(data));
     }
+    // `FILE:NAME` is a sheet of a workbook, or an array of an .npz file.
+    if let Some((file, name)) = path
+        .to_str()
+        .and_then(|path| path.rsplit_once(':'))
+        .filter(|(file, _)| !path.exists() && Path::new(file).is_file())
+    {
+        return contents(
+            Path::new(file),
+            &DataSettings { sheet: Auto::Is(name.into()), ..settings.clone() },
+            fitted,
+        );
+    }
     let known = named::NAMES.join(", ");
     ensure!(
         path == Path::new("-") || path.exists(),
@@ -98,8 +93,14 @@ fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Re
         return images::read(path, settings.resize.get(), fitted).map(Contents::Numbers);
     }
     let source = Source::open(path)?;
-    let numbers = |array| Dataset::from_array(array).map(Contents::Numbers);
-    let names = table::expected_names(settings, fitted);
+    let numbers = |mut array: Array| {
+        // For a model, a vector of its width is one row.
+        if fitted.is_some_and(|fitted| array.shape == [fitted.width()]) {
+            array.shape.insert(0, 1);
+        }
+        Dataset::from_array(array).map(Contents::Numbers)
+    };
+    let names = table::Expected::new(settings, fitted);
     let workbook =
         |bytes: &[u8]| table::read_workbook(bytes, settings, &names).map(Contents::Table);
     match &source.head[..] {

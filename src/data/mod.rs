@@ -3,6 +3,7 @@
 pub(crate) mod array;
 mod checks;
 mod images;
+mod labels;
 mod load;
 mod named;
 mod rows;
@@ -41,7 +42,7 @@ pub struct Dataset<'a> {
     pub labels: Option<Passenger>,
     /// What the reader inferred.
     pub notes: Vec<Note>,
-    /// What is odd about these rows, given the model that they were read for.
+    /// What was left out, and what is odd given the model that the rows were read for.
     pub warnings: Vec<String>,
 }
 

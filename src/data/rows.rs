@@ -6,6 +6,9 @@ use std::borrow::Cow;
 /// The most features that a row may have, counting each category of a column as one.
 pub const MAX_FEATURES: usize = 1 << 20;
 
+/// Sums of larger values, or of their squares in f64, could overflow.
+pub const MAX_MAGNITUDE: f64 = 1e30;
+
 /// Row-major cells, as they were stored. NaN is a missing cell.
 #[derive(Clone)]
 pub enum Values<'a> {
@@ -50,7 +53,8 @@ pub struct Affine {
 /// `f32` or `f64`.
 pub trait Real: Copy + Into<f64> + Send + Sync + 'static {
     fn narrow(value: f64) -> Self;
-    fn finite(self) -> bool;
+    /// Not NaN, and within [`MAX_MAGNITUDE`].
+    fn in_range(self) -> bool;
 }
 
 macro_rules! real {
@@ -61,8 +65,8 @@ macro_rules! real {
                 value as $float
             }
             #[inline(always)]
-            fn finite(self) -> bool {
-                self.is_finite()
+            fn in_range(self) -> bool {
+                self.abs() <= MAX_MAGNITUDE as $float
             }
         }
     };
@@ -139,7 +143,7 @@ impl<'a> Rows<'a> {
             .for_each(crate::kernels::prefetch);
     }
 
-    /// Writes the features of `row` to `out`. False if any of them is missing or not finite.
+    /// Writes the features of `row` to `out`. False if any of them is missing or out of range.
     pub fn read<T: Real>(&self, row: usize, affine: Option<&Affine>, out: &mut [T]) -> bool {
         if !self.levels.is_empty() {
             return convert(&self.one_hot(row), 1.0, affine, out);
@@ -199,7 +203,7 @@ fn convert<C: Copy + Into<f64>, T: Real>(
             }
             let mut finite = true;
             for value in out.iter() {
-                finite &= value.finite();
+                finite &= value.in_range();
             }
             finite
         },

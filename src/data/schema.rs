@@ -1,5 +1,6 @@
 //! What the columns of a data set mean. A model keeps this, to read new files the same way.
 
+use super::Decimal;
 use crate::text;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -27,6 +28,15 @@ pub struct Column {
     /// The vocabulary of a categorical column, whose cells are indices into it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub levels: Vec<String>,
+    /// What was typed beside its numbers, such as `kg`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+}
+
+impl Column {
+    pub fn of_numbers(name: String) -> Self {
+        Self { name, levels: Vec::new(), unit: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +48,10 @@ pub struct Schema {
     pub columns: Vec<Column>,
     /// Whether the names came from a header, so that other files can be matched by them.
     pub named: bool,
+    /// Every column of the fitted table, by which a file with no header is read.
+    pub layout: Vec<String>,
+    /// The decimal mark of the fitted table, for a file that does not show its own.
+    pub decimal: Option<Decimal>,
     /// Columns that travel to the output.
     pub ids: Vec<String>,
     pub label: Option<String>,
@@ -47,8 +61,18 @@ pub struct Schema {
 
 impl Schema {
     pub fn of_array(shape: Vec<usize>, precision: Precision) -> Self {
-        let (columns, ids, ranges) = Default::default();
-        Self { shape, precision, columns, named: false, ids, label: None, ranges }
+        let (columns, layout, ids, ranges) = Default::default();
+        Self {
+            shape,
+            precision,
+            columns,
+            named: false,
+            layout,
+            decimal: None,
+            ids,
+            label: None,
+            ranges,
+        }
     }
 
     /// Columns in a flattened row.

@@ -3,5 +3,5 @@
 mod probe;
 mod verdict;
 
-pub use probe::{Probe, ProbeSettings};
+pub use probe::{Accuracy, Probe, ProbeSettings};
 pub use verdict::{HeldOut, JudgedOn, Outcome, Verdict, VerdictSettings};

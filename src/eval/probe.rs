@@ -55,6 +55,13 @@ pub struct Probe<'a> {
     pub progress: &'a Progress,
 }
 
+/// On the rows that have a label.
+pub struct Accuracy {
+    pub percent: f64,
+    pub train_rows: usize,
+    pub test_rows: usize,
+}
+
 /// A trained classifier, with the preprocessing of its input.
 struct Classifier {
     preprocess: Preprocess,
@@ -68,11 +75,8 @@ impl Probe<'_> {
 
     /// The percentage of test rows that are classified correctly from the codes of `network`, or
     /// with none from the rows themselves. Rows with an empty label are left out.
-    pub fn accuracy(&self, network: Option<&Network>) -> Result<f64> {
-        require!(
-            self.settings.batch_size > 0 && self.settings.lr > 0.0,
-            "probe.batch_size and probe.lr must be above 0"
-        );
+    pub fn accuracy(&self, network: Option<&Network>) -> Result<Accuracy> {
+        require!(self.settings.lr > 0.0, "probe.lr must be above 0");
         let labelled = |(data, rows): (&Dataset, &[usize])| -> Result<(Vec<String>, Vec<usize>)> {
             let advice =
                 || format!("{}: no labels; give --label COLUMN or --labels FILE", data.name);
@@ -90,6 +94,14 @@ impl Probe<'_> {
         ensure!(
             (2..=MAX_CLASSES).contains(&names.len()),
             "the labels have {} classes; a probe takes 2 to {MAX_CLASSES}",
+            names.len()
+        );
+        let measured =
+            names.iter().any(|name| name.parse::<f64>().is_ok_and(|value| value.fract() != 0.0));
+        ensure!(
+            names.len() <= 20 || !(measured || names.len() * 3 > train.len() * 2),
+            "{} rows have {} different labels, which look like measurements and not classes",
+            train.len(),
             names.len()
         );
         let classes: Vec<_> =
@@ -126,7 +138,11 @@ impl Probe<'_> {
             .zip(&test)
             .filter(|&(class, &row)| *names[class] == test_labels[row])
             .count();
-        Ok(100.0 * right as f64 / test.len() as f64)
+        Ok(Accuracy {
+            percent: 100.0 * right as f64 / test.len() as f64,
+            train_rows: train.len(),
+            test_rows: test.len(),
+        })
     }
 
     fn head(

@@ -5,7 +5,8 @@ use crate::data::Share;
 use ndarray::{Array1, aview1};
 use serde::{Deserialize, Serialize};
 
-/// A smaller share of PCA's error is not worth a network, however certain it is.
+/// A network must gain this share of PCA's error even at the low end of the gain's interval. It
+/// can squeeze half as much out of pure noise.
 const WORTHWHILE: f64 = 0.01;
 /// Below this share of the column means' error, PCA is exact but for rounding.
 const EXACT: f64 = 1e-7;
@@ -99,7 +100,7 @@ impl Verdict {
         let gains: Array1<f64> = &aview1(rival) - &aview1(&errors.autoencoder);
         let (gain, margin) =
             (gains.mean()?, student_975(rows - 1) * gains.std(1.0) / (rows as f64).sqrt());
-        let bar = margin.max(WORTHWHILE * mean(rival)?).max(EXACT * column_means);
+        let bar = (margin + WORTHWHILE * mean(rival)?).max(EXACT * column_means);
         let outcome = match gain {
             _ if gain > bar => Outcome::Autoencoder,
             _ if gain < -bar => Outcome::Pca,

@@ -3,6 +3,7 @@
 use super::trial::{Basis, Split};
 use super::{Fitting, choices};
 use crate::auto::Auto;
+use crate::classical::Sample;
 use crate::data::{Missing, Note, Scale, Share, Statistics};
 use crate::model::Method;
 use crate::net::{self, Bounds, Init, Layer, Output, Plan};
@@ -33,7 +34,11 @@ impl Fitting<'_> {
         ensure!(rows >= 2, "{}: one row is too few to fit on", data.name);
         require!(
             !continued || asked.method == Method::Autoencoder,
-            "--from goes on training, so the method must be autoencoder"
+            "training goes on from a model (--from, warm_start) only with the method autoencoder"
+        );
+        require!(
+            continued || asked.from.is_none(),
+            "the setting `from` applies to a single fit, and not here"
         );
         let fills = !data.schema.columns.is_empty()
             || self.from.is_some_and(|model| model.network.preprocess().fill.is_some());
@@ -84,20 +89,31 @@ impl Fitting<'_> {
             );
             require!(dim <= rows, "{dim} codes are more than the data's {rows} rows; choose fewer");
         }
-        let axes = self.settings.model.dim.get().unwrap_or(MAX_CHOSEN_DIM);
-        let basis = self.design(progress).basis(&split.train, &statistics, axes)?;
-        let dim = self.settings.model.dim.settle(|| {
-            notes.push(Note::new(
-                "dim",
-                format!("{}, at the corner of the L-curve", basis.pca.corner()),
-                "--dim N",
-            ));
-            basis.pca.corner()
-        });
+        let dim = match self.settings.model.dim.get() {
+            Some(dim) => dim,
+            None => {
+                let preprocess = &self.design(progress).preprocess(&statistics);
+                let sample = Sample {
+                    rows: &data.rows,
+                    which: &split.train,
+                    statistics: &statistics,
+                    preprocess,
+                    progress,
+                };
+                let corner = sample.pca_of_means(MAX_CHOSEN_DIM)?.corner();
+                notes.push(Note::new(
+                    "dim",
+                    format!("{corner}, at the corner of the L-curve"),
+                    "--dim N",
+                ));
+                self.settings.model.dim.settle(|| corner)
+            }
+        };
+        let basis = self.design(progress).basis(&split.train, &statistics, dim)?;
 
         let (plan, bounds) = match self.from {
             Some(model) => (model.network.plan().clone(), Bounds::of(model.network.preprocess())),
-            None if is_pca => (basis.pca.network(dim)?.plan().clone(), None),
+            None if is_pca => (basis.pca.network()?.plan().clone(), None),
             None => self.settle_network(&statistics, scale, dim, notes)?,
         };
         choices::training(&mut self.settings, rows, plan.parameter_count(), continued);

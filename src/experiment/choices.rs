@@ -13,7 +13,7 @@ const SMALL: usize = 2000;
 const MOST_HELD_OUT: f64 = 4000.0;
 
 /// Settles `data.validation` and the `verdict` section. A model that is `continued` may have seen
-/// any of the rows, so it is neither cross-validated nor replaced by PCA.
+/// any of the rows, so none is held out to judge it unless the settings ask for that.
 pub fn splits(settings: &mut Settings, rows: usize, continued: bool) {
     let Settings { method, data, verdict, train, .. } = settings;
     let left_to_us = data.validation == Auto::Auto;
@@ -26,12 +26,16 @@ pub fn splits(settings: &mut Settings, rows: usize, continued: bool) {
         data.validation.settle(|| if trains && rows >= MIN_ROWS { tenth } else { none });
     // With no validation rows every row trains; and an untrained network is saved as it is.
     let judged = rows >= MIN_ROWS && if trains { validation.of(rows) > 0 } else { left_to_us };
-    verdict.fallback &= judged && !continued && train.epochs != Some(0);
+    let judged = judged && !continued;
+    verdict.fallback &= judged && train.epochs != Some(0);
+    if continued {
+        verdict.folds = Auto::Is(0);
+    }
     let room = rows.saturating_sub(validation.of(rows)) * 2 >= rows;
     let small = rows <= SMALL && verdict.holdout.get().is_none_or(|share| share.of(rows) == 0);
-    let folds = verdict.folds.settle(|| {
-        if judged && small && room && !continued && train.epochs != Some(0) { 5 } else { 0 }
-    });
+    let folds = verdict
+        .folds
+        .settle(|| if judged && small && room && train.epochs != Some(0) { 5 } else { 0 });
     verdict.holdout.settle(|| if judged && folds == 0 { tenth } else { none });
     verdict.refit.settle(|| left_to_us);
 }

@@ -21,7 +21,7 @@ use std::time::Instant;
 pub struct Fitting<'a> {
     pub settings: Settings,
     pub data: &'a Dataset<'a>,
-    /// Rows to report errors on. They decide nothing.
+    /// Rows to report errors on. They choose no weights and no settings.
     pub test: Option<&'a Dataset<'a>>,
     /// A model to go on training. Its layers and preprocessing stay.
     pub from: Option<&'a Model>,
@@ -130,6 +130,7 @@ impl<'a> Fitting<'a> {
         let codes = model.encode(data)?;
         let metrics = Metrics {
             method,
+            continued: self.from.is_some(),
             dim: model.dim(),
             error,
             pca_error,
@@ -140,7 +141,7 @@ impl<'a> Fitting<'a> {
             best_epoch: run.map_or(0, |run| run.best_epoch),
             diverged_in_epoch: run.and_then(|run| run.diverged),
             training_rows: kept.split.train.len(),
-            pca: kept.axes.explained(model.dim()),
+            pca: kept.axes.explained(),
             seconds: clock.elapsed().as_secs_f64(),
         };
         Ok(Fit { model, metrics, history, codes, notes, settings: self.settings })
@@ -157,25 +158,27 @@ impl<'a> Fitting<'a> {
         Ok(match self.test.filter(|_| !self.settings.verdict.fallback) {
             _ if cross_validated => Verdict::new(held_out, JudgedOn::CrossValidation),
             _ if !held_out.pca.is_empty() => Verdict::new(held_out, JudgedOn::Holdout),
-            _ if validation.is_empty() || main.network.is_none() => None,
+            _ if main.network.is_none() || (validation.is_empty() && self.from.is_none()) => None,
             Some(test) => Verdict::new(&main.errors(test, &test.rows.all())?, JudgedOn::Test),
+            None if self.from.is_some() => None,
             None => Verdict::new(&main.errors(self.data, validation)?, JudgedOn::Validation),
         })
     }
 
     fn choose(&self, verdict: Option<&Verdict>) -> Choice {
-        match verdict.filter(|verdict| {
-            self.settings.verdict.fallback && verdict.outcome != Outcome::Autoencoder
-        }) {
+        match verdict {
+            _ if self.settings.method == Method::Pca => Choice::Pca,
+            _ if !self.settings.verdict.fallback => Choice::Network,
+            Some(verdict) if verdict.outcome == Outcome::Autoencoder => Choice::Network,
             Some(verdict) if verdict.clamped_pca.is_some_and(|clamped| clamped < verdict.pca) => {
                 Choice::ClampedPca
             }
-            None if self.settings.method == Method::Autoencoder => Choice::Network,
             Some(_) | None => Choice::Pca,
         }
     }
 
     /// Each of the `judges` scores the rows that it did not train on, to calibrate the threshold.
+    /// A continued model may have seen any row of the data, so it takes a holdout or the test rows.
     fn detector(&self, kept: &Trial, judges: &[&Trial], choice: Choice) -> Result<Detector> {
         let fit = |trial: &Trial| {
             Detector::fit(trial.model(choice), self.data, &trial.split.train, &self.settings.score)
@@ -183,13 +186,16 @@ impl<'a> Fitting<'a> {
         let (mut detector, mut scores) = (fit(kept)?, Vec::new());
         for &trial in judges {
             let Split { validation, holdout, .. } = &trial.split;
-            let unseen = if judges.len() > 1 {
+            let unseen = if judges.len() > 1 || self.from.is_some() {
                 holdout.clone()
             } else {
                 [&validation[..], holdout].concat()
             };
             let own = if std::ptr::eq(trial, kept) { detector.clone() } else { fit(trial)? };
             scores.extend(own.sample_scores(trial.model(choice), self.data, &unseen)?);
+        }
+        if let Some(test) = self.test.filter(|_| self.from.is_some() && scores.is_empty()) {
+            scores = detector.sample_scores(kept.model(choice), test, &test.rows.all())?;
         }
         detector.calibrate(scores);
         Ok(detector)

@@ -83,6 +83,10 @@ impl Grid {
             keys.push(key);
         }
         check_size(cases.len() * points.len() * seeds.as_ref().map_or(1, Vec::len))?;
+        require!(
+            seeds.is_none() || !keys.iter().any(|key| key == "seed"),
+            "give `seeds`, or `seed` in the grid, not both"
+        );
         let common = Recipe::on_its_base(file, folder, 0)?;
         let (mut runs, mut folders) = (Vec::new(), HashSet::new());
         for (case, mut own) in cases {

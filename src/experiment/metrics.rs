@@ -28,6 +28,8 @@ pub struct Errors {
 pub struct Metrics {
     /// Of the saved model.
     pub method: Method,
+    /// Whether training went on from an earlier model.
+    pub continued: bool,
     pub dim: usize,
     /// Of the saved model.
     pub error: Errors,
@@ -51,9 +53,13 @@ pub struct Metrics {
 impl Metrics {
     /// Why the fit failed although it has a model.
     pub fn failure(&self) -> Option<String> {
-        let (epoch, best) = (self.diverged_in_epoch?, self.best_epoch);
+        let epoch = self.diverged_in_epoch?;
+        let kept = match self.method {
+            Method::Autoencoder => format!("the weights of epoch {}", self.best_epoch),
+            Method::Pca => "PCA".into(),
+        };
         Some(format!(
-            "training diverged in epoch {epoch}, and kept the weights of epoch {best}; lower train.lr, or scale the data"
+            "training diverged in epoch {epoch}, and kept {kept}; lower train.lr, or scale the data"
         ))
     }
 
@@ -82,7 +88,7 @@ impl Metrics {
             )?,
             Outcome::Tie => writeln!(
                 out,
-                "Verdict: use PCA at {codes}. The autoencoder's error is {difference}: within the noise, or under 1%."
+                "Verdict: use PCA at {codes}. The autoencoder's error is {difference}: within the noise."
             )?,
             Outcome::Pca => writeln!(
                 out,
@@ -125,6 +131,10 @@ impl fmt::Display for Metrics {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match (&self.verdict, self.method) {
             (Some(verdict), _) => self.write_verdict(out, verdict)?,
+            (None, _) if self.continued => writeln!(
+                out,
+                "No verdict: the earlier model may have seen these rows. Give unseen ones as --test."
+            )?,
             (None, Method::Autoencoder) => {
                 writeln!(out, "No verdict: too few rows were held out (see data.validation).")?
             }
@@ -142,6 +152,11 @@ impl fmt::Display for Metrics {
                 out,
                 "The model is PCA with {codes}, which explain {explained:.1}% of the variance of {rows}."
             )?,
+        }
+        if self.method == Method::Autoencoder
+            && self.verdict.as_ref().is_some_and(|it| it.outcome != Outcome::Autoencoder)
+        {
+            writeln!(out, "It was kept because verdict.fallback is off; --method pca gives PCA.")?;
         }
         let columns = |errors: &Errors| {
             [

@@ -117,10 +117,12 @@ impl Recipe {
                 let inner = value.as_mapping().and_then(|mapping| mapping.keys().next());
                 let key = inner.map_or(key.to_owned(), |name| format!("{key}.{}", spell(name)));
                 let last = |key: &str| key.rsplit('.').next().map(str::to_lowercase);
-                let misplaced =
-                    known.iter().map(String::as_str).filter(|it| last(it) == last(&key));
-                let nearest = text::nearest(&key, misplaced)
-                    .or(text::nearest(&key, known.iter().map(String::as_str)));
+                let mut known = known.iter().map(String::as_str);
+                let nearest = text::nearest(&key, known.clone());
+                let nearest = nearest
+                    .filter(|it| last(it) == last(&key) && key.contains('.'))
+                    .or(known.find(|it| last(it) == last(&key)))
+                    .or(nearest);
                 bail!(WrongCall(format!(
                     "unknown setting {}; did you mean {}?",
                     text::quoted(&key),

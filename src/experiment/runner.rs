@@ -190,7 +190,8 @@ impl Runner<'_> {
             workers::pool(Some(threads))?
                 .install(|| probe.accuracy(fit.as_ref().map(|fit| &fit.model.network)))
         };
-        let accuracy = settings.probe.as_ref().map(probe).transpose()?;
+        let accuracy =
+            settings.probe.as_ref().map(probe).transpose()?.map(|accuracy| accuracy.percent);
         let (fingerprint, seconds) = (inputs.fingerprint(run)?, clock.elapsed().as_secs_f64());
         let record = Record { fingerprint, metrics: fit.map(|fit| fit.metrics), accuracy, seconds };
         files::write_json(&folder.join(RECORD), &record).map(|()| record)

@@ -11,6 +11,7 @@ use crate::text::require;
 use crate::train::{Optimizer, TrainSettings};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
 const MAX_FOLDS: usize = 100;
 
@@ -21,6 +22,8 @@ pub struct Settings {
     pub method: Method,
     pub seed: u64,
     pub threads: Auto<usize>,
+    /// The folder of a model to go on training. The caller loads it, for [`super::Fitting::from`].
+    pub from: Option<PathBuf>,
     pub data: DataSettings,
     pub model: ModelSettings,
     pub train: TrainSettings,
@@ -52,6 +55,8 @@ impl Settings {
             ("model.dim", model.dim.get()),
             ("model.hidden", narrowest),
             ("train.batch_size", train.batch_size.get()),
+            ("probe.hidden", self.probe.iter().flat_map(|probe| &probe.hidden).copied().min()),
+            ("probe.batch_size", self.probe.as_ref().map(|probe| probe.batch_size)),
         ] {
             require!(count != Some(0), "{key} is 0; it must be at least 1");
         }

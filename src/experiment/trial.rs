@@ -1,7 +1,7 @@
 //! One PCA and one network, fitted on the same rows. A cross-validated fit makes several.
 
 use super::Settings;
-use crate::classical::Pca;
+use crate::classical::{Pca, Sample};
 use crate::data::{Dataset, Missing, Scale, Share, Statistics};
 use crate::eval::HeldOut;
 use crate::model::Method;
@@ -47,7 +47,8 @@ pub struct Design<'a> {
 }
 
 impl Design<'_> {
-    pub fn basis(&self, train: &[usize], statistics: &Statistics, axes: usize) -> Result<Basis> {
+    /// Scales as the rows with these `statistics` suggest, and fills gaps by the mean for now.
+    pub fn preprocess(&self, statistics: &Statistics) -> Preprocess {
         let preprocess = self.start.map(|start| start.preprocess().clone()).unwrap_or_else(|| {
             let mut schema = self.data.schema.clone();
             let spans = if schema.columns.is_empty() {
@@ -65,8 +66,23 @@ impl Design<'_> {
         });
         let fills =
             self.settings.data.missing.get() == Some(Missing::Fill) && preprocess.fill.is_none();
-        let preprocess = if fills { preprocess.filling(statistics) } else { preprocess };
-        let pca = Pca::fit(&self.data.rows, train, statistics, &preprocess, axes, self.progress)?;
+        if fills { preprocess.filling(statistics) } else { preprocess }
+    }
+
+    pub fn basis(&self, train: &[usize], statistics: &Statistics, dim: usize) -> Result<Basis> {
+        let mut preprocess = self.preprocess(statistics);
+        let pca = Sample {
+            rows: &self.data.rows,
+            which: train,
+            statistics,
+            preprocess: &preprocess,
+            progress: self.progress,
+        }
+        .pca(dim)?;
+        // The network fills gaps as PCA does, so that the two are compared on the same inputs.
+        if let Some(fill) = preprocess.fill.as_mut().filter(|fill| fill.axes.is_empty()) {
+            *fill = pca.fill(&pca.mean);
+        }
         Ok(Basis { preprocess, pca })
     }
 
@@ -79,7 +95,7 @@ impl Design<'_> {
         bounds: Option<&Bounds>,
     ) -> Result<Trial> {
         let Basis { mut preprocess, pca } = basis;
-        let plain = pca.network(plan.dim())?;
+        let plain = pca.network()?;
         let clamped = bounds.map(|bounds| {
             plain.clone().with_clamp(Some(bounds.scaled(plain.preprocess().scaling())))
         });

@@ -95,7 +95,7 @@ fn read_torch(path: &Path, bytes: &[u8]) -> Result<State> {
     entries.sort_by_cached_key(|Entry { name, .. }| {
         let endings = std::iter::once(&name[..])
             .chain(name.match_indices('.').map(|(at, _)| &name[at + 1..]));
-        (endings.filter(|key| key.contains('.')).find_map(place), super::import::natural(name))
+        (endings.filter(|key| key.contains('.')).find_map(place), text::natural(name))
     });
     Ok(State(entries))
 }
@@ -144,9 +144,9 @@ fn select(state: &mut State, key: Option<&str>) -> Result<()> {
         }
         descend(state, key);
     }
-    let is_optimizer = |entry: &Entry| entry.name.contains(".state.");
-    state.0.retain(|entry| {
-        !is_optimizer(entry) && !(entry.shape.is_empty() && entry.name.contains("loss"))
-    });
+    let is_bookkeeping = |entry: &Entry| {
+        entry.name.contains(".state.") || (entry.shape.is_empty() && entry.name.contains("loss"))
+    };
+    state.0.retain(|entry| !is_bookkeeping(entry));
     Ok(())
 }

@@ -6,8 +6,9 @@ use super::state::Entry;
 use super::{State, checkpoint};
 use crate::data::{Precision, Schema};
 use crate::net::{Activation, Buffer, Layer, Network, Output, Plan, Preprocess};
-use crate::text::{WrongCall, require};
+use crate::text::{WrongCall, natural, require};
 use anyhow::{Context, Result, bail, ensure};
+use std::collections::HashSet;
 use std::path::Path;
 
 /// What the user has said about the network. Nothing here has a default.
@@ -24,8 +25,9 @@ pub struct Import<'a> {
     pub path: &'a Path,
     /// The entry of a checkpoint that holds the model.
     pub key: Option<&'a str>,
-    pub known: Known,
-    /// Our own model that these weights were fine-tuned from.
+    /// `None` for the layers of `origin`.
+    pub known: Option<Known>,
+    /// Our own model that these weights were fine-tuned from, which has their columns.
     pub origin: Option<&'a Network>,
 }
 
@@ -53,15 +55,6 @@ impl Linear {
         };
         says("dec") - says("enc")
     }
-}
-
-/// A key that sorts `fc2` before `fc10`.
-pub(super) fn natural(name: &str) -> Vec<(String, u64)> {
-    let run = |bytes: &[u8]| {
-        let text = String::from_utf8_lossy(bytes);
-        text.parse().map_or((text.to_string(), 0), |number| (String::new(), number))
-    };
-    name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(run).collect()
 }
 
 impl Import<'_> {
@@ -92,9 +85,20 @@ impl Import<'_> {
             layers.len()
         );
         ensure!(
-            arrange(&mut layers, ordered),
-            "its layers do not chain from an input to an output of the same width: {listing}; --key picks one entry of a checkpoint"
+            arrange(&mut layers, ordered, self.known.as_ref().and_then(|known| known.dim)),
+            "its layers do not chain in one evident order from an input to an output of the same width: {listing}; --key picks one entry of a checkpoint"
         );
+        let is_variance = |layer: &&Linear| {
+            ["logvar", "log_var", "logstd", "log_std", "sigma"]
+                .iter()
+                .any(|word| layer.stem.contains(word))
+        };
+        if let Some(head) = layers.iter().find(is_variance) {
+            bail!(
+                "{} looks like the second head of a variational encoder; only a chain of layers can be imported",
+                head.weight.describe()
+            );
+        }
         let plan = self.plan(&layers, &listing)?;
         let schema = self.schema(&state, &plan)?;
         let arrays = layers.into_iter().flat_map(|Linear { weight, bias, .. }| {
@@ -117,15 +121,15 @@ impl Import<'_> {
     fn plan(&self, layers: &[Linear], listing: &str) -> Result<Plan> {
         let widths: Vec<_> =
             std::iter::once(layers[0].inputs()).chain(layers.iter().map(Linear::outputs)).collect();
-        if let Some(origin) = self.origin {
+        let Some(Known { activation, code_activation, output, dim, hidden }) = &self.known else {
+            let origin = self.origin.context("neither the activations nor an origin is given")?;
             let wanted = origin.plan().widths();
             ensure!(
                 widths == wanted,
                 "the model in --config has the widths {wanted:?}, and the weights {widths:?}: {listing}"
             );
             return Ok(origin.plan().clone());
-        }
-        let Known { activation, code_activation, output, dim, hidden } = &self.known;
+        };
         let code =
             code_position(layers, &widths, hidden.as_ref().map(|hidden| hidden.len() + 1), *dim)?;
         let agrees = dim.is_none_or(|dim| dim == widths[code])
@@ -185,7 +189,8 @@ impl Import<'_> {
             "it has categorical columns; give the folder of the model that it came from as --config"
         );
         require!(
-            self.known.output != Some(Output::Clamp) || has("low").is_some(),
+            self.known.as_ref().is_none_or(|known| known.output != Some(Output::Clamp))
+                || has("low").is_some(),
             "model.output is clamp, and the weights hold no bounds"
         );
         let precision = has("shift").map_or(Precision::Float32, |shift| {
@@ -209,18 +214,28 @@ fn take_linear(state: &mut State) -> Vec<Linear> {
 }
 
 /// Puts `layers` in the order in which data passes them. False if there is none.
-fn arrange(layers: &mut Vec<Linear>, saved_in_order: bool) -> bool {
+fn arrange(layers: &mut [Linear], saved_in_order: bool, dim: Option<usize>) -> bool {
     let chains = |layers: &[Linear]| {
         (0..layers.len()).all(|at| layers[at].outputs() == layers[(at + 1) % layers.len()].inputs())
     };
     layers.sort_by_key(Linear::side);
-    if saved_in_order && chains(layers) {
+    let numbered = |layer: &Linear| layer.stem.ends_with(|c: char| c.is_ascii_digit());
+    // A chain is a ring, so it also fits when it starts at the code.
+    let starts_right = |layers: &[Linear]| {
+        let is_code = |layer: &Linear| {
+            dim.map_or(layer.outputs() < layers[0].inputs(), |dim| layer.outputs() == dim)
+        };
+        layers[0].side() < 0
+            || layers.iter().all(numbered)
+            || layers[..layers.len() - 1].iter().any(is_code)
+    };
+    if saved_in_order && chains(layers) && starts_right(layers) {
         return true;
     }
     layers.sort_by_cached_key(|layer| (layer.side(), natural(&layer.stem)));
     let tells_order =
-        |layer: &Linear| layer.side() != 0 || layer.stem.ends_with(|c: char| c.is_ascii_digit());
-    if layers.iter().all(tells_order) && chains(layers) {
+        |side: &[Linear]| (side.len() == 1 && side[0].side() != 0) || side.iter().all(numbered);
+    if layers.chunk_by(|a, b| a.side() == b.side()).all(tells_order) && chains(layers) {
         return true;
     }
     // By shapes alone: from the widest input, always to a narrower layer while there is one.
@@ -228,7 +243,9 @@ fn arrange(layers: &mut Vec<Linear>, saved_in_order: bool) -> bool {
         true => (0, usize::MAX - layer.inputs()),
         false => (1, layer.inputs()),
     });
-    chains(layers)
+    let shapes: HashSet<_> = layers.iter().map(|layer| &layer.weight.shape).collect();
+    shapes.len() == layers.len()
+        && chains(layers)
         && layers.is_sorted_by_key(Linear::side)
         && layers.iter().all(|layer| layer.inputs() != layer.outputs())
 }

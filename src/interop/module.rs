@@ -1,7 +1,7 @@
 //! The Python source that `model.py` and TorchScript share. No text of a user's goes into it.
 
 use crate::data::{Precision, Schema};
-use crate::net::{Activation, Layer, Operation, Preprocess};
+use crate::net::{Activation, Fill, Layer, Operation, Preprocess};
 use std::ops::Range;
 
 /// A layer as a module of `torch.nn`.
@@ -60,7 +60,16 @@ fn statements(operation: Operation, schema: &Schema) -> Vec<String> {
         ]),
         Operation::Scale => lines(&["x = (x - self.shift) / self.scale"]),
         Operation::Narrow => lines(&["x = x.float()"]),
-        Operation::Impute => lines(&["x = torch.where(x.isnan(), self.fill, x)"]),
+        Operation::Impute => lines(&[
+            "gaps = x.isnan()",
+            "if bool(gaps.any()):",
+            "    # Gaps start at the mean, and move to their projection on the principal axes.",
+            "    centred = (x - self.fill).masked_fill(gaps, 0.0)",
+            &format!("    for _ in range({}):", Fill::ROUNDS),
+            "        projected = centred.matmul(self.fill_axes).matmul(self.fill_axes.t())",
+            "        centred = torch.where(gaps, projected, centred)",
+            "    x = torch.where(gaps, centred + self.fill, x)",
+        ]),
         Operation::Clamp => lines(&[
             "# The gradient passes straight through the clamp.",
             "x = x.detach().clamp(self.low, self.high) + (x - x.detach())",

@@ -4,7 +4,7 @@ use super::onnx_proto::{self as proto, DTYPES};
 use super::state::Entry;
 use super::{State, module};
 use crate::data::{Precision, Schema};
-use crate::net::{Activation, Buffer, Layer, Network, Operation};
+use crate::net::{Activation, Buffer, Fill, Layer, Network, Operation};
 use prost::Message;
 
 const OPSET: i64 = 17;
@@ -146,8 +146,17 @@ impl Builder<'_> {
             }
             Operation::Narrow => self.then("Cast", &[], &[("to", DTYPES[0].into())]),
             Operation::Impute => {
-                self.then("IsNaN", &[], &[]);
-                self.then("Where", &["fill", &input], &[]);
+                let gaps = self.node("IsNaN", &[&input], &[]);
+                let known = self.node("Sub", &[&input, "fill"], &[]);
+                let mut guess = self.constant(1, Buffer::F32(vec![0.0]));
+                for _ in 0..Fill::ROUNDS {
+                    self.latest = self.node("Where", &[&gaps, &guess, &known], &[]);
+                    self.then("MatMul", &["fill_axes"], &[]);
+                    self.then("Gemm", &["fill_axes"], &[("transB", 1)]);
+                    guess.clone_from(&self.latest);
+                }
+                let filled = self.node("Add", &[&guess, "fill"], &[]);
+                self.latest = self.node("Where", &[&gaps, &filled, &input], &[]);
             }
             Operation::Clamp => {
                 self.then("Max", &["low"], &[]);

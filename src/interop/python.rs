@@ -15,9 +15,9 @@ pub fn python_module(network: &Network) -> String {
     }
     for buffer in State::of(network).buffers() {
         let (name, size, dtype) =
-            (&buffer.name, buffer.shape[0], buffer.by_dtype(["float32", "float64", "int64"]));
+            (&buffer.name, &buffer.shape, buffer.by_dtype(["float32", "float64", "int64"]));
         members += &format!(
-            "        self.register_buffer(\"{name}\", torch.zeros({size}, dtype=torch.{dtype}))\n"
+            "        self.register_buffer(\"{name}\", torch.zeros({size:?}, dtype=torch.{dtype}))\n"
         );
     }
     let [encode, decode] = module::bodies(network.preprocess(), "        ", "");

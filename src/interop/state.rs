@@ -80,9 +80,12 @@ pub struct State(pub(super) Vec<Entry>);
 impl State {
     /// The buffers of the preprocessing, then the parameters.
     pub fn of(network: &Network) -> Self {
-        let shape = vec![network.plan().inputs];
-        let buffer =
-            |(name, values): (&str, _)| Entry { name: name.into(), shape: shape.clone(), values };
+        let features = network.plan().inputs;
+        let rank = network.preprocess().fill.as_ref().map_or(0, |fill| fill.axes.ncols());
+        let buffer = |(name, values): (&str, _)| {
+            let shape = if name == "fill_axes" { vec![features, rank] } else { vec![features] };
+            Entry { name: name.into(), shape, values }
+        };
         let mut entries: Vec<_> = network.preprocess().buffers().into_iter().map(buffer).collect();
         for (parameter, array) in network.plan().parameters().into_iter().zip(network.weights()) {
             let values = Buffer::F32(array.into_raw_vec_and_offset().0);

@@ -3,6 +3,7 @@
 mod activation;
 mod bounds;
 pub(crate) mod chain;
+mod fill;
 mod network;
 mod plan;
 mod preprocess;
@@ -11,6 +12,7 @@ mod settings;
 
 pub use activation::Activation;
 pub use bounds::Bounds;
+pub use fill::Fill;
 pub use network::{BLOCK, Network, Pass};
 pub use plan::{Layer, Parameter, Plan, Weights};
 pub use preprocess::{Buffer, Operation, Preprocess};

@@ -201,7 +201,7 @@ impl Network {
                     if self.preprocess.fill.is_some() { Missing::Fill } else { Missing::Refuse },
                 )?;
                 self.preprocess.impute(input);
-                if !input.iter().all(|value| value.is_finite()) {
+                if !input.iter().all(|value| value.in_range()) {
                     bail!(
                         "{}: row {} is too far from the fitted rows for 32-bit numbers",
                         data.name,

@@ -1,8 +1,9 @@
 //! What happens between the data's own units and the network.
 
-use super::Scaling;
+use super::{Fill, Scaling};
 use crate::data::{Affine, Precision, Real, Rows, Schema, Statistics};
 use anyhow::{Result, ensure};
+use ndarray::Array2;
 
 /// A step before the encoder or after the decoder. Every exporter writes each of them.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,7 +14,7 @@ pub enum Operation {
     OneHot,
     /// `(x - shift) / scale`.
     Scale,
-    /// NaN becomes `fill`.
+    /// NaN becomes `fill`, and is then refined along `fill_axes`: see [`Fill`].
     Impute,
     /// To float32.
     Narrow,
@@ -43,14 +44,15 @@ pub struct Preprocess {
     scaling: Option<Scaling>,
     affine: Option<Affine>,
     /// What the network sees for a missing cell, if it takes them.
-    pub fill: Option<Vec<f32>>,
+    pub fill: Option<Fill>,
     /// The lower and upper bounds of the network's output.
     pub clamp: Option<[Vec<f32>; 2]>,
 }
 
 impl Preprocess {
     /// Every key that [`Self::buffers`] may give.
-    pub const BUFFERS: [&str; 7] = ["shift", "scale", "fill", "low", "high", "source", "level"];
+    pub const BUFFERS: [&str; 8] =
+        ["shift", "scale", "fill", "fill_axes", "low", "high", "source", "level"];
 
     pub fn new(schema: Schema, scaling: Option<Scaling>) -> Self {
         Self {
@@ -64,8 +66,8 @@ impl Preprocess {
 
     /// Lets missing cells in, as their feature's mean.
     pub fn filling(mut self, statistics: &Statistics) -> Self {
-        self.fill =
-            Some(self.scaled(&statistics.mean).into_iter().map(|mean| mean as f32).collect());
+        let mean = self.scaled(&statistics.mean).into_iter().map(|mean| mean as f32);
+        self.fill = Some(Fill::by_mean(mean.collect()));
         self
     }
 
@@ -105,11 +107,7 @@ impl Preprocess {
 
     /// Turns a target into an input.
     pub fn impute<T: Real>(&self, features: &mut [T]) {
-        for (feature, &fill) in features.iter_mut().zip(self.fill.iter().flatten()) {
-            if (*feature).into().is_nan() {
-                *feature = T::narrow(fill.into());
-            }
-        }
+        self.fill.iter().for_each(|fill| fill.apply(features));
     }
 
     pub fn apply_clamp(&self, output: &mut [f32]) {
@@ -190,7 +188,10 @@ impl Preprocess {
         if let Some(Scaling { shift, scale }) = &self.scaling {
             buffers.extend([("shift", precise(shift)), ("scale", precise(scale))]);
         }
-        buffers.extend(self.fill.clone().map(|fill| ("fill", Buffer::F32(fill))));
+        if let Some(Fill { mean, axes }) = &self.fill {
+            let axes = axes.iter().copied().collect();
+            buffers.extend([("fill", Buffer::F32(mean.clone())), ("fill_axes", Buffer::F32(axes))]);
+        }
         if let Some([low, high]) = self.clamp.clone() {
             buffers.extend([("low", Buffer::F32(low)), ("high", Buffer::F32(high))]);
         }
@@ -206,26 +207,32 @@ impl Preprocess {
         let mut take = |name: &str| {
             let values = buffer(name);
             let length = values.as_ref().map_or(features, Vec::len);
-            ensure!(
-                length == features,
-                "{name:?} has {length} values, and the model has {features} features"
-            );
+            let fits =
+                length == features || (name == "fill_axes" && length.is_multiple_of(features));
+            ensure!(fits, "{name:?} has {length} values, and the model has {features} features");
             ensure!(!values.iter().flatten().any(|value| value.is_nan()), "{name:?} holds NaN");
             Ok(values)
         };
-        let [shift, scale, fill, low, high, ..] = Self::BUFFERS.map(&mut take);
-        let (shift, scale, low, high) = (shift?, scale?, low?, high?);
+        let [shift, scale, fill, axes, low, high, ..] = Self::BUFFERS.map(&mut take);
+        let pair =
+            |first: Result<Option<Vec<f64>>>, second: Result<Option<Vec<f64>>>, names: &str| {
+                let (first, second) = (first?, second?);
+                ensure!(first.is_some() == second.is_some(), "it has only one of {names}");
+                Ok(first.zip(second))
+            };
+        let narrow =
+            |values: Vec<f64>| values.into_iter().map(|value| value as f32).collect::<Vec<_>>();
+        let scaling =
+            pair(shift, scale, "shift and scale")?.map(|(shift, scale)| Scaling { shift, scale });
         ensure!(
-            shift.is_some() == scale.is_some() && low.is_some() == high.is_some(),
-            "shift and scale, and low and high, come in pairs"
+            scaling.iter().flat_map(|it| &it.scale).all(|scale| scale.is_normal()),
+            "scale holds zero or infinity"
         );
-        ensure!(
-            scale.iter().flatten().all(|scale| scale.is_normal()),
-            "\"scale\" holds zero or infinity"
-        );
-        let narrow = |values: Vec<f64>| values.into_iter().map(|value| value as f32).collect();
-        let scaling = shift.zip(scale).map(|(shift, scale)| Scaling { shift, scale });
-        let clamp = low.zip(high).map(|(low, high)| [narrow(low), narrow(high)]);
-        Ok(Self { fill: fill?.map(narrow), clamp, ..Self::new(schema, scaling) })
+        let clamp = pair(low, high, "low and high")?.map(|(low, high)| [narrow(low), narrow(high)]);
+        let fill = pair(fill, axes, "fill and fill_axes")?.map(|(mean, axes)| {
+            let axes = Array2::from_shape_vec((features, axes.len() / features), narrow(axes));
+            axes.map(|axes| Fill { mean: narrow(mean), axes })
+        });
+        Ok(Self { fill: fill.transpose()?, clamp, ..Self::new(schema, scaling) })
     }
 }

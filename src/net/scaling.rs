@@ -39,7 +39,9 @@ impl Scaling {
         };
         // Rounded as the exported buffers are, so that exports compute what we do.
         let round = |value| schema.precision.round(value);
-        let usable = |scale: f64| if scale >= f32::MIN_POSITIVE.into() { scale } else { 1.0 };
+        let usable = |scale: f64| {
+            if round(scale) >= 1e-150 && round(scale.recip()).is_finite() { scale } else { 1.0 }
+        };
         let scale = (0..numeric.len()).map(|at| round(usable(scale(at)))).collect();
         Some(Self { shift: shift.iter().copied().map(round).collect(), scale })
     }

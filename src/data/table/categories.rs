@@ -42,6 +42,10 @@ impl Census {
         Self { levels }
     }
 
+    pub fn levels(&self) -> impl Iterator<Item = &str> {
+        self.levels.iter().map(|(text, _)| text.as_str())
+    }
+
     pub fn distinct(&self) -> usize {
         self.levels.len()
     }

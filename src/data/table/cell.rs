@@ -30,11 +30,13 @@ pub enum Mark {
     Either(Decimal),
 }
 
-const MISSING: [&str; 13] =
-    ["", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "?", "-", ".", "\u{2014}"];
+const MISSING: [&str; 15] = [
+    "", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "?", "-", "--", ".", "..",
+    "\u{2014}",
+];
 const SPREADSHEET_ERRORS: [&str; 7] =
     ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"];
-const CURRENCIES: [char; 6] = ['$', '€', '£', '¥', '₹', '₩'];
+pub const CURRENCIES: [char; 6] = ['$', '€', '£', '¥', '₹', '₩'];
 
 pub fn read(text: &str) -> Cell {
     let text = text.trim();
@@ -82,7 +84,9 @@ fn formatted(text: &str) -> Option<Number> {
     let (digits, after) = rest.split_at(length);
     let (mut value, mut mark) = grouped(digits.trim_end())?;
     let mut after = after.trim();
-    if let Some(power) = after.strip_prefix(['e', 'E']).and_then(|power| power.parse::<i32>().ok())
+    let fortran = after.strip_prefix('D').filter(|power| power.starts_with(['+', '-']));
+    if let Some(power) =
+        after.strip_prefix(['e', 'E']).or(fortran).and_then(|power| power.parse::<i32>().ok())
     {
         (value, after) = (format!("{value}e{power}").parse().ok()?, "");
         if let Mark::Either(decimal) = mark {

@@ -1,22 +1,18 @@
 //! CSV, TSV and their kin.
 
-use super::Table;
 use super::layout::{self, Record};
 use super::numbers::Convention;
+use super::{Expected, Table};
 use crate::data::{DataSettings, Decimal, Note};
 use crate::text::require;
 use anyhow::{Result, ensure};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 /// In order of preference: a comma may be a decimal mark, and a space may be part of any text.
 const SEPARATORS: [(u8, &str); 5] =
     [(b'\t', "tab"), (b';', ";"), (b'|', "|"), (b',', ","), (b' ', "space")];
 
-pub fn read_delimited(
-    text: &str,
-    settings: &DataSettings,
-    names: &HashSet<String>,
-) -> Result<Table> {
+pub fn read_delimited(text: &str, settings: &DataSettings, expected: &Expected) -> Result<Table> {
     // Excel reads a first line `sep=;` as the separator.
     let declared = text.strip_prefix("sep=").and_then(|rest| rest.get(..1));
     let separator = match settings.separator.get().as_deref().or(declared) {
@@ -36,7 +32,7 @@ pub fn read_delimited(
         _ => Convention::Usually(Decimal::Point),
     };
     let body = records(text, separator).skip(usize::from(declared.is_some()));
-    let mut table = layout::assemble(body, settings, names, convention)?;
+    let mut table = layout::assemble(body, settings, expected, convention)?;
     table.notes.insert(
         0,
         Note::new("separator", format!("{:?}", char::from(separator)), "--separator CHAR"),
@@ -54,6 +50,16 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Result<Record>> {
         let (line, byte) = cells.position().map_or((0, 0), |at| (at.line(), at.byte() as usize));
         let breaks = text.as_bytes()[byte..].iter().take_while(|byte| b"\r\n".contains(byte));
         let line = line + breaks.filter(|&&byte| byte == b'\n').count() as u64;
+        // The parser lets a stray quote run on to the next one, and so would swallow the rows between.
+        for cell in cells.iter().filter(|cell| cell.contains('\n')) {
+            let written = format!("\"{}\"", cell.replace('"', "\"\""));
+            let end =
+                text.floor_char_boundary(byte + 2 * cells.as_slice().len() + 3 * cells.len() + 64);
+            ensure!(
+                text[byte..end].contains(&written),
+                "line {line} has a quote that is not closed; double it, or remove it"
+            );
+        }
         if separator == b' ' {
             cells = cells.iter().filter(|cell| !cell.is_empty() && *cell != "#").collect();
         }
@@ -61,7 +67,7 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Result<Record>> {
     })
 }
 
-/// The first separator that splits most of the first lines into the same number of cells.
+/// The separator that splits the most of the first lines into the same number of cells.
 fn sniff(text: &str) -> u8 {
     let agreement = |separator| {
         let mut widths = BTreeMap::new();
@@ -71,23 +77,13 @@ fn sniff(text: &str) -> u8 {
         let agreeing = widths.range(2..).map(|(_, &lines)| lines).max().unwrap_or(0);
         f64::from(agreeing) / f64::from(widths.values().sum::<i32>().max(1))
     };
-    SEPARATORS.iter().map(|&(byte, _)| byte).find(|&byte| agreement(byte) > 0.5).unwrap_or(b',')
+    let [marks @ .., space] = SEPARATORS.map(|(byte, _)| (agreement(byte), byte));
+    let best = marks.into_iter().rev().max_by(|a, b| a.0.total_cmp(&b.0));
+    best.into_iter().chain([space]).find(|&(share, _)| share > 0.5).map_or(b',', |(_, byte)| byte)
 }
 
-/// One label a line, under a header or not. Of several columns, the last holds the labels.
-pub fn read_labels(text: &str, rows: usize) -> Result<Vec<String>> {
+/// The cells of each line, for a file of labels. A space is part of a label.
+pub fn read_lines(text: &str) -> Result<Vec<csv::StringRecord>> {
     let separator = Some(sniff(text)).filter(|&byte| byte != b' ').unwrap_or(b',');
-    let label = |record: Result<Record>| {
-        Ok(record?.cells.iter().next_back().unwrap_or("").trim().to_owned())
-    };
-    let mut labels = records(text.trim_end(), separator).map(label).collect::<Result<Vec<_>>>()?;
-    if labels.len() == rows + 1 {
-        ensure!(
-            !labels[1..].contains(&labels[0]) || labels[0] == "0",
-            "{} labels for {rows} rows",
-            labels.len()
-        );
-        labels.remove(0);
-    }
-    Ok(labels)
+    records(text.trim_end(), separator).map(|record| Ok(record?.cells)).collect()
 }

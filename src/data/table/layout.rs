@@ -1,10 +1,11 @@
-//! Finds the table among a file's records: below titles, under its header, above totals.
+//! Makes a table of a file's records: below titles, under its header, above totals.
 
 use super::cell::{self, Cell};
+use super::header::Survey;
 use super::numbers::Convention;
-use super::{Cells, Table, Texts, fold, roles};
+use super::{Cells, Expected, Table, Texts, fold};
 use crate::data::rows::check_features;
-use crate::data::{DataSettings, LABEL_NAMES, Note, write};
+use crate::data::{DataSettings, Note, write};
 use crate::text::{counted, quoted};
 use anyhow::{Result, bail, ensure};
 use csv::StringRecord;
@@ -19,7 +20,7 @@ pub struct Record {
 }
 
 impl Record {
-    fn filled(&self) -> impl Iterator<Item = &str> {
+    pub fn filled(&self) -> impl Iterator<Item = &str> {
         self.cells.iter().map(str::trim).filter(|text| !text.is_empty())
     }
 
@@ -29,184 +30,71 @@ impl Record {
     }
 }
 
-/// `names` are column names, folded, that the header is expected to hold.
 pub fn assemble(
     records: impl Iterator<Item = Result<Record>>,
     settings: &DataSettings,
-    names: &HashSet<String>,
+    expected: &Expected,
     convention: Convention,
 ) -> Result<Table> {
     let mut records = records.filter(|record| record.as_ref().map_or(true, Record::has_content));
     let head: Vec<_> = records.by_ref().take(HEAD).collect::<Result<_>>()?;
     ensure!(!head.is_empty(), "the table has no rows of data");
     check_features(head.iter().map(|record| record.cells.len()).max().unwrap_or(0))?;
-    let (header, start) = Survey::of(&head).divide(settings.header.get(), names);
+    let (header, start) = Survey::of(&head).divide(settings.header.get(), expected);
     ensure!(start < head.len(), "the table has a header and no rows of data");
     let width = head[header.unwrap_or(start)].cells.len();
     let name = |text: &str| unescaped(text.trim().trim_start_matches("# ")).to_owned();
     let mut names: Vec<_> =
         header.map_or(vec![String::new(); width], |at| head[at].cells.iter().map(name).collect());
-    // R writes no name above its row names.
-    if header.is_some()
-        && head[start..]
-            .iter()
-            .all(|it| it.cells.len() == width + 1 && !it.cells[width].trim().is_empty())
-    {
-        names.insert(0, String::new());
-    }
     let mut finding = header.map_or("none".into(), |at| format!("line {}", head[at].line));
-    let passed = start - usize::from(header.is_some());
-    if passed > 0 {
-        finding += &format!("; passed over {} above the data", counted(passed, "line"));
+    if header.is_some() && has_row_names(&head[start..], width) {
+        names.insert(0, String::new());
+        finding += ", with no name for the first column";
     }
+    let above = header.unwrap_or(start);
+    if above > 0 {
+        finding += &format!(", below {} of titles", counted(above, "line"));
+    }
+    let as_units = |record: &Record| format!("left out line {} as a row of units", record.line);
+    let mut warnings: Vec<_> =
+        head[header.map_or(start, |at| at + 1)..start].iter().map(as_units).collect();
+
+    let needed = names.iter().rposition(|name| !name.is_empty()).map_or(width, |last| last + 1);
     let mut body = Body {
         columns: vec![Texts::default(); names.len()],
         lines: Vec::new(),
         short: None,
-        needed: 0,
+        needed,
     };
-    body.needed = names.iter().rposition(|name| !name.is_empty()).map_or(width, |last| last + 1);
     for record in head.into_iter().skip(start).map(Ok).chain(records) {
         body.push(&record?)?;
     }
-    finding.extend(body.drop_footer()?);
+    while let Some((kind, text)) = body.footer() {
+        warnings
+            .push(format!("left out line {}, {text}, as {kind}", body.lines[body.lines.len() - 1]));
+        body.columns.iter_mut().for_each(Texts::pop);
+        body.lines.pop();
+    }
+    body.check_length(body.lines.len())?;
     let mut table = Table::new(names, body.columns.into_iter().map(Cells::Text).collect())?;
-    table.lines = body.lines;
+    (table.lines, table.warnings) = (body.lines, warnings);
     table.convention = settings.decimal.get().map_or(convention, Convention::Fixed);
     table.notes.push(Note::new("header", finding, "--header true|false"));
     Ok(table)
 }
 
+/// R writes no name above its row names, so each row is one cell longer than the header.
+fn has_row_names(body: &[Record], width: usize) -> bool {
+    let longer =
+        body.iter().all(|it| it.cells.len() == width + 1 && !it.cells[width].trim().is_empty());
+    let names: HashSet<_> = body.iter().map(|it| &it.cells[0]).collect();
+    let measured = |name: &&str| matches!(cell::read(name), Cell::Number(number) if number.value.fract() != 0.0);
+    longer && body.len() >= 3 && names.len() == body.len() && !names.iter().any(measured)
+}
+
 /// Undoes [`write::inert`].
 fn unescaped(text: &str) -> &str {
     text.strip_prefix('\'').filter(|rest| write::is_formula(rest)).unwrap_or(text)
-}
-
-/// What the first records look like.
-struct Survey<'a> {
-    head: &'a [Record],
-    kinds: Vec<Vec<Cell>>,
-    /// Columns that mostly hold numbers.
-    numeric: Vec<usize>,
-    /// Cells that a full record fills.
-    full: usize,
-}
-
-impl<'a> Survey<'a> {
-    fn of(head: &'a [Record]) -> Self {
-        let kinds: Vec<Vec<_>> =
-            head.iter().map(|it| it.cells.iter().map(cell::read).collect()).collect();
-        let late = &kinds[kinds.len() / 2..];
-        let is_numeric = |&column: &usize| {
-            let cells = late.iter().filter_map(|row| row.get(column));
-            cells.clone().filter(|it| is_number(it)).count()
-                > cells.filter(|it| is_word(it)).count()
-        };
-        let numeric =
-            (0..late.iter().map(Vec::len).max().unwrap_or(0)).filter(is_numeric).collect();
-        let full = head.iter().map(|record| record.filled().count()).max().unwrap_or(0);
-        Self { head, kinds, numeric, full }
-    }
-
-    /// How many of a record's cells in the numeric columns are of a kind.
-    fn count(&self, at: usize, kind: fn(&Cell) -> bool) -> usize {
-        self.numeric.iter().filter(|&&column| self.kinds[at].get(column).is_some_and(kind)).count()
-    }
-
-    fn is_wide(&self, at: usize) -> bool {
-        self.head[at].filled().count() * 2 > self.full
-    }
-
-    /// The header, if there is one, and the first record of the body.
-    fn divide(&self, told: Option<bool>, names: &HashSet<String>) -> (Option<usize>, usize) {
-        let all = 0..self.head.len();
-        let is_title = |&at: &usize| {
-            !self.is_wide(at)
-                && self.head[at].filled().next().is_some_and(|it| cell::read(it) == Cell::Text)
-                && self.count(at, is_number) == 0
-        };
-        let first = all.clone().find(|at| !is_title(at)).unwrap_or(0);
-        let header = match told {
-            Some(false) => None,
-            Some(true) => self.header(names).or(all.clone().find(|&at| self.is_wide(at))),
-            None => self.header(names),
-        };
-        let Some(header) = header else { return (None, first) };
-        // A row of units has words over several columns of numbers, and no number.
-        let is_units = |&at: &usize| {
-            let words = self.count(at, is_word);
-            self.count(at, is_number) == 0
-                && words > 0
-                && self.numeric.len() > 1
-                && at <= header + 2
-        };
-        (Some(header), (header + 1..all.end).find(|at| !is_units(at)).unwrap_or(all.end))
-    }
-
-    fn header(&self, names: &HashSet<String>) -> Option<usize> {
-        let all = 0..self.head.len();
-        let holds_names = |&at: &usize| {
-            self.is_wide(at)
-                && self.head[at].filled().filter(|text| names.contains(&fold(text))).count() * 2
-                    > names.len()
-        };
-        let is_data = |&at: &usize| {
-            self.is_wide(at) && self.count(at, is_number) > 0 && self.count(at, is_word) == 0
-        };
-        let data = all.clone().find(is_data);
-        if let Some(at) = (0..data.map_or(all.end, |data| data + 1))
-            .filter(|_| !names.is_empty())
-            .find(holds_names)
-        {
-            return Some(at);
-        }
-        let Some(data) = data else { return all.into_iter().find(|&at| self.is_wide(at)) };
-        // Of group names, column names and units, the column names differ most from each other.
-        let distinct = |&at: &usize| self.head[at].filled().collect::<HashSet<_>>().len();
-        let is_worded = |&at: &usize| self.is_wide(at) && self.count(at, is_word) > 0;
-        let worded = (0..data).rev().filter(is_worded).max_by_key(distinct);
-        worded.or(self.has_numeric_names(data).then_some(data))
-    }
-
-    /// Whether a record of numbers names the columns: pandas' `0,1,2`, years or wavelengths.
-    fn has_numeric_names(&self, at: usize) -> bool {
-        let values = |at: usize| -> Vec<f64> {
-            let value = |&column: &usize| match self.kinds[at].get(column) {
-                Some(Cell::Number(number)) => Some(number.value),
-                _ => None,
-            };
-            self.numeric.iter().filter_map(value).collect()
-        };
-        let (own, cells) = (values(at), &self.head[at].cells);
-        let below: Vec<_> = (at + 1..self.head.len()).map(values).collect();
-        let Some(next) = self.head.get(at + 1) else { return false };
-        let ascends = |row: &[f64]| row.windows(2).all(|pair| pair[0] < pair[1]);
-        let are_years = |row: &[f64]| row.iter().all(|value| (1800.0..2200.0).contains(value));
-        let are_whole = |row: &Vec<f64>| row.iter().all(|value| value.fract() == 0.0);
-        let is_known =
-            |text: &str| roles::is_id_name(text) || LABEL_NAMES.contains(&fold(text).as_str());
-
-        let beside_a_known_name =
-            cells.iter().zip(&next.cells).any(|(name, next)| is_known(name) && name != next);
-        let counting = own.len() >= 2
-            && self.head[at].filled().zip(0..).all(|(text, n): (_, u32)| text == n.to_string());
-        let from_pandas = counting && (cells[0].is_empty() || !below.iter().all(are_whole));
-        let years = own.len() >= 2
-            && are_whole(&own)
-            && are_years(&own)
-            && !below.iter().any(|row| are_years(row));
-        // Eight measurements ascend by chance once in 40,320 rows.
-        let an_axis = own.len() >= 8 && !below.iter().any(|row| ascends(row));
-        beside_a_known_name || from_pandas || (ascends(&own) && (years || an_axis))
-    }
-}
-
-fn is_number(cell: &Cell) -> bool {
-    matches!(cell, Cell::Number(_))
-}
-
-fn is_word(cell: &Cell) -> bool {
-    matches!(cell, Cell::Text | Cell::Date)
 }
 
 struct Body {
@@ -251,49 +139,56 @@ impl Body {
         Ok(())
     }
 
-    /// Removes totals and remarks from the end, and says which.
-    fn drop_footer(&mut self) -> Result<Vec<String>> {
-        const TOTALS: [&str; 9] = [
-            "total",
-            "totals",
-            "grand total",
-            "sum",
-            "mean",
-            "average",
-            "summe",
-            "gesamt",
-            "totaal",
-        ];
-        let mut dropped = Vec::new();
-        while self.lines.len() > 1 {
-            let last = self.lines.len() - 1;
-            let filled: Vec<_> =
-                self.columns.iter().filter(|column| !column.get(last).trim().is_empty()).collect();
-            let is_total = |column: &&&Texts| {
-                let text = column.get(last);
-                TOTALS.contains(&fold(text).trim_end_matches(':'))
-                    && column.iter().filter(|it| *it == text).count() == 1
-            };
-            let is_remark = |column: &&&Texts| {
-                let text = column.get(last).trim();
-                filled.len() == 1
-                    && self.columns.len() > 2
-                    && text.contains(' ')
-                    && cell::read(text) == Cell::Text
-            };
-            let Some(column) = filled.iter().find(|column| is_total(column) || is_remark(column))
-            else {
-                break;
-            };
-            dropped.push(format!(
-                "; left out line {}, {}",
-                self.lines[last],
-                quoted(column.get(last))
-            ));
-            self.columns.iter_mut().for_each(Texts::pop);
-            self.lines.pop();
+    /// What the last row is, and its text, if it is no row of data.
+    fn footer(&self) -> Option<(&'static str, String)> {
+        const TOTALS: [&str; 7] =
+            ["total", "grand total", "sum", "mean", "average", "gesamt", "totaal"];
+        const REMARKS: [&str; 5] = ["source", "note", "*", "©", "#"];
+        let last = self.lines.len().checked_sub(1).filter(|&last| last > 0)?;
+        let filled: Vec<_> = self
+            .columns
+            .iter()
+            .map(|column| column.get(last).trim())
+            .filter(|it| !it.is_empty())
+            .collect();
+        let text = filled.iter().copied().find(|text| cell::read(text) == Cell::Text);
+        if let (Some(text), 1, 2..) = (text, filled.len(), self.columns.len()) {
+            let is_short = self.short.is_some_and(|(row, _)| row <= last) && text.contains(' ');
+            if is_short
+                || text.contains(": ")
+                || REMARKS.iter().any(|start| fold(text).starts_with(start))
+            {
+                return Some(("a remark", quoted(text)));
+            }
         }
-        self.check_length(self.lines.len())?;
-        Ok(dropped)
+        let total =
+            filled.iter().find(|text| TOTALS.iter().any(|word| fold(text).starts_with(word)))?;
+        let adds_up = filled.len() == 1
+            || self.columns.iter().filter(|column| sums_up(column)).count() * 2 >= filled.len() - 1;
+        adds_up.then(|| ("a row of totals", quoted(total)))
     }
+}
+
+/// Whether the last cell is the sum or the mean of those above it, to a thousandth or its last digit.
+fn sums_up(column: &Texts) -> bool {
+    let readings = |text| match cell::read(text) {
+        // A mark that may group thousands gives two readings.
+        Cell::Number(number) if matches!(number.mark, cell::Mark::Either(_)) => {
+            Some([number.value, number.value * 1000.0])
+        }
+        Cell::Number(number) => Some([number.value; 2]),
+        _ => None,
+    };
+    let text = column.get(column.len() - 1);
+    let Some(last) = readings(text) else { return false };
+    let decimals = text.rsplit_once(['.', ',']).map_or(0, |(_, decimals)| decimals.len());
+    let above: Vec<_> = column.iter().take(column.len() - 1).filter_map(readings).collect();
+    (0..2).any(|reading| {
+        let sum: f64 = above.iter().map(|values| values[reading]).sum();
+        let near = |wanted: f64| {
+            (last[reading] - wanted).abs()
+                <= (1e-3 * wanted.abs()).max(0.5 * 0.1_f64.powi(decimals as i32))
+        };
+        near(sum) || near(sum / above.len() as f64)
+    })
 }

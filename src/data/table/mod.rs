@@ -1,11 +1,12 @@
 //! Tables: CSV, workbooks and Parquet, as people really save them.
 //!
-//! A format's reader gives a [`Table`] of cells. `layout` finds the header and the body, `cell` and
+//! A format's reader gives a [`Table`] of cells. `header` and `layout` find its body, `cell` and
 //! `numbers` read the cells, and `roles` (for a fit) or `matching` (for a model) make a data set.
 
 mod categories;
 mod cell;
 mod delimited;
+mod header;
 mod layout;
 mod matching;
 mod numbers;
@@ -14,7 +15,7 @@ mod roles;
 mod texts;
 mod workbook;
 
-pub(super) use delimited::{read_delimited, read_labels};
+pub(super) use delimited::{read_delimited, read_lines};
 pub(super) use parquet::read_parquet;
 pub use texts::Texts;
 pub(super) use workbook::read_workbook;
@@ -61,7 +62,10 @@ pub struct Table {
     /// Each row's line in the file, where there are lines.
     lines: Vec<u64>,
     convention: numbers::Convention,
+    /// Columns that the format marks as naming the rows.
+    index: Vec<String>,
     notes: Vec<Note>,
+    warnings: Vec<String>,
 }
 
 impl Table {
@@ -86,14 +90,16 @@ impl Table {
             name
         };
         let names = names.into_iter().enumerate().map(unique).collect();
-        let (lines, notes) = Default::default();
+        let (lines, index, notes, warnings) = Default::default();
         Ok(Self {
             names,
             columns,
             named,
             lines,
             convention: numbers::Convention::Fixed(Decimal::Point),
+            index,
             notes,
+            warnings,
         })
     }
 
@@ -179,10 +185,11 @@ impl Table {
         let mut data = Dataset::new(Values::F64(cells.into()), &[rows, width])?;
         data.schema.columns = features.into_iter().map(|(column, _)| column).collect();
         data.schema.named = self.named;
+        data.schema.layout = self.names;
         data.schema.ids = ids.iter().map(|id| id.name.clone()).collect();
         data.schema.label = labels.as_ref().map(|labels| labels.name.clone());
         data.rows = data.rows.with_levels(data.schema.levels())?;
-        Ok(Dataset { ids, labels, notes: self.notes, ..data })
+        Ok(Dataset { ids, labels, notes: self.notes, warnings: self.warnings, ..data })
     }
 }
 
@@ -199,10 +206,20 @@ pub(super) fn columns_named_in(settings: &DataSettings) -> Vec<String> {
     single.filter(|name| name != "none").chain(lists.cloned()).collect()
 }
 
-/// Names, folded, that mark a row as the header.
-pub(super) fn expected_names(settings: &DataSettings, fitted: Option<&Schema>) -> HashSet<String> {
-    let columns =
-        fitted.filter(|schema| schema.named).into_iter().flat_map(|schema| &schema.columns);
-    let names = columns.map(|column| column.name.clone()).chain(columns_named_in(settings));
-    names.map(|name| fold(&name)).collect()
+/// What the settings and a fitted model say about the header.
+pub(super) struct Expected {
+    /// Folded names that mark a row as the header.
+    names: HashSet<String>,
+    /// The model's table had none, so a row of numbers is not one.
+    headerless: bool,
+}
+
+impl Expected {
+    pub(super) fn new(settings: &DataSettings, fitted: Option<&Schema>) -> Self {
+        let columns =
+            fitted.filter(|schema| schema.named).into_iter().flat_map(|schema| &schema.columns);
+        let names = columns.map(|column| column.name.clone()).chain(columns_named_in(settings));
+        let headerless = fitted.is_some_and(|schema| !schema.named && !schema.layout.is_empty());
+        Self { names: names.map(|name| fold(&name)).collect(), headerless }
+    }
 }

@@ -15,6 +15,8 @@ pub enum Convention {
     /// As the other columns do. With no evidence there either, this mark is decimal and the other
     /// one is ambiguous.
     Usually(Decimal),
+    /// As the other columns do, or else as the fitted table did.
+    AsFitted(Decimal),
 }
 
 /// A column's cells as numbers, and what stood in the way.
@@ -26,7 +28,7 @@ pub struct Reading {
     pub dates: usize,
     /// Cells that are neither numbers nor missing, dates included.
     pub texts: usize,
-    /// Whether any number is whole and has a leading zero, as codes have.
+    /// Whether the cells are codes of one length, some with a leading zero.
     pub zero_padded: bool,
     first_text: Option<usize>,
     /// Cells like `1,234`, with their mark.
@@ -68,6 +70,9 @@ impl Reading {
                 }
             }
         }
+        let mut lengths = texts.iter().map(str::len).filter(|&length| length > 0);
+        let length = lengths.next();
+        reading.zero_padded = reading.zero_padded && lengths.all(|other| Some(other) == length);
         reading
     }
 
@@ -82,11 +87,21 @@ impl Reading {
         if number.unit == "%" {
             self.percentages.push(row);
         }
-        if !number.unit.is_empty()
-            && *self.unit.get_or_insert_with(|| number.unit.clone()) != number.unit
-        {
-            self.other_unit.get_or_insert(row);
+        // A bare number beside `6K` or `6 months` is in another unit. Beside `$6`, or as zero, it is not.
+        let bare = number.unit.is_empty();
+        let own = |unit: &str| unit.trim_matches(cell::CURRENCIES).is_empty();
+        match &mut self.unit {
+            _ if bare && number.value == 0.0 => {}
+            Some(unit) if *unit == number.unit || (bare && own(unit)) => {}
+            Some(unit) if !unit.is_empty() || !own(&number.unit) => {
+                _ = self.other_unit.get_or_insert(row)
+            }
+            unit => *unit = Some(number.unit),
         }
+    }
+
+    pub fn unit(&self) -> Option<&str> {
+        self.unit.as_deref().filter(|unit| !unit.is_empty())
     }
 
     /// `decimal` holds for the file; without one, only `usual` is taken as a decimal mark.
@@ -122,11 +137,10 @@ impl Reading {
             bail!("{}, in a column of numbers; correct it{advice}", found(row));
         }
         if let Some(row) = self.other_unit {
-            bail!(
-                "{}, and other rows are in {}; use one unit{advice}",
-                found(row),
-                text::quoted(&self.unit.unwrap_or_default())
-            );
+            let others = self
+                .unit()
+                .map_or("have no unit".into(), |unit| format!("are in {}", text::quoted(unit)));
+            bail!("{}, and other rows {others}; use one unit{advice}", found(row));
         }
         if let Some(row) = self.ambiguous {
             bail!(
@@ -150,8 +164,8 @@ fn sole(seen: [bool; 2]) -> Option<Decimal> {
     }
 }
 
-/// Reads `columns`, and tells whether any has a decimal comma.
-pub fn read(table: &Table, columns: &[usize]) -> (Vec<Reading>, bool) {
+/// Reads `columns`, and tells their decimal mark if they show one.
+pub fn read(table: &Table, columns: &[usize]) -> (Vec<Reading>, Option<Decimal>) {
     let mut readings: Vec<_> =
         columns.par_iter().map(|&at| Reading::of(&table.columns[at])).collect();
     let seen =
@@ -159,11 +173,11 @@ pub fn read(table: &Table, columns: &[usize]) -> (Vec<Reading>, bool) {
     let (decimal, usual) = match table.convention {
         Convention::Fixed(decimal) => (Some(decimal), decimal),
         Convention::Usually(usual) => (sole(seen), usual),
+        Convention::AsFitted(fitted) => (sole(seen).or(Some(fitted)), fitted),
     };
-    let undecided_comma =
-        |it: &Reading| it.undecided.iter().any(|&(_, mark)| mark == Decimal::Comma);
-    let comma = seen[1]
-        || (decimal.unwrap_or(usual) == Decimal::Comma && readings.iter().any(undecided_comma));
+    let marked =
+        seen.contains(&true) || readings.iter().any(|it| it.texts == 0 && !it.undecided.is_empty());
+    let shown = marked.then(|| sole(seen).or(decimal).unwrap_or(usual));
     readings.iter_mut().for_each(|reading| reading.settle(decimal, usual));
-    (readings, comma)
+    (readings, shown)
 }

@@ -1,12 +1,14 @@
 //! Decides which columns of a table are numbers, categories, ids and the label.
 
 use super::categories::{self, Census, MAX_LEVELS};
+use super::cell::{self, Cell};
 use super::numbers::{self, Reading};
 use super::{Table, fold};
 use crate::data::schema::positional_name;
-use crate::data::{Column, DataSettings, Dataset, LABEL_NAMES, Note};
+use crate::data::{Column, DataSettings, Dataset, Decimal, LABEL_NAMES, Note};
 use crate::text::{counted, listed};
 use anyhow::Result;
+use std::collections::HashSet;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -21,25 +23,26 @@ enum Role {
 
 pub fn infer(mut table: Table, settings: &DataSettings) -> Result<Dataset<'static>> {
     let every: Vec<_> = (0..table.names.len()).collect();
-    let (readings, decimal_comma) = numbers::read(&table, &every);
+    let (readings, decimal) = numbers::read(&table, &every);
     let roles = assign(&table, settings, &readings)?;
     let with = |role| every.iter().copied().filter(|&at| roles[at] == role).collect::<Vec<_>>();
     let (mut features, mut capped) = (Vec::new(), Vec::new());
     for (at, reading) in readings.into_iter().enumerate() {
         let name = table.names[at].clone();
         if roles[at] == Role::Number {
+            let unit = reading.unit().map(str::to_owned);
             let values = reading.into_values(
                 &table,
                 at,
                 ", or give --categorical or --drop for the column",
             )?;
-            features.push((Column { name, levels: Vec::new() }, values));
+            features.push((Column { name, levels: Vec::new(), unit }, values));
         } else if roles[at] == Role::Category {
             let cells = table.columns[at].texts();
             let levels = Census::of(&cells).vocabulary();
             let (values, rare) = categories::indices(&cells, &levels);
             capped.extend((!rare.is_empty()).then_some(at));
-            features.push((Column { name, levels }, values));
+            features.push((Column { name, levels, unit: None }, values));
         }
     }
     let names = |columns: &[usize]| listed(columns.iter().map(|&at| &table.names[at]));
@@ -63,11 +66,21 @@ pub fn infer(mut table: Table, settings: &DataSettings) -> Result<Dataset<'stati
     if !empty.is_empty() {
         notes.push(Note::new("empty", format!("{}, left out", names(&empty)), "--drop COLUMN"));
     }
-    if decimal_comma {
+    let units = features.iter().filter_map(|(column, _)| column.unit.as_ref());
+    if units.clone().next().is_some() {
+        notes.push(Note::new(
+            "units",
+            format!("{}, read beside numbers", listed(units)),
+            "--categorical COLUMN",
+        ));
+    }
+    if decimal == Some(Decimal::Comma) {
         notes.push(Note::new("decimal", "comma", "--decimal point|comma"));
     }
     table.notes.extend(notes);
-    table.assemble(features, &with(Role::Id), with(Role::Label).first().copied())
+    let mut data = table.assemble(features, &with(Role::Id), with(Role::Label).first().copied())?;
+    data.schema.decimal = decimal;
+    Ok(data)
 }
 
 fn assign(table: &Table, settings: &DataSettings, readings: &[Reading]) -> Result<Vec<Role>> {
@@ -105,27 +118,28 @@ fn assign(table: &Table, settings: &DataSettings, readings: &[Reading]) -> Resul
 
 fn guess(table: &Table, at: usize, reading: &Reading) -> Role {
     let name = &table.names[at];
-    if is_id_name(name) || reading.dates * 2 > reading.numbers + reading.texts {
+    let measured = reading.values.iter().any(|value| value.fract().abs() > 0.0);
+    let dated = reading.dates * 2 > reading.numbers + reading.texts;
+    if dated || table.index.contains(name) || (is_id_name(name) && !measured) {
         return Role::Id;
     }
     if reading.texts == 0 && !reading.zero_padded && !reading.has_several_units() {
-        // pandas writes its index first, under no name.
-        let index = at == 0 && table.named && *name == positional_name(0);
-        let whole = reading.values.iter().all(|value| value.fract() == 0.0);
-        let counter =
-            table.rows() >= 10 && reading.values.windows(2).all(|pair| pair[1] - pair[0] == 1.0);
-        return if whole && (index || counter) { Role::Id } else { Role::Number };
+        return if !measured && numbers_the_rows(table, at, &reading.values) {
+            Role::Id
+        } else {
+            Role::Number
+        };
     }
     let census = Census::of(&table.columns[at].texts());
     let mostly_distinct =
         census.distinct() * 2 > census.filled().max(8) || census.distinct() == table.rows();
-    // Measurements with a slip among them are read as numbers, which gives the error that names it.
-    let measured = reading.values.iter().any(|value| value.fract().abs() > 0.0);
-    let mostly_numbers = reading.numbers > 9 * reading.texts && !reading.has_several_units();
-    if !reading.zero_padded
-        && (mostly_numbers
-            || (reading.numbers > reading.texts && (measured || census.distinct() > 20)))
-    {
+    // Measurements with slips among them are read as numbers, which gives the error that names one.
+    let words =
+        census.levels().filter(|text| matches!(cell::read(text), Cell::Text | Cell::Date)).count();
+    let many = census.distinct() - words > 20;
+    let slips = reading.numbers > reading.texts
+        && (measured || (reading.texts == 1 && reading.numbers > 9));
+    if !reading.zero_padded && (slips || (many && (measured || words <= 3))) {
         Role::Number
     } else if mostly_distinct {
         Role::Id
@@ -134,13 +148,33 @@ fn guess(table: &Table, at: usize, reading: &Reading) -> Role {
     }
 }
 
+/// Whether a column of whole numbers counts, dates or keys the rows instead of measuring them.
+fn numbers_the_rows(table: &Table, at: usize, values: &[f64]) -> bool {
+    const KEYS: [&str; 6] = ["id", "no", "nr", "number", "key", "code"];
+    const TIMES: [&str; 5] = ["time", "timestamp", "epoch", "day", "date"];
+    let name = fold(&table.names[at]);
+    // pandas writes its index first, under no name.
+    if at == 0 && table.named && name == positional_name(0) {
+        return true;
+    }
+    let has_word = |words: &[&str]| {
+        name.split(|c: char| !c.is_alphanumeric()).any(|word| words.contains(&word))
+    };
+    let distinct =
+        || values.iter().map(|value| value.to_bits()).collect::<HashSet<_>>().len() == values.len();
+    let counts = || values.is_sorted_by(|a, b| b - a == 1.0);
+    let dates = || has_word(&TIMES) && values[0] > 1e7 && values.is_sorted();
+    let keys = || (has_word(&["id"]) || KEYS.iter().any(|word| name.ends_with(word))) && distinct();
+    values.len() >= 10 && (counts() || dates() || keys())
+}
+
 /// `id`, `patient_id`, `Sample ID`, `customerId`, `index`, ...
 pub fn is_id_name(name: &str) -> bool {
     let folded = fold(name);
     let last_word = folded.rsplit(|c: char| !c.is_alphanumeric()).next().unwrap_or("");
     let stem = name.strip_suffix("Id").or(name.strip_suffix("ID"));
     matches!(last_word, "id" | "uuid")
+        || folded.starts_with("id_")
         || stem.is_some_and(|stem| stem.ends_with(char::is_lowercase))
-        || ["index", "unnamed: 0", "__index_level_0__", "timestamp", "date"]
-            .contains(&folded.as_str())
+        || ["index", "unnamed: 0", "timestamp", "date"].contains(&folded.as_str())
 }

@@ -1,20 +1,15 @@
 //! Spreadsheet workbooks: xlsx, and also xls and ods.
 
-use super::Table;
 use super::layout::{self, Record};
 use super::numbers::Convention;
+use super::{Expected, Table};
 use crate::data::{DataSettings, Decimal, Note};
 use crate::text::{listed, quoted};
 use anyhow::{Context, Result, ensure};
-use calamine::{Data, Range, Reader, SheetVisible};
-use std::collections::HashSet;
+use calamine::{Data, Range, Reader, SheetVisible, Sheets};
 use std::io::Cursor;
 
-pub fn read_workbook(
-    bytes: &[u8],
-    settings: &DataSettings,
-    names: &HashSet<String>,
-) -> Result<Table> {
+pub fn read_workbook(bytes: &[u8], settings: &DataSettings, expected: &Expected) -> Result<Table> {
     let opened = calamine::open_workbook_auto_from_rs(Cursor::new(bytes));
     let mut workbook = opened.context("damaged, protected by a password, or not a workbook")?;
     let all = workbook.sheet_names();
@@ -39,14 +34,24 @@ pub fn read_workbook(
             best = (filled, name, range);
         }
     }
-    let (_, name, range) = best;
+    let (_, name, mut range) = best;
+    // Cells that are merged down a column hold their value in the first alone.
+    if let Sheets::Xlsx(xlsx) = &mut workbook {
+        for merged in xlsx.merge_cells_by_sheet_name(&name).unwrap_or_default() {
+            let ((top, column), bottom) =
+                (merged.start, merged.end.0.min(range.end().map_or(0, |end| end.0)));
+            if let Some(value) = range.get_value(merged.start).cloned() {
+                (top + 1..=bottom).for_each(|row| range.set_value((row, column), value.clone()));
+            }
+        }
+    }
     let first_line = range.start().map_or(0, |(row, _)| u64::from(row)) + 1;
     let record = |(cells, line): (&[Data], u64)| {
         Ok(Record { line, cells: cells.iter().map(spell).collect() })
     };
     let records = range.rows().zip(first_line..).map(record);
     let mut table =
-        layout::assemble(records, settings, names, Convention::Usually(Decimal::Point))?;
+        layout::assemble(records, settings, expected, Convention::Usually(Decimal::Point))?;
     table.notes.insert(
         0,
         Note::new("sheet", format!("{}, of {}", quoted(&name), all.len()), "--sheet NAME"),

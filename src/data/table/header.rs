@@ -1,0 +1,181 @@
+//! Finds the header and the start of the data among a file's first records.
+
+use super::cell::{self, Cell};
+use super::layout::Record;
+use super::{Expected, fold, roles};
+use crate::data::LABEL_NAMES;
+use std::collections::HashSet;
+
+/// What the first records look like.
+pub struct Survey<'a> {
+    head: &'a [Record],
+    kinds: Vec<Vec<Cell>>,
+    /// Columns that mostly hold numbers.
+    numeric: Vec<usize>,
+    /// Cells in a record of the body, and the most that any fills.
+    width: usize,
+    full: usize,
+}
+
+fn is_number(cell: &Cell) -> bool {
+    matches!(cell, Cell::Number(_))
+}
+
+fn is_word(cell: &Cell) -> bool {
+    matches!(cell, Cell::Text | Cell::Date)
+}
+
+impl<'a> Survey<'a> {
+    pub fn of(head: &'a [Record]) -> Self {
+        let kinds: Vec<Vec<_>> =
+            head.iter().map(|it| it.cells.iter().map(cell::read).collect()).collect();
+        let late = &kinds[kinds.len() / 2..];
+        let lengths = || late.iter().map(Vec::len);
+        let width = lengths()
+            .max_by_key(|&length| (lengths().filter(|&it| it == length).count(), length))
+            .unwrap_or(0);
+        let is_numeric = |&column: &usize| {
+            let cells = late.iter().filter_map(|row| row.get(column));
+            cells.clone().filter(|it| is_number(it)).count()
+                > cells.filter(|it| is_word(it)).count()
+        };
+        let numeric = (0..width).filter(is_numeric).collect();
+        let full = head.iter().map(|record| record.filled().count().min(width)).max().unwrap_or(0);
+        Self { head, kinds, numeric, width, full }
+    }
+
+    /// How many of a record's cells in the numeric columns are of a kind.
+    fn count(&self, at: usize, kind: fn(&Cell) -> bool) -> usize {
+        self.numeric.iter().filter(|&&column| self.kinds[at].get(column).is_some_and(kind)).count()
+    }
+
+    /// Whether a record spans the table. A header may be one cell off: R's lacks the first.
+    fn is_wide(&self, at: usize) -> bool {
+        let (cells, filled) = (&self.head[at].cells, self.head[at].filled().count());
+        let leads_blank = cells[0].trim().is_empty() && filled + 1 == self.full;
+        cells.len().abs_diff(self.width) <= 1 && (filled * 2 > self.full || leads_blank)
+    }
+
+    /// The header, if there is one, and the first record of the body.
+    pub fn divide(&self, told: Option<bool>, expected: &Expected) -> (Option<usize>, usize) {
+        let all = 0..self.head.len();
+        let header = match told {
+            Some(false) => None,
+            Some(true) => self.header(expected).or(all.clone().find(|&at| self.is_wide(at))),
+            None => self.header(expected),
+        };
+        let is_title = |&at: &usize| {
+            let first = self.head[at].filled().next().unwrap_or("");
+            let alone =
+                self.head[at].filled().count() * 2 <= self.full && cell::read(first) == Cell::Text;
+            first.starts_with('#') && !self.is_wide(at) || alone && self.count(at, is_number) == 0
+        };
+        let Some(header) = header else {
+            return (None, all.into_iter().find(|at| !is_title(at)).unwrap_or(0));
+        };
+        let start = (header + 1..all.end).find(|&at| at > header + 2 || !self.is_units(at));
+        (Some(header), start.unwrap_or(all.end))
+    }
+
+    /// Words over columns of numbers, and nothing that would make it a row: no number, no limit such
+    /// as `<0.5`, and no id or category.
+    fn is_units(&self, at: usize) -> bool {
+        let is_unit = |(column, text): (usize, &str)| match self.numeric.binary_search(&column) {
+            Ok(_) => !text.trim_start().starts_with(['<', '>', '≤', '≥']),
+            Err(_) => {
+                let text = fold(text);
+                self.kinds[at][column] == Cell::Missing
+                    || text.starts_with(['[', '('])
+                    || text.starts_with("unit")
+                    || text.contains("yy")
+            }
+        };
+        let worded =
+            self.count(at, is_number) == 0 && self.count(at, is_word) > 0 && self.numeric.len() > 1;
+        worded && self.head[at].cells.iter().enumerate().all(is_unit)
+    }
+
+    fn header(&self, expected: &Expected) -> Option<usize> {
+        let all = 0..self.head.len();
+        let holds_names = |&at: &usize| {
+            let found =
+                self.head[at].filled().filter(|text| expected.names.contains(&fold(text))).count();
+            found * 2 > expected.names.len() && self.head[at].filled().count() * 2 > self.full
+        };
+        let is_data =
+            |&at: &usize| self.is_wide(at) && self.count(at, is_number) > self.count(at, is_word);
+        let data = all.clone().find(is_data);
+        if let Some(at) = (0..data.map_or(all.end, |data| data + 1)).find(holds_names) {
+            return Some(at);
+        }
+        let Some(data) = data else {
+            return all.into_iter().find(|&at| self.is_wide(at)).filter(|&at| !self.recurs(at));
+        };
+        // Of group names, column names and units, the column names differ most from each other.
+        let merit = |&at: &usize| {
+            (
+                self.head[at].cells.len() == self.width,
+                self.head[at].filled().collect::<HashSet<_>>().len(),
+            )
+        };
+        let is_worded = |&at: &usize| self.is_wide(at) && self.count(at, is_word) > 0;
+        let worded = (0..data).rev().filter(is_worded).max_by_key(merit);
+        worded.or((!expected.headerless && self.has_numeric_names(data)).then_some(data))
+    }
+
+    /// Whether most of a record's cells come again in their columns, as categories do.
+    fn recurs(&self, at: usize) -> bool {
+        let again = |&(column, text): &(usize, &str)| {
+            self.head[at + 1..].iter().any(|it| it.cells.get(column) == Some(text))
+        };
+        self.head[at].cells.iter().enumerate().filter(again).count() * 2 > self.width
+    }
+
+    /// Whether a record of numbers names the columns: pandas' `0,1,2`, years or wavelengths.
+    fn has_numeric_names(&self, at: usize) -> bool {
+        let values = |at: usize| -> Vec<f64> {
+            let value = |&column: &usize| match self.kinds[at].get(column) {
+                Some(Cell::Number(number)) => Some(number.value),
+                _ => None,
+            };
+            self.numeric.iter().filter_map(value).collect()
+        };
+        let (own, cells) = (values(at), &self.head[at].cells);
+        let below: Vec<_> = (at + 1..self.head.len()).map(values).collect();
+        let Some(next) = self.head.get(at + 1) else { return false };
+        let alone = |test: &dyn Fn(&[f64]) -> bool| {
+            own.len() >= 2 && test(&own) && !below.iter().any(|row| test(row))
+        };
+        let ordered =
+            |row: &[f64]| row.is_sorted_by(|a, b| a < b) || row.is_sorted_by(|a, b| a > b);
+        let whole = |row: &[f64]| row.iter().all(|value| value.fract() == 0.0);
+        let is_known =
+            |text: &str| roles::is_id_name(text) || LABEL_NAMES.contains(&fold(text).as_str());
+
+        let beside_a_known_name =
+            cells.iter().zip(&next.cells).any(|(name, next)| is_known(name) && name != next);
+        let counts = |row: &[f64]| {
+            matches!(row.first(), Some(0.0 | 1.0)) && row.is_sorted_by(|a, b| b - a == 1.0)
+        };
+        let spelled_whole = !self
+            .numeric
+            .iter()
+            .any(|&column| cells.get(column).is_some_and(|it| it.contains(['.', ','])));
+        // `1,2` over `3,4.5` is likelier data; pandas starts at 0.
+        let over_fractions = !below.iter().all(|row| whole(row))
+            && (own.first() == Some(&0.0) || (own.len() >= 3 && below.len() >= 10));
+        let telling = over_fractions || (own.len() >= 4 && below.len() >= 10);
+        let beside_an_index = cells[0].is_empty()
+            && own.first() == Some(&0.0)
+            && counts(&own)
+            && &next.cells[0] == "0";
+        let counting = spelled_whole
+            && (beside_an_index || ((telling || cells[0].is_empty()) && alone(&counts)));
+        let years = ordered(&own)
+            && whole(&own)
+            && alone(&|row| row.iter().all(|it| (1800.0..2200.0).contains(it)));
+        // Eight measurements are in order by chance once in 20,160 rows.
+        let an_axis = own.len() >= 8 && below.len() >= 5 && alone(&ordered);
+        beside_a_known_name || counting || years || an_axis
+    }
+}
