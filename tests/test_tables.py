@@ -196,6 +196,7 @@ def test_the_roles_of_real_columns(autoenc, rng):
         {
             "SK_ID_CURR": rng.permutation(1000)[:60],
             "time": 1_700_000_000 + 60 * np.arange(60),
+            "day": 45300 + rng.integers(0, 300, 60),
             "Ticket": [f"PC {at}" if at % 4 == 0 else str(9000 + at) for at in range(60)],
             "when": pd.date_range("2024-01-01", periods=60, unit="ns"),
             "Dependents": ["3+"] * 3 + ["0", "1", "2"] * 19,
@@ -208,7 +209,7 @@ def test_the_roles_of_real_columns(autoenc, rng):
     frame.to_parquet("x.parquet", compression="brotli")
     assert '"vector"' in autoenc(f"fit x.parquet {PCA} m").stderr
     data = autoenc.json("inspect m")["data"]
-    assert data["ids"] == ["SK_ID_CURR", "time", "Ticket", "when", "patient"]
+    assert data["ids"] == ["SK_ID_CURR", "time", "day", "Ticket", "when", "patient"]
     assert [len(it.get("levels", [])) for it in data["columns"]] == [4, 0, 0]
 
 

@@ -157,9 +157,22 @@ impl Recipe {
     pub fn settings(&self) -> Result<Settings> {
         let parsed =
             serde_path_to_error::deserialize::<_, Settings>(Value::Mapping(self.0.clone()));
-        let settings = parsed.map_err(|why| WrongCall(why.to_string()))?;
+        let settings = parsed.map_err(|why| WrongCall(in_plain_words(why.to_string())))?;
         settings.check().map(|()| settings)
     }
+}
+
+/// serde's message, without Rust's names for types.
+fn in_plain_words(message: String) -> String {
+    let words = [
+        ("expected usize", "expected a whole number"),
+        ("expected u64", "expected a whole number"),
+        ("expected f64", "expected a number"),
+        ("invalid type: unit value", "no value"),
+        ("a Value::Tagged enum", "a keyword"),
+        ("unknown variant", "unknown keyword"),
+    ];
+    words.into_iter().fold(message, |message, (theirs, ours)| message.replace(theirs, ours))
 }
 
 /// `seed`, `train.lr`, ...

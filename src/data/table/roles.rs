@@ -151,7 +151,8 @@ fn guess(table: &Table, at: usize, reading: &Reading) -> Role {
 /// Whether a column of whole numbers counts, dates or keys the rows instead of measuring them.
 fn numbers_the_rows(table: &Table, at: usize, values: &[f64]) -> bool {
     const KEYS: [&str; 6] = ["id", "no", "nr", "number", "key", "code"];
-    const TIMES: [&str; 5] = ["time", "timestamp", "epoch", "day", "date"];
+    const TIMES: [&str; 8] =
+        ["time", "timestamp", "epoch", "day", "date", "datum", "when", "created"];
     let name = fold(&table.names[at]);
     // pandas writes its index first, under no name.
     if at == 0 && table.named && name == positional_name(0) {
@@ -163,7 +164,9 @@ fn numbers_the_rows(table: &Table, at: usize, values: &[f64]) -> bool {
     let distinct =
         || values.iter().map(|value| value.to_bits()).collect::<HashSet<_>>().len() == values.len();
     let counts = || values.is_sorted_by(|a, b| b - a == 1.0);
-    let dates = || has_word(&TIMES) && values[0] > 1e7 && values.is_sorted();
+    // A spreadsheet's serial days from 1954 to 2064, or ascending `20240131`s or Unix times.
+    let serial = || values.iter().all(|value| (20_000.0..60_000.0).contains(value));
+    let dates = || has_word(&TIMES) && (serial() || (values[0] > 1e7 && values.is_sorted()));
     let keys = || (has_word(&["id"]) || KEYS.iter().any(|word| name.ends_with(word))) && distinct();
     values.len() >= 10 && (counts() || dates() || keys())
 }
