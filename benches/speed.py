@@ -136,6 +136,7 @@ def python() -> None:
         ("transform, 100,000 rows, 784-50", model, many),
         ("transform, 100,000 rows, 784-500-50", deep, many),
         ("transform, 100,000 rows, the default 784-512-50", default, many),
+        ("transform, 100,000 rows with no zeros, 784-50", model, many + np.float32(0.01)),
         ("transform, one row, 784-50", model, many[:1]),
     ]:
         table.append((name, *transform_times(estimator, batch)))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 from autoenc import Autoencoder
 from conftest import ROOT, assert_close, curved, read_csv, sets
@@ -174,10 +175,16 @@ def test_the_size_of_the_unit_does_not_matter(autoenc, rng, size):
     assert_close(autoenc.array("reconstruct m x.npy"), x)
 
 
-def test_a_rows_code_does_not_depend_on_its_batch(rng):
-    x = curved(rng, 300)
-    model = Autoencoder(2, config="plain", settings={"model.hidden": [37]}).fit(x)
+@pytest.mark.parametrize(("columns", "hidden"), [(8, 37), (128, 3), (203, 237), (333, 50)])
+@pytest.mark.parametrize("scale", ["none", "standard"])
+def test_a_rows_code_does_not_depend_on_its_batch(rng, columns, hidden, scale):
+    # From all zeros to none, so that both ways through the first layer meet in one batch.
+    x = curved(rng, 300, columns) * (rng.random((300, columns)) < rng.random((300, 1)) ** 2)
+    x[:, 1] += 1000 * (scale == "standard")
+    settings = {"model.hidden": [hidden], "data.scale": scale}
+    model = Autoencoder(2, config="plain", settings=settings).fit(x)
     codes = model.transform(x)
+    assert_close(codes, model.to_torch().encode(torch.from_numpy(x)))
     assert np.array_equal(model.transform(x[::-1])[::-1], codes)
     assert np.array_equal(model.transform(x[7:8]), codes[7:8])
 

@@ -132,6 +132,14 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// The cells of as many rows as `block` has, right after it: where a scan is likely to go next.
+    pub fn after(&self, block: &[usize]) -> &[u8] {
+        let bytes = self.values.as_bytes();
+        let length = bytes.len() / self.count();
+        let rest = &bytes[block.last().map_or(0, |last| (last + 1) * length)..];
+        &rest[..rest.len().min(block.len() * length)]
+    }
+
     /// Starts to bring `row` into the cache.
     pub fn prefetch(&self, row: usize) {
         let bytes = self.values.as_bytes();
@@ -190,6 +198,11 @@ fn convert<C: Copy + Into<f64>, T: Real>(
         || {
             let pairs = out.iter_mut().zip(cells);
             match affine {
+                None if unit == 1.0 => {
+                    for (out, &cell) in pairs {
+                        *out = T::narrow(cell.into());
+                    }
+                }
                 None => {
                     for (out, &cell) in pairs {
                         *out = T::narrow(cell.into() * unit);

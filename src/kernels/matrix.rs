@@ -102,10 +102,16 @@ impl Matrix {
         ArrayView2::from_shape(shape, cast_slice(self.lines())).expect("rows fit their stride")
     }
 
+    pub fn from_view(view: ArrayView2<f32>) -> Self {
+        let mut matrix = Self::zeros(view.nrows(), view.ncols());
+        for (at, row) in view.rows().into_iter().enumerate() {
+            ndarray::aview_mut1(matrix.row_mut(at)).assign(&row);
+        }
+        matrix
+    }
+
     /// A matrix of one row.
     pub fn from_row(values: &[f32]) -> Self {
-        let mut matrix = Self::zeros(1, values.len());
-        matrix.row_mut(0).copy_from_slice(values);
-        matrix
+        Self::from_view(ndarray::aview1(values).insert_axis(ndarray::Axis(0)))
     }
 }

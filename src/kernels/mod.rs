@@ -6,10 +6,12 @@
 mod lanes;
 mod matrix;
 mod products;
+mod sparse;
 
 pub use lanes::Lanes;
 pub use matrix::{Line, Matrix, vectors, vectors_mut};
 pub use products::{GradientSink, contract, expand, outer};
+pub use sparse::{SparseRows, WORD, add_sparse, differing};
 
 /// Makes this thread treat denormal numbers as zero.
 pub fn flush_denormals() {
@@ -32,4 +34,35 @@ pub fn prefetch<T>(item: &T) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = item;
+}
+
+/// Memory that is needed next. A kernel fetches it a little at a time, behind its arithmetic.
+struct Ahead<'a>(std::slice::Chunks<'a, u8>);
+
+impl<'a> Ahead<'a> {
+    /// To be fetched in `pulls` parts.
+    #[inline(always)]
+    fn new(bytes: &'a [u8], pulls: usize) -> Self {
+        Self(
+            bytes.chunks(
+                bytes.len().div_ceil(pulls.max(1)).max(1).next_multiple_of(size_of::<Line>()),
+            ),
+        )
+    }
+
+    #[inline(always)]
+    fn pull(&mut self) {
+        for byte in self.0.next().unwrap_or_default().iter().step_by(size_of::<Line>()) {
+            prefetch(byte);
+        }
+    }
+}
+
+/// Every instruction set that this processor has a path for.
+#[cfg(test)]
+pub fn instruction_sets() -> Vec<pulp::Arch> {
+    let mut sets = vec![pulp::Arch::Scalar, pulp::Arch::new()];
+    #[cfg(target_arch = "x86_64")]
+    sets.extend(pulp::x86::V3::try_new().map(pulp::Arch::V3));
+    sets
 }

@@ -7,7 +7,7 @@
 // Index loops over constant bounds unroll into registers; iterator adapters may not be inlined.
 #![allow(clippy::needless_range_loop)]
 
-use super::{Lanes, Matrix, vectors, vectors_mut};
+use super::{Ahead, Lanes, Matrix, vectors, vectors_mut};
 use pulp::Simd;
 use std::ops::Range;
 
@@ -141,6 +141,7 @@ struct Contract<'a> {
     wide: &'a Matrix,
     weights: &'a Matrix,
     narrow: &'a mut Matrix,
+    ahead: Ahead<'a>,
 }
 
 impl<S: Simd> Tiled<S> for Contract<'_> {
@@ -150,6 +151,7 @@ impl<S: Simd> Tiled<S> for Contract<'_> {
         let weights = &vectors::<S>(self.weights.lines())[unit * stride..][..R * stride];
         let examples = &vectors::<S>(self.wide.lines())[example * stride..][..C * stride];
         let mut sums = [[simd.splat_f32s(0.0); C]; R];
+        self.ahead.pull();
         for k in 0..depth {
             // SAFETY: the slices hold `R` and `C` rows of `stride` vectors, and `depth <= stride`.
             unsafe {
@@ -177,15 +179,22 @@ impl<S: Simd> Tiled<S> for Contract<'_> {
     }
 }
 
-/// `narrow[b, n] = Σ_w wide[b, w] * weights[n, w]`.
+/// `narrow[b, n] = Σ_w wide[b, w] * weights[n, w]`. `ahead` is fetched meanwhile.
 #[inline(always)]
-pub fn contract<S: Simd>(simd: S, wide: &Matrix, weights: &Matrix, narrow: &mut Matrix) {
+pub fn contract<S: Simd>(
+    simd: S,
+    wide: &Matrix,
+    weights: &Matrix,
+    narrow: &mut Matrix,
+    ahead: &[u8],
+) {
     /// Lines of weights that stay in the second-level cache while all examples pass.
     const BLOCK_LINES: usize = 3072;
     assert_eq!((narrow.width(), wide.width()), (weights.rows(), weights.width()));
     narrow.set_rows(wide.rows());
     let block = (BLOCK_LINES / weights.stride()).max(1).next_multiple_of(6);
-    let mut job = Contract { wide, weights, narrow };
+    let ahead = Ahead::new(ahead, wide.rows() * weights.rows() / 24);
+    let mut job = Contract { wide, weights, narrow, ahead };
     for first in (0..weights.rows()).step_by(block) {
         cover(simd, first..weights.rows().min(first + block), wide.rows(), &mut job);
     }

@@ -2,7 +2,7 @@
 
 use super::{Activation, Layer, Weights};
 use crate::kernels::{self, Lanes, Matrix, vectors, vectors_mut};
-use ndarray::{ArrayD, IxDyn};
+use ndarray::{ArrayD, ArrayView2, arr1};
 use pulp::Simd;
 
 /// A linear layer and the activation after it.
@@ -19,11 +19,8 @@ pub struct Stage {
 impl Stage {
     fn new(inputs: usize, outputs: usize, weight: &ArrayD<f32>, bias: &ArrayD<f32>) -> Self {
         let widens = outputs > inputs;
-        let source = if widens { weight.t() } else { weight.view() };
-        let mut weights = Matrix::zeros(inputs.min(outputs), inputs.max(outputs));
-        for (at, row) in source.rows().into_iter().enumerate() {
-            ndarray::aview_mut1(weights.row_mut(at)).assign(&row);
-        }
+        let weight = weight.view().into_dimensionality().expect("a weight is a matrix");
+        let weights = Matrix::from_view(if widens { weight.reversed_axes() } else { weight });
         let bias = Matrix::from_row(&bias.iter().copied().collect::<Vec<_>>());
         Self { weights, bias, widens, activation: Activation::Linear }
     }
@@ -32,27 +29,40 @@ impl Stage {
         self.bias.width()
     }
 
-    /// The weight and the bias, in PyTorch's layout.
-    fn arrays(&self) -> [ArrayD<f32>; 2] {
+    /// `[outputs, inputs]`.
+    pub fn weight(&self) -> ArrayView2<'_, f32> {
         let stored = self.weights.view();
-        let weight = if self.widens { stored.t() } else { stored.view() };
-        let bias = ArrayD::from_shape_vec(IxDyn(&[self.outputs()]), self.bias.row(0).to_vec());
-        [weight.as_standard_layout().into_owned().into_dyn(), bias.expect("one value a unit")]
+        if self.widens { stored.reversed_axes() } else { stored }
     }
 
-    /// Multiplies by the weights, or `backward` by their transpose.
+    /// The weight and the bias, in PyTorch's layout.
+    fn arrays(&self) -> [ArrayD<f32>; 2] {
+        [
+            self.weight().as_standard_layout().into_owned().into_dyn(),
+            arr1(self.bias.row(0)).into_dyn(),
+        ]
+    }
+
+    /// Multiplies by the weights, or `backward` by their transpose. `ahead` is needed next.
     #[inline(always)]
-    pub fn multiply<S: Simd>(&self, simd: S, from: &Matrix, to: &mut Matrix, backward: bool) {
+    pub fn multiply<S: Simd>(
+        &self,
+        simd: S,
+        from: &Matrix,
+        to: &mut Matrix,
+        backward: bool,
+        ahead: &[u8],
+    ) {
         if self.widens != backward {
             kernels::expand(simd, from, &self.weights, to);
         } else {
-            kernels::contract(simd, from, &self.weights, to);
+            kernels::contract(simd, from, &self.weights, to, ahead);
         }
     }
 
     /// Adds the bias and applies the activation, in place.
     #[inline(always)]
-    fn activate<S: Simd>(&self, simd: S, values: &mut Matrix, mut slopes: Option<&mut Matrix>) {
+    pub fn activate<S: Simd>(&self, simd: S, values: &mut Matrix, mut slopes: Option<&mut Matrix>) {
         let bias = vectors::<S>(self.bias.padded(0));
         if let Some(slopes) = &mut slopes {
             slopes.set_rows(values.rows());
@@ -117,7 +127,7 @@ impl Chain {
 pub fn forward<S: Simd>(simd: S, stages: &[Stage], values: &mut [Matrix], slopes: &mut [Matrix]) {
     for (at, stage) in stages.iter().enumerate() {
         let (before, after) = values.split_at_mut(at + 1);
-        stage.multiply(simd, &before[at], &mut after[0], false);
+        stage.multiply(simd, &before[at], &mut after[0], false, &[]);
         stage.activate(simd, &mut after[0], slopes.get_mut(at));
     }
 }

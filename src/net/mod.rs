@@ -3,6 +3,7 @@
 mod activation;
 mod bounds;
 pub(crate) mod chain;
+mod entrance;
 mod fill;
 mod network;
 mod plan;

@@ -1,6 +1,7 @@
 //! A network with its weights and preprocessing, ready to take rows in the data's units.
 
 use super::chain::{self, Chain};
+use super::entrance::Entrance;
 use super::{Plan, Preprocess, Weights};
 use crate::data::{Dataset, Missing, Precision, Real, Values};
 use crate::kernels::Matrix;
@@ -14,6 +15,7 @@ pub const BLOCK: usize = 96;
 pub struct Network {
     preprocess: Preprocess,
     plan: Plan,
+    entrance: Entrance,
     chain: Chain,
     /// The number of stages in the encoder.
     depth: usize,
@@ -75,7 +77,13 @@ impl Network {
             ensure!(array.iter().all(|value| value.is_finite()), "{name} holds NaN or infinity");
         }
         let chain = Chain::new(plan.inputs, &plan.layers(), weights);
-        Ok(Self { preprocess, depth: plan.encoder_arrays() / 2, plan, chain })
+        Ok(Self {
+            entrance: Entrance::new(&preprocess),
+            preprocess,
+            depth: plan.encoder_arrays() / 2,
+            plan,
+            chain,
+        })
     }
 
     pub fn preprocess(&self) -> &Preprocess {
@@ -100,7 +108,11 @@ impl Network {
         let dim = self.plan.dim();
         self.in_blocks(rows, dim, |rows, space, out| {
             self.gather(data, rows, &mut space.values[0], None)?;
-            chain::infer(&self.chain.stages[..self.depth], &mut space.values);
+            self.entrance.infer(
+                &self.chain.stages[..self.depth],
+                &mut space.values,
+                data.rows.after(rows),
+            );
             for (at, code) in out.chunks_mut(dim).enumerate() {
                 code.copy_from_slice(space.values[self.depth].row(at));
             }
@@ -151,7 +163,7 @@ impl Network {
     ) -> Result<Vec<T>> {
         self.in_blocks(rows, width, |rows, Workspace { values, targets }, out| {
             self.gather(data, rows, &mut values[0], Some(targets))?;
-            chain::infer(&self.chain.stages, values);
+            self.entrance.infer(&self.chain.stages, values, data.rows.after(rows));
             self.clamped_outputs(values);
             let (codes, outputs) = (&values[self.depth], &values[values.len() - 1]);
             for (at, results) in out.chunks_mut(width).enumerate() {

@@ -78,7 +78,7 @@ impl Preprocess {
     /// One row of features, as the network would see it.
     pub fn scaled(&self, row: &[f64]) -> Vec<f64> {
         let scale = |(at, &value): (usize, &f64)| {
-            self.scaling().map_or(value, |it| (value - it.shift[at]) / it.scale[at])
+            self.affine.as_ref().map_or(value, |it| (value - it.shift[at]) * it.gain[at])
         };
         row.iter().enumerate().map(scale).collect()
     }

@@ -11,13 +11,6 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use pulp::Arch;
 
-fn instruction_sets() -> Vec<Arch> {
-    let mut sets = vec![Arch::Scalar, Arch::new()];
-    #[cfg(target_arch = "x86_64")]
-    sets.extend(pulp::x86::V3::try_new().map(Arch::V3));
-    sets
-}
-
 fn activation() -> impl Strategy<Value = Activation> {
     use Activation::*;
     prop::sample::select(vec![Linear, Sigmoid, Tanh, Relu, LeakyRelu, Elu, Silu, Gelu])
@@ -64,7 +57,7 @@ proptest! {
         // SGD shows the gradient itself; Adam would hide a wrong scale.
         let settings = TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(0.02), momentum: 0.5, weight_decay: 0.1, ..Default::default() };
         let (wanted_losses, wanted) = exercise(&mut AutogradStep::new(&plan, &weights, examples), &rows, &settings);
-        for arch in instruction_sets() {
+        for arch in crate::kernels::instruction_sets() {
             let (losses, found) = exercise(&mut DenseStep::new(&plan, &weights, examples, arch), &rows, &settings);
             for (loss, wanted) in losses.iter().zip(&wanted_losses) {
                 prop_assert!((loss - wanted).abs() <= 1e-5 * wanted.max(1.0), "{arch:?}: loss {loss}, not {wanted}");

@@ -94,7 +94,7 @@ impl pulp::WithSimd for Pass<'_> {
                 }
             }
             let Some(next) = lower.next_back() else { break };
-            stage.multiply(simd, delta, next, true);
+            stage.multiply(simd, delta, next, true, &[]);
             delta = next;
         }
     }

@@ -1,0 +1,153 @@
+//! The product for rows that are mostly zero.
+
+#![allow(clippy::needless_range_loop)]
+
+use super::{Ahead, Line, Matrix, vectors, vectors_mut};
+use pulp::Simd;
+
+/// Features that one mask covers. Their weights stay in the nearest cache while all rows pass.
+pub const WORD: usize = 64;
+
+/// A bit for each value, of up to [`WORD`], that differs from its counterpart.
+#[inline(always)]
+pub fn differing<S: Simd>(simd: S, values: &[Line], others: &[Line]) -> u64 {
+    let mut mask = 0;
+    for (at, (&value, &other)) in vectors::<S>(values).iter().zip(vectors::<S>(others)).enumerate()
+    {
+        let equal = simd.equal_f32s(value, other);
+        // AVX-512 gives a bit for each lane, and the others a lane of all zeros or all ones.
+        let bytes = bytemuck::bytes_of(&equal);
+        let mut bits = 0;
+        if let (&[low, high], 16) = (bytes, S::F32_LANES) {
+            bits = u64::from(!u16::from_le_bytes([low, high]));
+        } else {
+            for lane in 0..S::F32_LANES {
+                bits |= u64::from(bytes[lane * bytes.len() / S::F32_LANES] == 0) << lane;
+            }
+        }
+        mask |= bits << (at * S::F32_LANES);
+    }
+    mask
+}
+
+/// Some rows of a matrix, each with the masks of the values that count.
+pub struct SparseRows<'a> {
+    pub values: &'a Matrix,
+    pub rows: &'a [usize],
+    /// For each of `rows`, one for each word.
+    pub masks: &'a [u64],
+}
+
+/// `sums[b, w] += Σ_n values[b, n] * table[n, w]`, over the `n` in the masks of each row `b`.
+#[inline(always)]
+pub fn add_sparse<S: Simd>(
+    simd: S,
+    sparse: &SparseRows,
+    table: &Matrix,
+    sums: &mut Matrix,
+    ahead: &[u8],
+) {
+    assert_eq!((sparse.values.width(), sums.width()), (table.rows(), table.width()));
+    let mut ahead = Ahead::new(ahead, sparse.masks.len());
+    let (mut column, columns) = (0, table.width().div_ceil(S::F32_LANES));
+    while column < columns {
+        column += match columns - column {
+            8.. => panel::<S, 8>(simd, sparse, table, sums, column, &mut ahead),
+            4.. => panel::<S, 4>(simd, sparse, table, sums, column, &mut ahead),
+            2.. => panel::<S, 2>(simd, sparse, table, sums, column, &mut ahead),
+            _ => panel::<S, 1>(simd, sparse, table, sums, column, &mut ahead),
+        };
+    }
+}
+
+#[inline(always)]
+fn panel<S: Simd, const C: usize>(
+    simd: S,
+    sparse: &SparseRows,
+    table: &Matrix,
+    sums: &mut Matrix,
+    column: usize,
+    ahead: &mut Ahead,
+) -> usize {
+    let words = table.rows().div_ceil(WORD);
+    let stride = table.stride() * size_of::<Line>() / size_of::<S::f32s>();
+    assert!(column + C <= stride);
+    for word in 0..words {
+        let weights = &vectors::<S>(table.lines())[word * WORD * stride..];
+        for (at, &row) in sparse.rows.iter().enumerate() {
+            ahead.pull();
+            let mut mask = sparse.masks[at * words + word];
+            let values = &sparse.values.row(row)[word * WORD..];
+            let stored = &mut vectors_mut::<S>(sums.padded_mut(row))[column..][..C];
+            let mut totals: [S::f32s; C] = std::array::from_fn(|c| stored[c]);
+            assert!(WORD - mask.leading_zeros() as usize <= values.len());
+            while mask != 0 {
+                let bit = mask.trailing_zeros() as usize;
+                // SAFETY: the assertions keep `bit` within `values`, which has one value for each of the
+                // remaining rows of `table`, and the `C` vectors within a row.
+                let (value, row) = unsafe {
+                    (
+                        *values.get_unchecked(bit),
+                        weights.get_unchecked(bit * stride + column..).get_unchecked(..C),
+                    )
+                };
+                for c in 0..C {
+                    totals[c] = simd.mul_add_e_f32s(simd.splat_f32s(value), row[c], totals[c]);
+                }
+                mask &= mask - 1;
+            }
+            stored.copy_from_slice(&totals);
+        }
+    }
+    C
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rng::Rng;
+    use ndarray::Array2;
+
+    struct Product<'a>(&'a Matrix, &'a Matrix);
+
+    impl pulp::WithSimd for Product<'_> {
+        type Output = Matrix;
+
+        fn with_simd<S: Simd>(self, simd: S) -> Matrix {
+            let Self(values, table) = self;
+            let (rows, zeros) = (Vec::from_iter(0..values.rows()), Matrix::zeros(1, WORD));
+            let words =
+                rows.iter().flat_map(|&row| values.padded(row).chunks(zeros.padded(0).len()));
+            let masks: Vec<_> = words.map(|word| differing(simd, word, zeros.padded(0))).collect();
+            let mut sums = Matrix::zeros(values.rows(), table.width());
+            add_sparse(
+                simd,
+                &SparseRows { values, rows: &rows, masks: &masks },
+                table,
+                &mut sums,
+                &[],
+            );
+            sums
+        }
+    }
+
+    #[test]
+    fn the_sparse_product_is_the_dense_one_in_every_instruction_set() {
+        let mut rng = Rng::new(0);
+        for (features, outputs) in [(1, 1), (64, 17), (131, 50), (200, 239)] {
+            let values =
+                Array2::from_shape_simple_fn((7, features), || (rng.symmetric(1.0) - 0.3).max(0.0));
+            let table = Array2::from_shape_simple_fn((features, outputs), || rng.symmetric(1.0));
+            for arch in crate::kernels::instruction_sets() {
+                let sums = arch.dispatch(Product(
+                    &Matrix::from_view(values.view()),
+                    &Matrix::from_view(table.view()),
+                ));
+                assert!(
+                    (&sums.view() - &values.dot(&table)).iter().all(|error| error.abs() < 1e-5),
+                    "{arch:?}"
+                );
+            }
+        }
+    }
+}
