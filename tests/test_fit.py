@@ -173,6 +173,8 @@ def test_the_size_of_the_unit_does_not_matter(autoenc, rng, size):
     np.save("x.npy", x := size * rng.normal(size=(30, 3)))
     autoenc("fit x.npy --dim 3 --out m")
     assert_close(autoenc.array("reconstruct m x.npy"), x)
+    if size > 1:
+        autoenc.fails("fit x.npy --dim 1 --config plain --out n", says="--scale auto")
 
 
 @pytest.mark.parametrize(("columns", "hidden"), [(8, 37), (128, 3), (203, 237), (333, 50)])

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from conftest import assert_close, read_csv
 
@@ -177,6 +179,20 @@ def test_what_cannot_be_read_is_located(autoenc, text, says):
     autoenc.fails("fit x.csv --out m", says=["x.csv", *says])
 
 
+def test_margins_doses_and_empty_cells(autoenc, rng):
+    frame = pd.DataFrame(rng.random((9, 3)).round(2), [f"c{at}" for at in range(9)], [0.1, 1, 10])
+    frame.loc["All"] = frame.sum()
+    frame.rename_axis("compound")[:9].to_csv("x.csv")
+    autoenc(f"fit x.csv {PCA} m")
+    assert np.load("m/codes.npy").shape == (9, 2)
+    frame.to_csv("all.csv")
+    assert '"All", as a row of totals' in autoenc("encode m all.csv --out c.npy").stderr
+    assert np.array_equal(np.load("c.npy"), np.load("m/codes.npy"))
+    Path("new.csv").write_text("0.1,1.0,10.0\n0.5,0.5,\n,,\n0.2,0.5,\n")
+    warnings = autoenc("encode m new.csv --out c.npy").stderr
+    assert "empty cells, the first on line 3" in warnings and '"10.0" has no values' in warnings
+
+
 def test_a_model_remembers_how_its_table_was_written(autoenc):
     Path("x.tsv").write_text(
         "name\tcount\tmass\nAl\t7.598\t1,5 kg\nBo\t950\t2,25 kg\nCy\t12\t4 kg\n"
@@ -211,6 +227,16 @@ def test_the_roles_of_real_columns(autoenc, rng):
     data = autoenc.json("inspect m")["data"]
     assert data["ids"] == ["SK_ID_CURR", "time", "day", "Ticket", "when", "patient"]
     assert [len(it.get("levels", [])) for it in data["columns"]] == [4, 0, 0]
+
+
+def test_parquet_keeps_long_ids_and_nulls(autoenc):
+    columns = {"id": [2**62 + 1, 2, 3, 4], "a": [1, None, 3, 7], "b": [1.5, 2.5, 0, 4]}
+    types = [("id", pa.int64()), ("a", pa.int32()), pa.field("b", pa.float32(), nullable=False)]
+    pq.write_table(pa.table(columns, pa.schema(types)), "x.parquet", row_group_size=3)
+    pd.DataFrame(columns).to_csv("x.csv", index=False)
+    autoenc(f"fit x.csv {PCA} a")
+    autoenc(f"fit x.parquet {PCA} b")
+    assert read_csv("b/codes.csv") == read_csv("a/codes.csv")
 
 
 def test_merged_cells_hold_their_value(autoenc, rng):

@@ -46,7 +46,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     verdict_ : the comparison with PCA, as the command prints it.
     metrics_, history_ : `metrics.json`, and the rows of `history.csv`.
     method_ : "pca" if the network was no better, else "autoencoder".
-    offset_ : rows whose `score_samples` is below this are anomalous.
+    offset_ : rows whose `score_samples` is below this are anomalous. It is -inf if no unseen rows
+        were there to set it, as after a warm start.
     n_components_, n_features_in_, feature_names_in_ : as in scikit-learn, for the columns used.
     """
 

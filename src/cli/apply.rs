@@ -78,6 +78,14 @@ pub fn reconstruct(args: &Apply, console: &Console) -> Result<()> {
 pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> Result<()> {
     let (model, data) = open(args, row_schema, console)?;
     let (scores, format) = (model.score(&data, *false_alarm)?, Format::of(&args.out)?);
+    if let Some((asked, found)) =
+        false_alarm.zip(scores.threshold).filter(|(asked, found)| found.false_alarm > *asked)
+    {
+        tracing::warn!(
+            "{} held-out rows are too few for a false-alarm rate of {asked}",
+            found.held_out_rows
+        );
+    }
     let mut flagged: Vec<_> =
         (0..data.rows.count()).filter(|&row| scores.is_flagged(row)).collect();
     flagged.sort_by(|&a, &b| scores.values[b].total_cmp(&scores.values[a]));

@@ -101,13 +101,11 @@ pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> R
     })?;
     let (settings, model) = (recipe.settings()?, Model::load(&args.model)?);
     let (data, test) = load(&args.data, &args.labelled, &settings.data, Some(&model), console)?;
-    let share = if test.is_some() { Share::Rows(0) } else { Probe::TEST_SHARE };
-    let (train, rest) = share.take(&data.rows.all(), settings.seed, "the probe's test set")?;
-    let (test, scored) = test.as_ref().map_or((&data, rest), |test| (test, test.rows.all()));
     let progress = Progress::default();
     let probe = Probe {
-        train: (&data, &train),
-        test: (test, &scored),
+        data: &data,
+        test: test.as_ref(),
+        unused: Share::Rows(0),
         settings: &settings.probe.unwrap_or_default(),
         seed: settings.seed,
         progress: &progress,

@@ -48,8 +48,11 @@ impl Default for ProbeSettings {
 
 /// A classifier's data: it learns from some rows and is scored on others.
 pub struct Probe<'a> {
-    pub train: (&'a Dataset<'a>, &'a [usize]),
-    pub test: (&'a Dataset<'a>, &'a [usize]),
+    pub data: &'a Dataset<'a>,
+    /// Without these, a fifth of `data` is scored.
+    pub test: Option<&'a Dataset<'a>>,
+    /// Rows of `data` to leave out beside a test set, as the autoencoder did.
+    pub unused: Share,
     pub settings: &'a ProbeSettings,
     pub seed: u64,
     pub progress: &'a Progress,
@@ -70,25 +73,15 @@ struct Classifier {
 }
 
 impl Probe<'_> {
-    /// The rows that are scored when there is no test set.
-    pub const TEST_SHARE: Share = Share::Fraction(0.2);
-
     /// The percentage of test rows that are classified correctly from the codes of `network`, or
     /// with none from the rows themselves. Rows with an empty label are left out.
     pub fn accuracy(&self, network: Option<&Network>) -> Result<Accuracy> {
         require!(self.settings.lr > 0.0, "probe.lr must be above 0");
-        let labelled = |(data, rows): (&Dataset, &[usize])| -> Result<(Vec<String>, Vec<usize>)> {
-            let advice =
-                || format!("{}: no labels; give --label COLUMN or --labels FILE", data.name);
-            let labels: Vec<_> =
-                data.labels.as_ref().with_context(advice)?.cells.iter().map(canonical).collect();
-            let rows: Vec<_> =
-                rows.iter().copied().filter(|&row| !labels[row].is_empty()).collect();
-            ensure!(!rows.is_empty(), "{}: no row has a label", data.name);
-            Ok((labels, rows))
-        };
+        let share = if self.test.is_some() { self.unused } else { Share::Fraction(0.2) };
+        let (train, rest) = share.take(&self.data.rows.all(), self.seed, "the probe's split")?;
+        let (scored, test) = self.test.map_or((self.data, rest), |test| (test, test.rows.all()));
         let ((train_labels, train), (test_labels, test)) =
-            (labelled(self.train)?, labelled(self.test)?);
+            (labelled(self.data, &train)?, labelled(scored, &test)?);
         let names =
             Vec::from_iter(train.iter().map(|&row| &train_labels[row]).collect::<BTreeSet<_>>());
         ensure!(
@@ -114,23 +107,23 @@ impl Probe<'_> {
             let codes = Values::F32(network.encode(data, &data.rows.all())?.into());
             Dataset::new(codes, &[data.rows.count(), network.plan().dim()]).map(Some)
         };
-        let (train_codes, test_codes) = (encode(self.train.0)?, encode(self.test.0)?);
+        let (train_codes, test_codes) = (encode(self.data)?, encode(scored)?);
         let mut rng = Rng::new(self.seed);
-        let codes = train_codes.as_ref().unwrap_or(self.train.0);
+        let codes = train_codes.as_ref().unwrap_or(self.data);
         let mut classifier = self.head(codes, &train, names.len(), &mut rng)?;
         self.teach(&mut classifier, codes, &train, &classes, self.settings.lr, &mut rng)?;
-        let mut inputs = test_codes.as_ref().unwrap_or(self.test.0);
+        let mut inputs = test_codes.as_ref().unwrap_or(scored);
         if let Some(network) = network.filter(|_| self.settings.fine_tune) {
             classifier = classifier.behind(network)?;
             self.teach(
                 &mut classifier,
-                self.train.0,
+                self.data,
                 &train,
                 &classes,
                 self.settings.lr / 10.0,
                 &mut rng,
             )?;
-            inputs = self.test.0;
+            inputs = scored;
         }
         let guesses = classifier.predict(inputs, &test);
         let right = guesses
@@ -215,6 +208,16 @@ impl Probe<'_> {
         classifier.weights = trained.weights;
         Ok(())
     }
+}
+
+/// Every row's label, and those of `rows` that have one.
+fn labelled(data: &Dataset, rows: &[usize]) -> Result<(Vec<String>, Vec<usize>)> {
+    let advice = || format!("{}: no labels; give --label COLUMN or --labels FILE", data.name);
+    let labels: Vec<_> =
+        data.labels.as_ref().with_context(advice)?.cells.iter().map(canonical).collect();
+    let rows: Vec<_> = rows.iter().copied().filter(|&row| !labels[row].is_empty()).collect();
+    ensure!(!rows.is_empty(), "{}: no row has a label", data.name);
+    Ok((labels, rows))
 }
 
 /// `3`, `3.0` and ` 3` are one label.

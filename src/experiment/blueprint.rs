@@ -83,9 +83,10 @@ impl Fitting<'_> {
         if let Some(dim) =
             asked.model.dim.get().filter(|_| (is_pca || asked.verdict.fallback) && !continued)
         {
+            let expanded = if data.schema.has_categories() { " and category levels" } else { "" };
             require!(
                 dim <= features,
-                "{dim} codes are more than the data's {features} columns; choose fewer, or the recipe for that: --config overcomplete"
+                "{dim} codes are more than the data's {features} columns{expanded}; choose fewer, or the recipe for that: --config overcomplete"
             );
             require!(dim <= rows, "{dim} codes are more than the data's {rows} rows; choose fewer");
         }

@@ -9,9 +9,9 @@ use crate::data::{self, Dataset, Note, Statistics};
 use crate::eval::{HeldOut, JudgedOn, Outcome, Verdict};
 use crate::folder::Destination;
 use crate::model::{Method, Model};
-use crate::train::Epoch;
+use crate::train::{Epoch, Trained};
 use crate::workers::{self, Progress};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ndarray::aview1;
 use rayon::prelude::*;
 use std::path::Path;
@@ -112,21 +112,13 @@ impl<'a> Fitting<'a> {
         };
         let errors = |choice| self.errors(choice, kept, &main, &held_out);
         let run = main.network.as_ref().map(|(_, run)| run);
-        let factor = model.network.preprocess().error_factor();
         let (error, pca_error) = (errors(choice)?, errors(Choice::Pca)?);
-        let initial = Epoch {
-            epoch: 0,
-            train_loss: error.train,
-            validation_error: error.validation,
-            seconds: 0.0,
-        };
-        let reported = |it: &Epoch| Epoch {
-            train_loss: it.train_loss * factor,
-            validation_error: it.validation_error.map(|error| error * factor),
-            ..*it
-        };
-        let history: Vec<_> =
-            run.map_or(vec![initial], |run| run.history.iter().map(reported).collect());
+        ensure!(
+            error.is_finite() && pca_error.is_finite(),
+            "{}: its squared errors overflow 32-bit numbers; give --scale auto",
+            data.name
+        );
+        let history = reported_history(run, &error, model.network.preprocess().error_factor());
         let codes = model.encode(data)?;
         let metrics = Metrics {
             method,
@@ -224,6 +216,24 @@ impl<'a> Fitting<'a> {
             test: self.test.map(|test| mean(kept, test, &test.rows.all())).transpose()?.flatten(),
         })
     }
+}
+
+/// In the units of the errors. PCA has only an epoch 0, with `error`.
+fn reported_history(run: Option<&Trained>, error: &Errors, factor: f64) -> Vec<Epoch> {
+    let Some(run) = run else {
+        return vec![Epoch {
+            epoch: 0,
+            train_loss: error.train,
+            validation_error: error.validation,
+            seconds: 0.0,
+        }];
+    };
+    let reported = |epoch: &Epoch| Epoch {
+        train_loss: epoch.train_loss * factor,
+        validation_error: epoch.validation_error.map(|error| error * factor),
+        ..*epoch
+    };
+    run.history.iter().map(reported).collect()
 }
 
 impl Fit {

@@ -24,6 +24,15 @@ pub struct Errors {
     pub test: Option<f64>,
 }
 
+impl Errors {
+    pub(super) fn is_finite(&self) -> bool {
+        [Some(self.train), self.validation, self.held_out, self.test]
+            .into_iter()
+            .flatten()
+            .all(f64::is_finite)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Metrics {
     /// Of the saved model.
@@ -72,27 +81,25 @@ impl Metrics {
             "PCA's"
         };
         let direction = if gain >= 0.0 { "below" } else { "above" };
-        let difference = match rival > 1e-7 * verdict.column_means {
-            true => format!(
-                "{:.1}% ± {:.1}% {direction} {against}",
-                100.0 * gain.abs() / rival,
-                100.0 * margin / rival
-            ),
-            false => format!("{}, where PCA is exact", figure(autoencoder)),
+        let (percent, codes) = (|error: f64| 100.0 * error / rival, counted(self.dim, "code"));
+        let difference =
+            format!("{:.1}% ± {:.1}% {direction} {against}", percent(gain.abs()), percent(margin));
+        let caveat = match gain {
+            _ if gain.abs() <= margin || percent(gain.abs()) < 0.05 => ": within the noise",
+            _ if gain > 0.0 => ": allowing for the noise, under the 1% that a network must gain",
+            _ => "",
         };
-        let codes = counted(self.dim, "code");
         match verdict.outcome {
             Outcome::Autoencoder => writeln!(
                 out,
                 "Verdict: the autoencoder beats PCA at {codes}. Its error is {difference}."
             )?,
-            Outcome::Tie => writeln!(
+            _ if rival <= 1e-7 * verdict.column_means => {
+                writeln!(out, "Verdict: use PCA at {codes}. It is exact but for rounding.")?
+            }
+            Outcome::Tie | Outcome::Pca => writeln!(
                 out,
-                "Verdict: use PCA at {codes}. The autoencoder's error is {difference}: within the noise."
-            )?,
-            Outcome::Pca => writeln!(
-                out,
-                "Verdict: use PCA at {codes}. The autoencoder's error is {difference}."
+                "Verdict: use PCA at {codes}. The autoencoder's error is {difference}{caveat}."
             )?,
         }
         let rows = [
@@ -136,7 +143,7 @@ impl fmt::Display for Metrics {
                 "No verdict: the earlier model may have seen these rows. Give unseen ones as --test."
             )?,
             (None, Method::Autoencoder) => {
-                writeln!(out, "No verdict: too few rows were held out (see data.validation).")?
+                writeln!(out, "No verdict: it needs validation rows (data.validation).")?
             }
             (None, Method::Pca) => {}
         }
@@ -150,7 +157,7 @@ impl fmt::Display for Metrics {
             )?,
             Method::Pca => writeln!(
                 out,
-                "The model is PCA with {codes}, which explain {explained:.1}% of the variance of {rows}."
+                "The model is PCA with {codes}, explaining {explained:.1}% of the variance of {rows}."
             )?,
         }
         if self.method == Method::Autoencoder

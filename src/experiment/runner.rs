@@ -169,20 +169,11 @@ impl Runner<'_> {
         });
         let fit = fit.transpose()?;
         let probe = |probe| {
-            let (data, all) = (&inputs.train, inputs.train.rows.all());
-            // The classifier leaves out the validation rows too. With no test set it needs others.
-            let unused = if inputs.test.is_some() {
-                settings.data.validation.get()
-            } else {
-                Some(Probe::TEST_SHARE)
-            };
-            let (train, rest) =
-                unused.unwrap_or(Share::Rows(0)).take(&all, settings.seed, "data.validation")?;
-            let (test, rows) =
-                inputs.test.as_ref().map_or((data, rest), |test| (test, test.rows.all()));
+            let unused = settings.data.validation.get().unwrap_or(Share::Rows(0));
             let probe = Probe {
-                train: (data, &train),
-                test: (test, &rows),
+                data: &inputs.train,
+                test: inputs.test.as_ref(),
+                unused,
                 settings: probe,
                 seed: settings.seed,
                 progress: self.progress,

@@ -5,6 +5,7 @@ mod import;
 mod module;
 mod onnx;
 mod onnx_proto;
+mod order;
 mod pickle;
 mod python;
 mod state;

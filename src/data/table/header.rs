@@ -176,6 +176,14 @@ impl<'a> Survey<'a> {
             && alone(&|row| row.iter().all(|it| (1800.0..2200.0).contains(it)));
         // Eight measurements are in order by chance once in 20,160 rows.
         let an_axis = own.len() >= 8 && below.len() >= 5 && alone(&ordered);
-        beside_a_known_name || counting || years || an_axis
+        // `compound,0.1,1,10` over `c1`, `c2`, ...
+        let is_numbered = |text: &str| {
+            cell::read(text) == Cell::Text && text.contains(|c: char| c.is_ascii_digit())
+        };
+        let over_numbered_rows =
+            below.len() >= 5 && self.head[at + 1..].iter().all(|it| is_numbered(&it.cells[0]));
+        let over_ids =
+            over_numbered_rows && !is_numbered(&cells[0]) && own.len() >= 3 && ordered(&own);
+        beside_a_known_name || over_ids || counting || years || an_axis
     }
 }

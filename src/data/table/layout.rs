@@ -36,7 +36,12 @@ pub fn assemble(
     expected: &Expected,
     convention: Convention,
 ) -> Result<Table> {
-    let mut records = records.filter(|record| record.as_ref().map_or(true, Record::has_content));
+    let mut blanks = Vec::new();
+    let mut records = records.filter(|record| {
+        let Ok(record) = record else { return true };
+        blanks.extend((record.cells.len() > 1 && !record.has_content()).then_some(record.line));
+        record.has_content()
+    });
     let head: Vec<_> = records.by_ref().take(HEAD).collect::<Result<_>>()?;
     ensure!(!head.is_empty(), "the table has no rows of data");
     check_features(head.iter().map(|record| record.cells.len()).max().unwrap_or(0))?;
@@ -76,6 +81,13 @@ pub fn assemble(
         body.lines.pop();
     }
     body.check_length(body.lines.len())?;
+    blanks.retain(|line| (body.lines[0]..body.lines[body.lines.len() - 1]).contains(line));
+    if let Some(line) = blanks.first() {
+        warnings.push(format!(
+            "left out {} of empty cells, the first on line {line}",
+            counted(blanks.len(), "row")
+        ));
+    }
     let mut table = Table::new(names, body.columns.into_iter().map(Cells::Text).collect())?;
     (table.lines, table.warnings) = (body.lines, warnings);
     table.convention = settings.decimal.get().map_or(convention, Convention::Fixed);
@@ -161,34 +173,40 @@ impl Body {
                 return Some(("a remark", quoted(text)));
             }
         }
-        let total =
-            filled.iter().find(|text| TOTALS.iter().any(|word| fold(text).starts_with(word)))?;
-        let adds_up = filled.len() == 1
-            || self.columns.iter().filter(|column| sums_up(column)).count() * 2 >= filled.len() - 1;
+        let numbers = || self.columns.iter().filter(|column| readings(column.get(last)).is_some());
+        let Some(total) =
+            filled.iter().find(|text| TOTALS.iter().any(|word| fold(text).starts_with(word)))
+        else {
+            // With no word for it, every number must be the sum, and of enough rows to be no chance.
+            let adds_up = last >= 5 && numbers().all(|column| sums_up(column, false));
+            let sizeable = numbers()
+                .filter(|column| readings(column.get(last)).is_some_and(|it| it[0].abs() > 1.0));
+            return (adds_up && sizeable.count() >= 2)
+                .then(|| ("a row of totals", quoted(filled[0])));
+        };
+        let adds_up =
+            numbers().filter(|column| sums_up(column, true)).count() * 2 >= filled.len() - 1;
         adds_up.then(|| ("a row of totals", quoted(total)))
     }
 }
 
-/// Whether the last cell is the sum or the mean of those above it, to a thousandth or its last digit.
-fn sums_up(column: &Texts) -> bool {
-    let readings = |text| match cell::read(text) {
-        // A mark that may group thousands gives two readings.
-        Cell::Number(number) if matches!(number.mark, cell::Mark::Either(_)) => {
-            Some([number.value, number.value * 1000.0])
-        }
-        Cell::Number(number) => Some([number.value; 2]),
-        _ => None,
-    };
+/// A cell's number, and what it is if a mark that may group thousands does.
+fn readings(text: &str) -> Option<[f64; 2]> {
+    let Cell::Number(number) = cell::read(text) else { return None };
+    let factor = if matches!(number.mark, cell::Mark::Either(_)) { 1000.0 } else { 1.0 };
+    Some([number.value, number.value * factor])
+}
+
+/// Whether the last cell is the sum of those above it, `or_mean`, to a thousandth or its last digit.
+fn sums_up(column: &Texts, or_mean: bool) -> bool {
     let text = column.get(column.len() - 1);
     let Some(last) = readings(text) else { return false };
     let decimals = text.rsplit_once(['.', ',']).map_or(0, |(_, decimals)| decimals.len());
     let above: Vec<_> = column.iter().take(column.len() - 1).filter_map(readings).collect();
     (0..2).any(|reading| {
         let sum: f64 = above.iter().map(|values| values[reading]).sum();
-        let near = |wanted: f64| {
-            (last[reading] - wanted).abs()
-                <= (1e-3 * wanted.abs()).max(0.5 * 0.1_f64.powi(decimals as i32))
-        };
-        near(sum) || near(sum / above.len() as f64)
+        let slack = |wanted: f64| (1e-3 * wanted.abs()).max(0.5 * 0.1_f64.powi(decimals as i32));
+        let near = |wanted: f64| (last[reading] - wanted).abs() <= slack(wanted);
+        near(sum) || (or_mean && near(sum / above.len() as f64))
     })
 }

@@ -89,6 +89,9 @@ pub fn find(
             }
             values
         };
+        if values.len() > 1 && values.iter().all(|value| value.is_nan()) {
+            table.warnings.push(format!("column {} has no values", quoted(&column.name)));
+        }
         features.push((column, values));
     }
     table.assemble(features, &ids, label.first().copied())
