@@ -108,9 +108,14 @@ def test_a_fit_releases_the_gil_and_stops_on_ctrl_c(rng):
         time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGINT)
 
+    # A job in the background inherits a handler that ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    model = Autoencoder(2, config="plain", settings={"train.epochs": 200_000})
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
-        Autoencoder(2, config="plain", settings={"train.epochs": 10**9}).fit(curved(rng, 5000))
+        model.fit(curved(rng, 5000))
+    signal.signal(signal.SIGINT, previous)
+    assert not hasattr(model, "metrics_")
 
 
 def test_the_module_is_the_command():
