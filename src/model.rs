@@ -1,6 +1,6 @@
 //! A fitted model, and what it does with rows.
 
-use crate::anomaly::{self, Culprit, Detector, Scores};
+use crate::anomaly::{self, Culprit, Detector, Scores, Threshold};
 use crate::data::{Column, DataSettings, Dataset, Precision, Schema, Values};
 use crate::net::Network;
 use anyhow::{Context, Result};
@@ -80,6 +80,11 @@ impl Model {
     /// For each of `rows`, the columns that most raise its score.
     pub fn blame(&self, data: &Dataset, rows: &[usize]) -> Result<Vec<Vec<Culprit>>> {
         anomaly::blame(self.fitted_detector()?, &self.network, data, rows)
+    }
+
+    /// At the model's own false-alarm rate. `None` if no unseen rows have set one.
+    pub fn threshold(&self) -> Option<Threshold> {
+        self.detector.as_ref()?.threshold(None)
     }
 
     fn fitted_detector(&self) -> Result<&Detector> {

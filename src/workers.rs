@@ -5,16 +5,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+/// The threads to use: all cores, or as many as were `asked` for. More than the cores would only
+/// wait for each other at every step.
+pub fn thread_count(asked: Option<usize>) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    asked.unwrap_or(cores).clamp(1, cores)
 }
 
 /// Threads of our own, on which denormal numbers are flushed to zero. Adam's moments decay into
 /// that range, where arithmetic is many times slower.
 pub fn pool(threads: Option<usize>) -> Result<rayon::ThreadPool> {
-    // More threads than cores would only wait for each other at every step.
-    let threads = threads.unwrap_or(usize::MAX).clamp(1, cores());
-    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20);
+    let builder =
+        rayon::ThreadPoolBuilder::new().num_threads(thread_count(threads)).stack_size(16 << 20);
     Ok(builder.start_handler(|_| crate::kernels::flush_denormals()).build()?)
 }
 

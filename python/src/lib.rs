@@ -24,11 +24,11 @@ fn raise(why: anyhow::Error) -> PyErr {
     }
 }
 
-fn warn_about(py: Python, data: &Dataset) -> PyResult<()> {
-    let warn = |warning: &String| {
-        PyErr::warn(py, &py.get_type::<PyUserWarning>(), &CString::new(&warning[..])?, 3)
-    };
-    data.warnings.iter().try_for_each(warn)
+/// `level` is the `stacklevel` of Python's `warnings.warn`.
+fn warn(py: Python, messages: &[String], level: i32) -> PyResult<()> {
+    messages.iter().try_for_each(|message| {
+        PyErr::warn(py, &py.get_type::<PyUserWarning>(), &CString::new(&message[..])?, level)
+    })
 }
 
 /// Runs `job` without the GIL. The pool is kept between calls, but not across a fork, which its
@@ -82,7 +82,7 @@ impl Model {
         job: impl FnOnce(&Dataset) -> anyhow::Result<T> + Send,
     ) -> PyResult<T> {
         let data = rows.read(py, &Default::default(), Some(self.0.schema()), threads)?;
-        warn_about(py, &data)?;
+        warn(py, &data.warnings, 3)?;
         compute(py, data.rows.count(), threads, || job(&data))
     }
 }
@@ -110,7 +110,7 @@ impl Model {
     }
 
     fn describe(&self) -> String {
-        let threshold = self.0.detector.as_ref().and_then(|detector| detector.threshold(None));
+        let threshold = self.0.threshold();
         serde_json::json!({"method": self.0.method, "dim": self.0.dim(), "data": self.0.schema(), "threshold": threshold}).to_string()
     }
 
@@ -191,7 +191,7 @@ fn fit(
     }
     let threads = settings.threads.get();
     let data = rows.read(py, &settings.data, from.map(autoenc::Model::schema), threads)?;
-    warn_about(py, &data)?;
+    warn(py, &data.warnings, 3)?;
     let (progress, mut interruption) = (Progress::default(), None);
     let fitting = Fitting { from, progress: Some(&progress), ..Fitting::new(settings, &data) };
     let check_signals = || {
@@ -203,10 +203,7 @@ fn fit(
     let outcome = py.detach(|| progress.watch(|| fitting.run(), check_signals));
     let fit = interruption.map_or(outcome.map_err(raise), Err)?;
     let records = compute(py, data.rows.count(), threads, || fit.records())?;
-    let failure = fit.metrics.failure().map(CString::new).transpose()?;
-    failure
-        .iter()
-        .try_for_each(|failure| PyErr::warn(py, &py.get_type::<PyUserWarning>(), failure, 2))?;
+    warn(py, fit.metrics.failure().as_slice(), 2)?;
     Ok((Model(fit.model), records))
 }
 

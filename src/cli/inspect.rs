@@ -17,7 +17,7 @@ pub fn inspect(folder: &Path, console: &Console) -> Result<()> {
     let record = folder.join("metrics.json");
     let metrics: Option<Metrics> =
         record.exists().then(|| files::read_json(&record)).transpose()?;
-    let threshold = model.detector.as_ref().and_then(|detector| detector.threshold(None));
+    let threshold = model.threshold();
 
     let layer = |layer: &Layer| match layer {
         Layer::Linear { inputs, outputs } => format!("linear {inputs} -> {outputs}"),

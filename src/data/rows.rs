@@ -132,23 +132,21 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// The cells of as many rows as `block` has, right after it: where a scan is likely to go next.
-    pub fn after(&self, block: &[usize]) -> &[u8] {
+    /// The stored bytes of up to `count` rows from `first` on.
+    fn bytes(&self, first: usize, count: usize) -> &[u8] {
         let bytes = self.values.as_bytes();
         let length = bytes.len() / self.count();
-        let rest = &bytes[block.last().map_or(0, |last| (last + 1) * length)..];
-        &rest[..rest.len().min(block.len() * length)]
+        &bytes[first * length..bytes.len().min((first + count) * length)]
+    }
+
+    /// The cells of as many rows as `block` has, right after it: where a scan is likely to go next.
+    pub fn after(&self, block: &[usize]) -> &[u8] {
+        self.bytes(block.last().map_or(0, |last| last + 1), block.len())
     }
 
     /// Starts to bring `row` into the cache.
     pub fn prefetch(&self, row: usize) {
-        let bytes = self.values.as_bytes();
-        let length = bytes.len() / self.count();
-        bytes[row * length..][..length]
-            .iter()
-            .step_by(64)
-            .take(64)
-            .for_each(crate::kernels::prefetch);
+        self.bytes(row, 1).iter().step_by(64).take(64).for_each(crate::kernels::prefetch);
     }
 
     /// Writes the features of `row` to `out`. False if any of them is missing or out of range.

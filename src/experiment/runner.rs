@@ -116,8 +116,7 @@ impl Runner<'_> {
             .collect();
         let pending: Vec<_> =
             jobs.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.is_err()).collect();
-        let (total, cores) =
-            (pending.len(), self.threads.unwrap_or(usize::MAX).clamp(1, workers::cores()));
+        let (total, cores) = (pending.len(), workers::thread_count(self.threads));
         tracing::info!("{} to do, {} already finished", counted(total, "run"), jobs.len() - total);
         let queue = Mutex::new(pending.into_iter().enumerate());
         let next = || queue.lock().ok()?.next();
