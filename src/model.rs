@@ -61,7 +61,12 @@ impl Model {
 
     /// Rows through their codes, in the shape that they were given in. Fills missing cells.
     pub fn reconstruct(&self, data: &Dataset) -> Result<Dataset<'static>> {
+        let windows = |rows: &[usize]| self.network.rebuild(self.network.encode(data, rows)?);
+        if let Some(series) = data.merge_windows(windows)? {
+            return Ok(series);
+        }
         let mut rebuilt = self.decode(&self.encode(data)?)?;
+        rebuilt.schema.framing = None;
         rebuilt.schema.shape.clone_from(&data.schema.shape);
         Ok(rebuilt)
     }

@@ -100,7 +100,9 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _adopt(self, model: _native.Model, records: dict[str, bytes]) -> None:
         description = json.loads(model.describe())
-        self._model, self._records, self._schema = model, records, description["data"]
+        self._model, self._records = model, records
+        # A model of windows takes the steps of a series.
+        self._schema = description["data"].get("framing", {}).get("step", description["data"])
         self.method_: str = description["method"]
         self.n_components_: int = description["dim"]
         self._n_features_out = self.n_components_

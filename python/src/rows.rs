@@ -47,13 +47,12 @@ impl Input<'_> {
                 };
                 let table = Table::new(names.clone(), columns.iter().map(cells).collect())
                     .map_err(raise)?;
-                Ok(compute(py, usize::MAX, threads, || table.into_dataset(settings, fitted))?)
+                Ok(compute(py, usize::MAX, threads, || {
+                    table.into_dataset(settings, fitted.map(Schema::of_file))
+                })?)
             }
         };
         let data = Dataset { name: "X".into(), ..data.map_err(raise)? };
-        match fitted {
-            Some(fitted) => data.conform(fitted).map_err(raise),
-            None => Ok(data),
-        }
+        data.prepared(settings, fitted).map_err(raise)
     }
 }

@@ -45,11 +45,7 @@ fn blame_block(
     let (width, tried) = (schema.width(), SUSPECTS.min(schema.width()));
     let dataset =
         |cells: &[f64]| Dataset::described(Values::F64(cells.to_vec().into()), schema.clone());
-    let rebuild = |codes: Vec<f32>| {
-        let shape = [codes.len() / network.plan().dim(), network.plan().dim()];
-        network.decode_as::<f64>(&Dataset::new(Values::F32(codes.into()), &shape)?)
-    };
-    let typical = rebuild(
+    let typical = network.rebuild(
         (0..network.plan().dim())
             .map(|at| detector.code_mean.get(at).copied().unwrap_or(0.0))
             .collect(),
@@ -65,7 +61,7 @@ fn blame_block(
     let every: Vec<_> = (0..suspects.len()).collect();
     every.iter().for_each(|&trial| trials[cell(trial)] = typical[suspects[trial]]);
     for _ in 0..ROUNDS {
-        let rebuilt = rebuild(network.encode(&dataset(&trials)?, &every)?)?;
+        let rebuilt = network.rebuild(network.encode(&dataset(&trials)?, &every)?)?;
         every.iter().for_each(|&trial| trials[cell(trial)] = rebuilt[cell(trial)]);
     }
     let (before, after) = (

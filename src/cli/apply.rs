@@ -4,7 +4,7 @@ use super::args::{Apply, Score};
 use super::console::Console;
 use crate::anomaly::{self, Culprit, Scores};
 use crate::data::write::{self, Format};
-use crate::data::{Dataset, Schema};
+use crate::data::{Dataset, Precision, Schema, Values};
 use crate::experiment::Recipe;
 use crate::model::Model;
 use crate::text::{self, aligned, counted, figure, require};
@@ -96,6 +96,10 @@ pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> R
     files::replace(&args.out, |out| match format {
         Format::Npy => write::npy(out, &[scores.values.len()], &scores.values),
         Format::Csv => write_scores(out, &data, &scores, &culprits),
+        Format::Archive => {
+            let column = Schema::of_array(vec![1], Precision::Float32);
+            data.derive(Values::F32(scores.values.clone().into()), column)?.write_to(out, format)
+        }
     })?;
 
     let (count, out) = (counted(data.rows.count(), "row"), args.out.display());

@@ -78,7 +78,8 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Fit {
-    /// A table, an array, a folder of images, `-` for standard input, or mnist, mnist:test, olivetti
+    /// A table, an array, a folder of images or WAV files, a Kaldi archive, text for word vectors,
+    /// `-` for standard input, or mnist, mnist:test, olivetti, fsdd, fsdd:test
     pub data: PathBuf,
     /// Codes a row [default: the corner of the L-curve]
     #[arg(long, value_name = "P")]
@@ -171,6 +172,9 @@ pub struct Reading {
     /// The size that images are brought to
     #[arg(long, value_name = "HEIGHTxWIDTH", value_parser = image_size)]
     resize: Option<[u32; 2]>,
+    /// Read the rows as a time series, in sliding windows of N; for speech, the frames a row
+    #[arg(long, value_name = "N")]
+    window: Option<usize>,
 }
 
 fn image_size(text: &str) -> Result<[u32; 2]> {
@@ -206,6 +210,7 @@ impl Reading {
             set_given(recipe, key, Some(columns).filter(|columns| !columns.is_empty()))?;
         }
         set_given(recipe, "data.header", self.header)?;
+        set_given(recipe, "data.window", self.window)?;
         set_given(recipe, "data.resize", self.resize)
     }
 }

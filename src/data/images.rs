@@ -2,9 +2,9 @@
 
 use super::array::Array;
 use super::rows::{Real, Values, check_features};
-use super::{Dataset, Note, Passenger, Schema};
-use crate::{files, text};
-use anyhow::{Context, Result, bail, ensure};
+use super::{Dataset, Note, Passenger, Schema, folders};
+use crate::files;
+use anyhow::{Context, Result, ensure};
 use image::imageops::FilterType;
 use image::metadata::Orientation;
 use image::{ColorType, DynamicImage, ImageDecoder, ImageReader};
@@ -12,21 +12,16 @@ use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-const MAX_DEPTH: usize = 16;
 /// Images with more pixels than this squared are shrunk to half this side, unless told otherwise.
 const LARGE_SIDE: u32 = 128;
-
-pub fn is_image(path: &Path) -> bool {
-    matches!(files::extension(path).as_str(), "png" | "jpg" | "jpeg")
-}
 
 /// Takes the size and the channels from `fitted`, where there is a model.
 pub fn read(
     root: &Path,
+    paths: &[PathBuf],
     resize: Option<[u32; 2]>,
     fitted: Option<&Schema>,
 ) -> Result<Dataset<'static>> {
-    let paths = find(root)?;
     let named = |path: &PathBuf| path.display().to_string();
     let headers = paths.par_iter().map(|path| header(path).with_context(|| named(path)));
     let headers = headers.collect::<Result<Vec<_>>>()?;
@@ -42,53 +37,17 @@ pub fn read(
     let layout = Layout { size, channels };
     let deep = headers.iter().any(|(_, kind)| kind.bytes_per_pixel() > kind.channel_count());
     let values = if deep {
-        Values::F32(layout.gather(&paths, f32::narrow)?.into())
+        Values::F32(layout.gather(paths, f32::narrow)?.into())
     } else {
-        Values::pixels(layout.gather(&paths, |level| (level * 255.0).round() as u8)?)
+        Values::pixels(layout.gather(paths, |level| (level * 255.0).round() as u8)?)
     };
     let mut data = Dataset::from_array(Array { shape, values, is_float64: false })?;
     let resized = headers.iter().filter(|(own, _)| *own != size).count();
     let finding = format!("{}x{}, {resized} of {} resized", size[0], size[1], paths.len());
     data.notes.push(Note::new("images", finding, "--resize HEIGHTxWIDTH"));
-    let base = if root.is_dir() { root } else { root.parent().unwrap_or(root) };
-    let files: Vec<_> = paths.iter().map(|path| path.strip_prefix(base).unwrap_or(path)).collect();
-    data.ids.push(Passenger::new("file", files.iter().map(|file| file.to_string_lossy())));
-    let folders = files
-        .iter()
-        .map(|file| file.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy());
-    if folders.clone().any(|folder| !folder.is_empty()) {
-        data.labels = Some(Passenger::new("label", folders));
-        data.notes.push(Note::new("label", "each image's subfolder", "--labels FILE"));
-    }
+    data.ids.push(Passenger::new("file", folders::relative_names(root, paths)));
+    folders::label_by_subfolder(&mut data);
     Ok(data)
-}
-
-/// In the order of their paths, with `2.png` before `10.png`. Hidden files and folders are passed over.
-fn find(root: &Path) -> Result<Vec<PathBuf>> {
-    let (mut images, mut others) = (Vec::new(), Vec::new());
-    let mut pending = vec![(root.to_owned(), 0)];
-    while let Some((path, depth)) = pending.pop() {
-        if !path.is_dir() {
-            if is_image(&path) { &mut images } else { &mut others }.push(path);
-            continue;
-        }
-        ensure!(depth < MAX_DEPTH, "{} is more than {MAX_DEPTH} folders deep", path.display());
-        for entry in path.read_dir().with_context(|| path.display().to_string())? {
-            let entry = entry?;
-            if !entry.file_name().to_string_lossy().starts_with('.') {
-                pending.push((entry.path(), depth + 1));
-            }
-        }
-    }
-    if images.is_empty() {
-        bail!("a folder with no PNG or JPEG files; tables and arrays are read one file at a time");
-    }
-    if !others.is_empty() {
-        let names = text::listed(others.iter().map(|path| path.to_string_lossy()));
-        tracing::warn!("passed over files that are not PNG or JPEG: {names}");
-    }
-    images.sort_by_cached_key(|path| (text::natural(&path.to_string_lossy()), path.clone()));
-    Ok(images)
 }
 
 fn decoder(path: &Path) -> Result<impl ImageDecoder> {

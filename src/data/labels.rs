@@ -1,7 +1,8 @@
 //! Labels from a file of their own.
 
 use super::array::{self, NPY_MAGIC};
-use super::{Dataset, Passenger, table};
+use super::speech::kaldi;
+use super::{Dataset, Framing, Passenger, table};
 use crate::files::{self, Source};
 use crate::text::quoted;
 use anyhow::{Context, Result, ensure};
@@ -10,11 +11,20 @@ use std::path::Path;
 
 impl Dataset<'_> {
     /// Takes the labels from an .npy or IDX file, or from text with one label a line. Lines of
-    /// `id,label` are matched by id where the rows have ids, such as images' file names.
+    /// `id,label` are matched by id where the rows have ids, such as images' file names. Speech
+    /// also takes Kaldi's alignments.
     pub fn with_labels(mut self, path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(self) };
         let mut attempt = || {
             let source = Source::open(path)?;
+            let first_line = source.head.split(|&byte| byte == b'\n').next().unwrap_or_default();
+            let is_keyed = first_line.trim_ascii().contains(&b' ') && !first_line.contains(&b',');
+            if matches!(self.schema.framing, Some(Framing::Speech { .. }))
+                && (is_keyed || kaldi::is_archive(&source.head))
+            {
+                self.labels = Some(self.aligned_labels(path, source)?);
+                return Ok(());
+            }
             let labels = if source.head.starts_with(NPY_MAGIC) {
                 array::read_npy_labels(source)?
             } else if array::is_idx(&source.head) {

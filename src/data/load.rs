@@ -1,6 +1,8 @@
 //! Picks the reader for a path. A file's first bytes tell its format, not its name.
 
 use super::array::{self, Array, NPY_MAGIC, Npz};
+use super::folders::{self, Medium};
+use super::speech::{self, kaldi, wav};
 use super::table::{self, Table};
 use super::{DataSettings, Dataset, Note, Passenger, Schema, images, named};
 use crate::auto::Auto;
@@ -18,7 +20,7 @@ enum Contents {
 impl Dataset<'static> {
     /// Reads a file, a folder of images, `-` for standard input, or a name such as `mnist:test`.
     pub fn load(path: impl AsRef<Path>, settings: &DataSettings) -> Result<Self> {
-        Self::read(path.as_ref(), settings, None)
+        Self::read(path.as_ref(), settings, None)?.prepared(settings, None)
     }
 
     /// Reads rows for a model that was fitted on `fitted`. Tables are matched by column name.
@@ -27,7 +29,8 @@ impl Dataset<'static> {
         settings: &DataSettings,
         fitted: &Schema,
     ) -> Result<Self> {
-        Self::read(path.as_ref(), settings, Some(fitted))?.conform(fitted)
+        Self::read(path.as_ref(), settings, Some(fitted.of_file()))?
+            .prepared(settings, Some(fitted))
     }
 
     /// Reads the test rows of a fit whose `settings` gave `fitted`. The schema has the columns'
@@ -67,10 +70,7 @@ impl Dataset<'static> {
 fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Result<Contents> {
     if let Some(name) = path.to_str().filter(|name| named::NAMES.contains(name) && !path.is_file())
     {
-        let (images, labels) = named::load(name)?;
-        let mut data = Dataset::from_array(images)?;
-        data.set_labels(Passenger::new("label", labels))?;
-        return Ok(Contents::Numbers(data));
+        return named::load(name, settings, fitted).map(Contents::Numbers);
     }
     // `FILE:NAME` is a sheet of a workbook, or an array of an .npz file.
     if let Some((file, name)) = path
@@ -89,13 +89,19 @@ fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Re
         path == Path::new("-") || path.exists(),
         "no such file or folder, and none of the names {known}"
     );
-    if path.is_dir() || images::is_image(path) {
-        return images::read(path, settings.resize.get(), fitted).map(Contents::Numbers);
+    if path.is_dir() || Medium::of(path).is_some() {
+        return Ok(Contents::Numbers(match folders::find(path)? {
+            (Medium::Image, paths) => images::read(path, &paths, settings.resize.get(), fitted)?,
+            (Medium::Sound, paths) => speech::read_recordings(path, &paths, settings, fitted)?,
+        }));
     }
     let source = Source::open(path)?;
     let numbers = |mut array: Array| {
-        // For a model, a vector of its width is one row.
-        if fitted.is_some_and(|fitted| array.shape == [fitted.width()]) {
+        // A vector is one signal if it is cut into windows, and for a model of its width one row.
+        if array.shape.len() == 1 && fitted.map_or(settings.window.is_some(), |it| it.width() == 1)
+        {
+            array.shape.push(1);
+        } else if fitted.is_some_and(|fitted| array.shape == [fitted.width()]) {
             array.shape.insert(0, 1);
         }
         Dataset::from_array(array).map(Contents::Numbers)
@@ -107,6 +113,15 @@ fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Re
         [] => bail!("the file is empty"),
         head if head.starts_with(NPY_MAGIC) => numbers(array::read_npy(source)?),
         head if array::is_idx(head) => numbers(array::read_idx(source)?),
+        head if wav::is_wav(head) => {
+            let bytes = source.into_bytes()?;
+            let (utterances, rate) = wav::read(&[path.display().to_string()], |_| Ok(&bytes[..]))?;
+            speech::assemble(utterances, Some(rate), settings, fitted).map(Contents::Numbers)
+        }
+        head if kaldi::is_index(path) || kaldi::is_archive(head) => {
+            speech::assemble(kaldi::read_features(path, source)?, None, settings, fitted)
+                .map(Contents::Numbers)
+        }
         [b'P', b'A', b'R', b'1', ..] => {
             table::read_parquet(source.into_bytes()?).map(Contents::Table)
         }
@@ -128,7 +143,7 @@ fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Re
         }
         _ => {
             let extension = files::extension(path);
-            let binary = ["npy", "npz", "xlsx", "parquet"].contains(&extension.as_str());
+            let binary = ["npy", "npz", "xlsx", "parquet", "ark"].contains(&extension.as_str());
             ensure!(
                 !binary,
                 "truncated, damaged or misnamed: it does not start as a .{extension} file does"

@@ -2,6 +2,7 @@
 
 pub(crate) mod array;
 mod checks;
+mod folders;
 mod images;
 mod labels;
 mod load;
@@ -9,9 +10,11 @@ mod named;
 mod rows;
 mod schema;
 mod settings;
+mod speech;
 mod split;
 mod statistics;
 pub mod table;
+mod windows;
 pub mod write;
 
 pub use named::NAMES as DATASET_NAMES;
@@ -20,6 +23,7 @@ pub use schema::{Column, Precision, Schema};
 pub use settings::{DataSettings, Decimal, Missing, Scale, Share};
 pub(crate) use split::folds;
 pub use statistics::Statistics;
+pub use windows::Framing;
 
 use crate::text;
 use anyhow::{Result, ensure};
@@ -94,9 +98,12 @@ impl<'a> Dataset<'a> {
 
     /// As many rows of `schema` as `values` fill.
     pub fn described(values: Values<'a>, schema: Schema) -> Result<Self> {
-        let rows = Rows::new(values, schema.width())?.with_levels(schema.levels())?;
+        Ok(Self::of_rows(Rows::new(values, schema.width())?.with_levels(schema.levels())?, schema))
+    }
+
+    fn of_rows(rows: Rows<'a>, schema: Schema) -> Self {
         let (ids, notes, warnings) = Default::default();
-        Ok(Self { name: "the data".into(), rows, schema, ids, labels: None, notes, warnings })
+        Self { name: "the data".into(), rows, schema, ids, labels: None, notes, warnings }
     }
 
     /// Borrows an array whose first axis is the rows, and copies it only if it is not row-major.

@@ -1,18 +1,27 @@
 //! Public data sets that are known by name: from the cache, from the binary, or downloaded.
 
 use super::array::{self, Array, Npz};
-use super::rows::Values;
+use super::speech::{self, wav};
+use super::{DataSettings, Dataset, Passenger, Schema, Values};
 use crate::files::{self, Source};
+use crate::text;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use std::env;
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub const NAMES: [&str; 4] = ["mnist", "mnist:train", "mnist:test", "olivetti"];
+pub const NAMES: [&str; 7] =
+    ["mnist", "mnist:train", "mnist:test", "olivetti", "fsdd", "fsdd:train", "fsdd:test"];
 
 const MNIST_MIRROR: &str = "https://ossci-datasets.s3.amazonaws.com/mnist";
+
+const FSDD_ARCHIVE: &str =
+    "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/refs/heads/master.tar.gz";
+const FSDD_RECORDINGS: usize = 3000;
+/// The first takes of each digit and speaker are the test set.
+const FSDD_TEST_TAKES: u32 = 5;
 
 /// File names, each with the SHA-256 of its uncompressed bytes.
 const MNIST_TRAIN: [(&str, &str); 2] = [
@@ -30,20 +39,74 @@ const MNIST_TEST: [&[u8]; 2] = [
     include_bytes!("../../assets/mnist/t10k-labels-idx1-ubyte.gz"),
 ];
 
-/// The images and labels of one of [`NAMES`].
-pub fn load(name: &str) -> Result<(Array, Vec<String>)> {
-    let idx = |bytes: &[u8]| array::read_idx(Source::new(bytes, None)?);
-    let [images, labels] = match name {
-        "olivetti" => return olivetti(),
-        "mnist:test" => MNIST_TEST.map(idx),
-        _ => {
-            let mirror = env::var("AUTOENC_MNIST_URL").unwrap_or_else(|_| MNIST_MIRROR.into());
-            let folder = cache().join("mnist");
-            let fetch = |(file, sum)| fetch(folder.join(file), &format!("{mirror}/{file}"), sum);
-            [idx(&fetch(MNIST_TRAIN[0])?), idx(&fetch(MNIST_TRAIN[1])?)]
-        }
+/// One of [`NAMES`], with its labels.
+pub fn load(
+    name: &str,
+    settings: &DataSettings,
+    fitted: Option<&Schema>,
+) -> Result<Dataset<'static>> {
+    let (images, labels) = match name.split_once(':').unwrap_or((name, "train")) {
+        ("fsdd", part) => return spoken_digits(part == "test", settings, fitted),
+        ("olivetti", _) => olivetti()?,
+        (_, part) => mnist(part == "test")?,
     };
+    let mut data = Dataset::from_array(images)?;
+    data.set_labels(Passenger::new("label", labels))?;
+    Ok(data)
+}
+
+fn mnist(test: bool) -> Result<(Array, Vec<String>)> {
+    let idx = |bytes: &[u8]| array::read_idx(Source::new(bytes, None)?);
+    let mirror = env::var("AUTOENC_MNIST_URL").unwrap_or_else(|_| MNIST_MIRROR.into());
+    let cached = |(file, sum)| {
+        idx(&fetch(cache().join("mnist").join(file), &format!("{mirror}/{file}"), |source| {
+            checked(source, sum)
+        })?)
+    };
+    let [images, labels] = if test { MNIST_TEST.map(idx) } else { MNIST_TRAIN.map(cached) };
     Ok((images?, labels?.into_labels()?))
+}
+
+/// Each frame's label is its recording's digit.
+fn spoken_digits(
+    test: bool,
+    settings: &DataSettings,
+    fitted: Option<&Schema>,
+) -> Result<Dataset<'static>> {
+    let url = env::var("AUTOENC_FSDD_URL").unwrap_or_else(|_| FSDD_ARCHIVE.into());
+    let mut recordings = fetch(cache().join("fsdd/recordings.tar.gz"), &url, recordings)?;
+    // DIGIT_SPEAKER_TAKE
+    let take = |name: &str| name.rsplit('_').next()?.parse::<u32>().ok();
+    recordings.retain(|(name, _)| take(name).is_some_and(|take| take < FSDD_TEST_TAKES) == test);
+    recordings.sort_by_cached_key(|(name, _)| text::natural(name));
+    let (names, files): (Vec<_>, Vec<_>) = recordings.into_iter().unzip();
+    let (utterances, rate) = wav::read(&names, |at| Ok(&files[at][..]))?;
+    let mut data = speech::assemble(utterances, Some(rate), settings, fitted)?;
+    let digits = data.ids[0].cells.iter().filter_map(|name| name.split('_').next());
+    data.labels = Some(Passenger::new("label", digits));
+    Ok(data)
+}
+
+/// The stem and the bytes of each WAV file in a tar archive's folder `recordings`.
+fn recordings(source: Source) -> Result<Vec<(String, Vec<u8>)>> {
+    let mut found = Vec::new();
+    for entry in tar::Archive::new(source).entries()? {
+        let mut entry = entry?;
+        let path = entry.path()?.into_owned();
+        if files::extension(&path) == "wav"
+            && path.parent().is_some_and(|it| it.ends_with("recordings"))
+        {
+            let mut bytes = Vec::new();
+            entry.read_to_end(&mut bytes)?;
+            found.push((path.file_stem().unwrap_or_default().to_string_lossy().into(), bytes));
+        }
+    }
+    ensure!(
+        found.len() == FSDD_RECORDINGS,
+        "it has {} recordings, not {FSDD_RECORDINGS}",
+        found.len()
+    );
+    Ok(found)
 }
 
 fn cache() -> PathBuf {
@@ -52,27 +115,29 @@ fn cache() -> PathBuf {
     folder("AUTOENC_DATA").unwrap_or_else(|| user_cache().unwrap_or_default().join("autoenc"))
 }
 
-/// The uncompressed bytes of the file at `path`, which is downloaded first if it is not there.
-fn fetch(path: PathBuf, url: &str, sum: &str) -> Result<Vec<u8>> {
-    let checked = |source: Result<Source>| -> Result<Vec<u8>> {
-        let bytes = source?.into_bytes()?;
-        let found = hex::encode(Sha256::digest(&bytes));
-        ensure!(found == sum, "its checksum is {found}, not {sum}");
-        Ok(bytes)
-    };
+/// The uncompressed bytes, if their SHA-256 is `sum`.
+fn checked(source: Source, sum: &str) -> Result<Vec<u8>> {
+    let bytes = source.into_bytes()?;
+    let found = hex::encode(Sha256::digest(&bytes));
+    ensure!(found == sum, "its checksum is {found}, not {sum}");
+    Ok(bytes)
+}
+
+/// What `read` makes of the file at `path`. If that is not there it is downloaded, and kept if it reads.
+fn fetch<T>(path: PathBuf, url: &str, read: impl Fn(Source) -> Result<T>) -> Result<T> {
     if path.exists() {
         let damaged = || format!("{} is damaged; delete it to download it again", path.display());
-        return checked(Source::open(&path)).with_context(damaged);
+        return Source::open(&path).and_then(read).with_context(damaged);
     }
     tracing::info!("downloading {url}");
-    let download = || -> Result<Vec<u8>> {
+    let download = || -> Result<T> {
         let request = ureq::get(url).config().timeout_connect(Some(Duration::from_secs(30)));
         let mut response =
             request.timeout_global(Some(Duration::from_secs(1800))).build().call()?;
         let packed = response.body_mut().with_config().limit(1 << 28).read_to_vec()?;
-        let bytes = checked(Source::new(&packed[..], None))?;
+        let contents = read(Source::new(&packed[..], None)?)?;
         files::replace_with(&path, &packed)?;
-        Ok(bytes)
+        Ok(contents)
     };
     download().with_context(|| format!("cannot download {url} to {}", path.display()))
 }
@@ -103,6 +168,10 @@ mod tests {
 
     const LABELS_SUM: &str = "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2";
 
+    fn labels(source: Source) -> Result<Vec<u8>> {
+        checked(source, LABELS_SUM)
+    }
+
     /// Serves `body` once on loopback.
     fn serve(body: &'static [u8]) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -120,15 +189,15 @@ mod tests {
     fn a_download_is_checked_and_then_comes_from_the_cache() {
         let folder = tempfile::tempdir().unwrap();
         let (path, url) = (folder.path().join("mnist/labels.gz"), serve(MNIST_TEST[1]));
-        assert_eq!(fetch(path.clone(), &url, LABELS_SUM).unwrap().len(), 10_008);
-        assert_eq!(fetch(path, &url, LABELS_SUM).unwrap().len(), 10_008);
+        assert_eq!(fetch(path.clone(), &url, labels).unwrap().len(), 10_008);
+        assert_eq!(fetch(path, &url, labels).unwrap().len(), 10_008);
     }
 
     #[test]
     fn a_wrong_download_is_not_kept() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("labels.gz");
-        let error = fetch(path.clone(), &serve(b"<html>"), LABELS_SUM).unwrap_err();
+        let error = fetch(path.clone(), &serve(b"<html>"), labels).unwrap_err();
         assert!(format!("{error:#}").contains("checksum"));
         assert!(!path.exists());
     }

@@ -83,13 +83,36 @@ pub struct Rows<'a> {
     /// For each column its number of levels, or 0 for a number. Empty if all are numbers.
     levels: Vec<usize>,
     features: usize,
+    /// Each row's first cell, where rows are windows that overlap.
+    starts: Option<Vec<usize>>,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(values: Values<'a>, columns: usize) -> Result<Self> {
         ensure!(columns > 0, "the rows have no columns");
         ensure!(values.count().is_multiple_of(columns), "the values do not fill rows of {columns}");
-        Self { values, columns, levels: Vec::new(), features: columns }.with_levels(Vec::new())
+        Self { values, columns, levels: Vec::new(), features: columns, starts: None }
+            .with_levels(Vec::new())
+    }
+
+    /// Row `i` is the `columns` cells from `starts[i]` on.
+    pub(super) fn overlapping(
+        values: Values<'a>,
+        starts: Vec<usize>,
+        columns: usize,
+    ) -> Result<Self> {
+        check_features(columns)?;
+        Ok(Self { values, columns, levels: Vec::new(), features: columns, starts: Some(starts) })
+    }
+
+    #[inline(always)]
+    fn start(&self, row: usize) -> usize {
+        self.starts.as_ref().map_or(row * self.columns, |starts| starts[row])
+    }
+
+    /// Whether two rows have a cell in common.
+    pub(super) fn overlap(&self, a: usize, b: usize) -> bool {
+        self.start(a).abs_diff(self.start(b)) < self.columns
     }
 
     pub fn with_levels(mut self, levels: Vec<usize>) -> Result<Self> {
@@ -100,7 +123,7 @@ impl<'a> Rows<'a> {
     }
 
     pub fn count(&self) -> usize {
-        self.values.count() / self.columns
+        self.starts.as_ref().map_or(self.values.count() / self.columns, Vec::len)
     }
 
     pub fn all(&self) -> Vec<usize> {
@@ -124,7 +147,7 @@ impl<'a> Rows<'a> {
     }
 
     pub fn cell(&self, row: usize, column: usize) -> f64 {
-        let at = row * self.columns + column;
+        let at = self.start(row) + column;
         match &self.values {
             Values::Bytes { bytes, unit } => f64::from(bytes[at]) * unit,
             Values::F32(cells) => cells[at].into(),
@@ -135,8 +158,11 @@ impl<'a> Rows<'a> {
     /// The stored bytes of up to `count` rows from `first` on.
     fn bytes(&self, first: usize, count: usize) -> &[u8] {
         let bytes = self.values.as_bytes();
-        let length = bytes.len() / self.count();
-        &bytes[first * length..bytes.len().min((first + count) * length)]
+        let (size, end) = (bytes.len() / self.values.count(), self.count().min(first + count));
+        if first >= end {
+            return &[];
+        }
+        &bytes[self.start(first) * size..(self.start(end - 1) + self.columns) * size]
     }
 
     /// The cells of as many rows as `block` has, right after it: where a scan is likely to go next.
@@ -154,7 +180,7 @@ impl<'a> Rows<'a> {
         if !self.levels.is_empty() {
             return convert(&self.one_hot(row), 1.0, affine, out);
         }
-        let cells = row * self.columns..(row + 1) * self.columns;
+        let cells = self.start(row)..self.start(row) + self.columns;
         match &self.values {
             Values::Bytes { bytes, unit } => convert(&bytes[cells], *unit, affine, out),
             Values::F32(values) => convert(&values[cells], 1.0, affine, out),

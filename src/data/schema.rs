@@ -1,6 +1,6 @@
 //! What the columns of a data set mean. A model keeps this, to read new files the same way.
 
-use super::Decimal;
+use super::{Decimal, Framing};
 use crate::text;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -57,6 +57,8 @@ pub struct Schema {
     pub label: Option<String>,
     /// The least and greatest value fitted: for each column of a table, or once for an array.
     pub ranges: Vec<[f64; 2]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub framing: Option<Framing>,
 }
 
 impl Schema {
@@ -72,6 +74,7 @@ impl Schema {
             ids,
             label: None,
             ranges,
+            framing: None,
         }
     }
 
@@ -117,12 +120,22 @@ impl Schema {
         self.spans().into_iter().enumerate().flat_map(flags).collect()
     }
 
+    /// In a window, `speed[t-2]` is that column two steps before the last.
     pub fn name(&self, column: usize) -> String {
+        if let Some(Framing::Series { step }) = &self.framing {
+            let (name, lag) =
+                (step.name(column % step.width()), self.shape[0] - 1 - column / step.width());
+            return if lag == 0 { format!("{name}[t]") } else { format!("{name}[t-{lag}]") };
+        }
         self.columns.get(column).map_or_else(|| positional_name(column), |it| it.name.clone())
     }
 
     /// `row 3, column "age"`, counting from 1.
     pub fn locate(&self, row: usize, column: usize) -> String {
+        if let Some(Framing::Series { step }) = &self.framing {
+            let first = (row + 1).saturating_sub(self.shape[0]);
+            return step.locate(first + column / step.width(), column % step.width());
+        }
         let name = self.columns.get(column).map(|column| text::quoted(&column.name));
         format!("row {}, column {}", row + 1, name.unwrap_or_else(|| (column + 1).to_string()))
     }

@@ -24,6 +24,10 @@ pub struct DataSettings {
     pub sheet: Auto<String>,
     /// Height and width of images.
     pub resize: Auto<[u32; 2]>,
+    /// The steps of a time series, or the frames of speech, that make one row.
+    pub window: Option<usize>,
+    /// Whether speech features get their first and second differences.
+    pub deltas: Auto<bool>,
 }
 
 impl Default for DataSettings {
@@ -42,6 +46,8 @@ impl Default for DataSettings {
             decimal: Auto::Auto,
             sheet: Auto::Auto,
             resize: Auto::Auto,
+            window: None,
+            deltas: Auto::Auto,
         }
     }
 }

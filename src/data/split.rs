@@ -1,6 +1,6 @@
 //! Holding rows out.
 
-use super::Share;
+use super::{Dataset, Framing, Share};
 use crate::rng::Rng;
 use anyhow::{Result, ensure};
 
@@ -14,26 +14,48 @@ impl Share {
             }
         }
     }
+}
 
-    /// Splits `rows` into those that stay and this share, both in their first order.
-    pub fn take(
-        self,
+impl Dataset<'_> {
+    /// Splits `rows` into those that stay and a `share`, both in their first order.
+    ///
+    /// Neighbouring windows are nearly the same row. So a fraction of a series is its end, one of
+    /// speech is whole utterances, and windows that overlap the share go to neither side.
+    pub fn hold_out(
+        &self,
+        share: Share,
         rows: &[usize],
         seed: u64,
         setting: &str,
     ) -> Result<(Vec<usize>, Vec<usize>)> {
-        let (total, count) = (rows.len(), self.of(rows.len()));
-        ensure!(
-            count < total,
-            "{setting} takes {count} of the {total} rows, which leaves none to train on"
-        );
+        let (total, count) = (rows.len(), share.of(rows.len()));
         let mut kept = rows.to_vec();
-        if let Self::Fraction(_) = self {
-            Rng::for_splits(seed).shuffle(&mut kept);
+        match (share, &self.schema.framing) {
+            (Share::Rows(_), _) | (_, Some(Framing::Series { .. })) => {}
+            (Share::Fraction(_), None) => Rng::for_splits(seed).shuffle(&mut kept),
+            (Share::Fraction(_), Some(Framing::Speech { .. })) => {
+                let name = |row: usize| self.ids.first().map(|ids| ids.cells.get(row));
+                let mut utterances: Vec<_> = rows.chunk_by(|&a, &b| name(a) == name(b)).collect();
+                Rng::for_splits(seed).shuffle(&mut utterances);
+                kept = utterances.concat();
+            }
         }
-        let mut taken = kept.split_off(total - count);
+        let mut taken = kept.split_off(total.saturating_sub(count));
         kept.sort_unstable();
         taken.sort_unstable();
+        if self.schema.framing.is_some() {
+            kept.retain(|&row| {
+                let next = taken.partition_point(|&other| other < row);
+                !taken[next.saturating_sub(1)..]
+                    .iter()
+                    .take(2)
+                    .any(|&other| self.rows.overlap(row, other))
+            });
+        }
+        ensure!(
+            !kept.is_empty(),
+            "{setting} takes {count} of the {total} rows, which leaves none to train on"
+        );
         Ok((kept, taken))
     }
 }

@@ -1,9 +1,9 @@
-//! Writes rows of results as .npy or CSV.
+//! Writes rows of results as .npy, CSV or a Kaldi archive.
 
 use super::{Dataset, Passenger, Schema, Values};
 use crate::files;
-use crate::text::require;
-use anyhow::Result;
+use crate::text::WrongCall;
+use anyhow::{Result, bail};
 use ndarray::ArrayViewD;
 use ndarray_npy::{WritableElement, WriteNpyExt};
 use rayon::prelude::*;
@@ -16,17 +16,21 @@ use std::path::Path;
 pub enum Format {
     Npy,
     Csv,
+    /// Kaldi's, for the frames of speech.
+    Archive,
 }
 
 impl Format {
     pub fn of(path: &Path) -> Result<Self> {
-        let extension = files::extension(path);
-        require!(
-            extension == "npy" || extension == "csv",
-            "--out {} must end in .npy or .csv",
-            path.display()
-        );
-        Ok(if extension == "npy" { Self::Npy } else { Self::Csv })
+        match files::extension(path).as_str() {
+            "npy" => Ok(Self::Npy),
+            "csv" => Ok(Self::Csv),
+            "ark" => Ok(Self::Archive),
+            _ => bail!(WrongCall(format!(
+                "--out {} must end in .npy or .csv, or for speech in .ark",
+                path.display()
+            ))),
+        }
     }
 }
 
@@ -91,7 +95,7 @@ pub fn push_cell(text: &mut String, schema: &Schema, column: usize, value: f64, 
 }
 
 impl Dataset<'_> {
-    /// As .npy or as CSV, by the extension. Only CSV holds the ids, labels and names.
+    /// In the format of its extension. Only CSV holds the ids, labels and names.
     pub fn write(&self, path: &Path) -> Result<()> {
         let format = Format::of(path)?;
         files::replace(path, |out| self.write_to(out, format))
@@ -103,6 +107,7 @@ impl Dataset<'_> {
             (Format::Npy, Values::Bytes { bytes, .. }) => npy(out, &self.shape(), bytes),
             (Format::Npy, Values::F32(cells)) => npy(out, &self.shape(), cells),
             (Format::Npy, Values::F64(cells)) => npy(out, &self.shape(), cells),
+            (Format::Archive, _) => self.write_archive(out),
             (Format::Csv, _) => {
                 let names: Vec<_> = (0..width).map(|column| self.schema.name(column)).collect();
                 let passengers: Vec<_> = self.passengers().collect();

@@ -78,7 +78,8 @@ impl Probe<'_> {
     pub fn accuracy(&self, network: Option<&Network>) -> Result<Accuracy> {
         require!(self.settings.lr > 0.0, "probe.lr must be above 0");
         let share = if self.test.is_some() { self.unused } else { Share::Fraction(0.2) };
-        let (train, rest) = share.take(&self.data.rows.all(), self.seed, "the probe's split")?;
+        let (train, rest) =
+            self.data.hold_out(share, &self.data.rows.all(), self.seed, "the probe's split")?;
         let (scored, test) = self.test.map_or((self.data, rest), |test| (test, test.rows.all()));
         let ((train_labels, train), (test_labels, test)) =
             (labelled(self.data, &train)?, labelled(scored, &test)?);

@@ -40,7 +40,7 @@ impl Fitting<'_> {
             continued || asked.from.is_none(),
             "the setting `from` applies to a single fit, and not here"
         );
-        let fills = !data.schema.columns.is_empty()
+        let fills = !data.schema.of_file().columns.is_empty()
             || self.from.is_some_and(|model| model.network.preprocess().fill.is_some());
         let missing = self
             .settings
@@ -56,6 +56,13 @@ impl Fitting<'_> {
         }
         self.test.map(|test| test.check_cells(missing)).transpose()?;
 
+        if data.schema.framing.is_some() {
+            let folds = self.settings.verdict.folds.settle(|| 0);
+            require!(
+                folds == 0,
+                "verdict.folds would put overlapping windows on both sides; use verdict.holdout"
+            );
+        }
         choices::splits(&mut self.settings, rows, continued);
         if self.settings.method != asked.method {
             notes.push(Note::new(
@@ -64,10 +71,14 @@ impl Fitting<'_> {
                 "--config plain",
             ));
         }
-        let mut split = Split::new(&data.rows.all(), Vec::new(), &self.settings)?;
+        let mut split = Split::new(data, &data.rows.all(), Vec::new(), &self.settings)?;
         let holdout = self.settings.verdict.holdout.get().unwrap_or(Share::Rows(0));
-        (split.train, split.holdout) =
-            holdout.take(&split.train, self.settings.seed.wrapping_add(2), "verdict.holdout")?;
+        (split.train, split.holdout) = data.hold_out(
+            holdout,
+            &split.train,
+            self.settings.seed.wrapping_add(2),
+            "verdict.holdout",
+        )?;
         let statistics = Statistics::of(&data.rows, &split.train);
         let scale = self.settle_scale(&statistics, notes);
 

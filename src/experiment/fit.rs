@@ -80,8 +80,9 @@ impl<'a> Fitting<'a> {
             self.settings.verdict.folds.get().unwrap_or(0),
             self.settings.seed,
         );
-        let fold =
-            |(rest, own): (Vec<_>, _)| afresh(Split::new(&rest, own, &self.settings)?, design);
+        let fold = |(rest, own): (Vec<_>, _)| {
+            afresh(Split::new(data, &rest, own, &self.settings)?, design)
+        };
         let (main, folds) = rayon::join(
             || design.trial(split, basis, &plan, bounds.as_ref()),
             || folds.into_par_iter().with_max_len(1).map(fold).collect::<Result<Vec<_>>>(),
@@ -124,6 +125,7 @@ impl<'a> Fitting<'a> {
             method,
             continued: self.from.is_some(),
             dim: model.dim(),
+            features: data.rows.features(),
             error,
             pca_error,
             in_data_units: model.network.preprocess().common_scale().is_some(),

@@ -40,6 +40,9 @@ pub struct Metrics {
     /// Whether training went on from an earlier model.
     pub continued: bool,
     pub dim: usize,
+    /// The values that a row's error is summed over.
+    #[serde(default)]
+    pub features: usize,
     /// Of the saved model.
     pub error: Errors,
     /// Of plain PCA on the same rows and scaling.

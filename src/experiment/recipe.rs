@@ -9,11 +9,12 @@ use serde::Serialize;
 use serde_yaml::{Mapping, Value};
 use std::path::Path;
 
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("auto", include_str!("../../experiments/recipes/auto.yaml")),
     ("plain", include_str!("../../experiments/recipes/plain.yaml")),
     ("bourlard-2022", include_str!("../../experiments/recipes/bourlard-2022.yaml")),
     ("overcomplete", include_str!("../../experiments/recipes/overcomplete.yaml")),
+    ("bourlard-2022-speech", include_str!("../../experiments/recipes/bourlard-2022-speech.yaml")),
 ];
 const MAX_BASES: usize = 8;
 const MAX_FILE_BYTES: u64 = 4 << 20;

@@ -52,6 +52,7 @@ impl Results<'_> {
                 ("seed", json!(run.settings.seed)),
                 ("error", of(|it| json!(headline(&it.error)))),
                 ("pca_error", of(|it| json!(headline(&it.pca_error)))),
+                ("error_per_value", of(|it| json!(headline(&it.error) / it.features as f64))),
                 ("train_error", of(|it| json!(it.error.train))),
                 ("validation_error", of(|it| json!(it.error.validation))),
                 ("test_error", of(|it| json!(it.error.test))),

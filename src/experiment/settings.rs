@@ -52,6 +52,7 @@ impl Settings {
         for (key, count) in [
             ("threads", self.threads.get()),
             ("data.resize", smallest_side),
+            ("data.window", data.window),
             ("model.dim", model.dim.get()),
             ("model.hidden", narrowest),
             ("train.batch_size", train.batch_size.get()),

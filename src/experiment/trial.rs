@@ -23,9 +23,14 @@ pub struct Split {
 
 impl Split {
     /// Takes the validation rows out of `rows`.
-    pub fn new(rows: &[usize], holdout: Vec<usize>, settings: &Settings) -> Result<Self> {
+    pub fn new(
+        data: &Dataset,
+        rows: &[usize],
+        holdout: Vec<usize>,
+        settings: &Settings,
+    ) -> Result<Self> {
         let share = settings.data.validation.get().unwrap_or(Share::Rows(0));
-        let (train, validation) = share.take(rows, settings.seed, "data.validation")?;
+        let (train, validation) = data.hold_out(share, rows, settings.seed, "data.validation")?;
         Ok(Self { train, validation, holdout })
     }
 }

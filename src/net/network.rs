@@ -128,7 +128,13 @@ impl Network {
         })
     }
 
-    pub(crate) fn decode_as<T: Real + Default>(&self, codes: &Dataset) -> Result<Vec<T>> {
+    /// [`Self::decode`] for row-major `codes`, in f64.
+    pub fn rebuild(&self, codes: Vec<f32>) -> Result<Vec<f64>> {
+        let shape = [codes.len() / self.plan.dim(), self.plan.dim()];
+        self.decode_as(&Dataset::new(Values::F32(codes.into()), &shape)?)
+    }
+
+    fn decode_as<T: Real + Default>(&self, codes: &Dataset) -> Result<Vec<T>> {
         let (width, given, dim) =
             (self.preprocess.schema.width(), codes.rows.features(), self.plan.dim());
         ensure!(

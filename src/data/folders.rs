@@ -1,0 +1,79 @@
+//! Folders of images or recordings, whose subfolders are labels.
+
+use super::{Dataset, Note, Passenger};
+use crate::{files, text};
+use anyhow::{Context, Result, bail, ensure};
+use std::path::{Path, PathBuf};
+
+const MAX_DEPTH: usize = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Medium {
+    Image,
+    Sound,
+}
+
+impl Medium {
+    pub fn of(path: &Path) -> Option<Self> {
+        match files::extension(path).as_str() {
+            "png" | "jpg" | "jpeg" => Some(Self::Image),
+            "wav" => Some(Self::Sound),
+            _ => None,
+        }
+    }
+}
+
+/// The files of the commoner medium, in the order of their paths, with `2.png` before `10.png`.
+/// Hidden files and folders are passed over.
+pub fn find(root: &Path) -> Result<(Medium, Vec<PathBuf>)> {
+    let (mut found, mut pending) = (Vec::new(), vec![(root.to_owned(), 0)]);
+    while let Some((path, depth)) = pending.pop() {
+        if !path.is_dir() {
+            found.push(path);
+            continue;
+        }
+        ensure!(depth < MAX_DEPTH, "{} is more than {MAX_DEPTH} folders deep", path.display());
+        for entry in path.read_dir().with_context(|| path.display().to_string())? {
+            let entry = entry?;
+            if !entry.file_name().to_string_lossy().starts_with('.') {
+                pending.push((entry.path(), depth + 1));
+            }
+        }
+    }
+    let count = |medium| found.iter().filter(|path| Medium::of(path) == Some(medium)).count();
+    let medium =
+        if count(Medium::Sound) > count(Medium::Image) { Medium::Sound } else { Medium::Image };
+    let (mut wanted, others): (Vec<_>, Vec<_>) =
+        found.into_iter().partition(|path| Medium::of(path) == Some(medium));
+    if wanted.is_empty() {
+        bail!(
+            "a folder with no PNG, JPEG or WAV files; tables and arrays are read one file at a time"
+        );
+    }
+    if !others.is_empty() {
+        let names = text::listed(others.iter().map(|path| path.to_string_lossy()));
+        let kinds = if medium == Medium::Sound { "WAV" } else { "PNG or JPEG" };
+        tracing::warn!("passed over files that are not {kinds}: {names}");
+    }
+    wanted.sort_by_cached_key(|path| (text::natural(&path.to_string_lossy()), path.clone()));
+    Ok((medium, wanted))
+}
+
+pub fn relative_names(root: &Path, paths: &[PathBuf]) -> Vec<String> {
+    let base = if root.is_dir() { root } else { root.parent().unwrap_or(root) };
+    paths
+        .iter()
+        .map(|path| path.strip_prefix(base).unwrap_or(path).to_string_lossy().into())
+        .collect()
+}
+
+/// The rows' first id is their file's relative name.
+pub fn label_by_subfolder(data: &mut Dataset) {
+    let folders = data.ids[0].cells.iter().map(|file| {
+        Path::new(file).parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy()
+    });
+    if folders.clone().any(|folder| !folder.is_empty()) {
+        data.labels = Some(Passenger::new("label", folders));
+        data.notes.push(Note::new("label", "each file's subfolder", "--labels FILE"));
+    }
+}

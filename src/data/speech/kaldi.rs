@@ -1,0 +1,222 @@
+//! Kaldi's archives (`.ark`) and their indices (`.scp`): feature matrices and alignments.
+
+use super::Utterance;
+use crate::files::{self, Source};
+use crate::text::quoted;
+use anyhow::{Context, Result, bail, ensure};
+use ndarray::{Array2, ArrayView2};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+const BINARY: &[u8] = b"\0B";
+const MAX_KEY: u64 = 4096;
+
+pub fn is_index(path: &Path) -> bool {
+    files::extension(path) == "scp"
+}
+
+/// A key, and then the mark of binary data or the bracket of a text matrix.
+pub fn is_archive(head: &[u8]) -> bool {
+    let key = head.iter().take_while(|&&byte| byte > b' ').count();
+    let rest = head[key..].strip_prefix(b" ").unwrap_or_default();
+    let opens = |line: &[u8]| line.trim_ascii() == b"[";
+    key > 0
+        && (rest.starts_with(BINARY) || rest.split(|&byte| byte == b'\n').next().is_some_and(opens))
+}
+
+pub fn read_features(path: &Path, source: Source) -> Result<Vec<Utterance>> {
+    let entries = entries(path, source, matrix)?.into_iter();
+    Ok(entries.map(|(name, frames)| Utterance { name, frames }).collect())
+}
+
+/// Each utterance's labels: one a frame, or one in all.
+pub fn read_alignments(path: &Path, source: Source) -> Result<HashMap<String, Vec<String>>> {
+    Ok(entries(path, source, labels)?.into_iter().collect())
+}
+
+/// A binary float matrix under `key`.
+pub fn write_matrix(out: &mut dyn Write, key: &str, rows: ArrayView2<f32>) -> Result<()> {
+    write!(out, "{} \0BFM ", key.replace(char::is_whitespace, "_"))?;
+    for size in [rows.nrows(), rows.ncols()] {
+        out.write_all(&[&[4], &i32::try_from(size)?.to_le_bytes()[..]].concat())?;
+    }
+    Ok(out.write_all(&rows.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>())?)
+}
+
+type Parser<T> = fn(&mut dyn BufRead) -> Result<T>;
+
+fn entries<T>(path: &Path, source: Source, parse: Parser<T>) -> Result<Vec<(String, T)>> {
+    let named = |key: &str| format!("utterance {}", quoted(key));
+    let mut entries = Vec::new();
+    if is_index(path) {
+        for line in files::decode_text(&source.into_bytes()?)?
+            .lines()
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+        {
+            let (key, place) = line
+                .split_once(char::is_whitespace)
+                .with_context(|| format!("{} has no file", named(line)))?;
+            let value = open_at(path, place.trim()).and_then(|mut reader| parse(&mut reader));
+            entries.push((key.to_owned(), value.with_context(|| named(key))?));
+        }
+        return Ok(entries);
+    }
+    let reader = &mut BufReader::new(source.take(files::MAX_BYTES));
+    loop {
+        let mut key = Vec::new();
+        reader.take(MAX_KEY).read_until(b' ', &mut key)?;
+        let key = String::from_utf8_lossy(&key).trim().to_owned();
+        if key.is_empty() && reader.fill_buf()?.is_empty() {
+            return Ok(entries);
+        }
+        // A text alignment with no labels leaves its key on a line of its own.
+        let key = key.lines().next_back().unwrap_or("");
+        entries.push((key.to_owned(), parse(reader).with_context(|| named(key))?));
+    }
+}
+
+/// `FILE:OFFSET`, where the file is found as Kaldi would find it, or else beside the index.
+fn open_at(index: &Path, place: &str) -> Result<BufReader<File>> {
+    ensure!(
+        !place.ends_with('|'),
+        "{} is a command, which is not run; write its output to an archive",
+        quoted(place)
+    );
+    ensure!(
+        !place.ends_with(']'),
+        "{} has a range of rows; apply it with copy-feats",
+        quoted(place)
+    );
+    let split =
+        place.rsplit_once(':').and_then(|(file, offset)| Some((file, offset.parse().ok()?)));
+    let (file, offset) = split.unwrap_or((place, 0));
+    let beside = index.with_file_name(file);
+    let path =
+        if beside.exists() && !Path::new(file).exists() { beside } else { PathBuf::from(file) };
+    let mut file = File::open(&path).with_context(|| path.display().to_string())?;
+    file.seek(SeekFrom::Start(offset))?;
+    Ok(BufReader::new(file))
+}
+
+/// Memory grows with what has been read, so that a header which claims too much costs nothing.
+fn cells<const N: usize>(reader: &mut dyn BufRead, count: usize) -> Result<Vec<[u8; N]>> {
+    let (mut bytes, wanted) = (Vec::new(), count.saturating_mul(N) as u64);
+    let found = reader.take(wanted).read_to_end(&mut bytes)? as u64;
+    ensure!(
+        found == wanted,
+        "truncated or damaged: it needs {wanted} more bytes, and there are {found}"
+    );
+    Ok(bytes.as_chunks().0.to_vec())
+}
+
+/// Each is its size, 4, and then its bytes.
+fn integers(reader: &mut dyn BufRead, count: usize) -> Result<Vec<i32>> {
+    let integer = |[size, bytes @ ..]: [u8; 5]| (size == 4).then(|| i32::from_le_bytes(bytes));
+    cells(reader, count)?
+        .into_iter()
+        .map(integer)
+        .collect::<Option<_>>()
+        .context("damaged, or not 32-bit integers")
+}
+
+fn size(value: i32) -> Result<usize> {
+    usize::try_from(value).ok().with_context(|| format!("damaged: it has a size of {value}"))
+}
+
+fn is_binary(reader: &mut dyn BufRead) -> Result<bool> {
+    Ok(reader.fill_buf()?.starts_with(&BINARY[..1]) && cells::<2>(reader, 1)?[0] == BINARY)
+}
+
+fn labels(reader: &mut dyn BufRead) -> Result<Vec<String>> {
+    if is_binary(reader)? {
+        let count = size(integers(reader, 1).context("not an alignment")?[0])?;
+        return Ok(integers(reader, count)?.iter().map(i32::to_string).collect());
+    }
+    let mut line = String::new();
+    reader.read_line(&mut line)?;
+    Ok(line
+        .split_whitespace()
+        .filter(|word| !["[", "]"].contains(word))
+        .map(str::to_owned)
+        .collect())
+}
+
+fn matrix(reader: &mut dyn BufRead) -> Result<Array2<f32>> {
+    if !is_binary(reader)? {
+        return text_matrix(reader);
+    }
+    let mut kind = Vec::new();
+    reader.take(4).read_until(b' ', &mut kind)?;
+    if kind.starts_with(b"CM") {
+        return compressed(reader, &kind);
+    }
+    ensure!(
+        matches!(&kind[..], b"FM " | b"DM "),
+        "not a matrix of features; alignments go in --labels"
+    );
+    let sizes = integers(reader, 2)?;
+    let shape = (size(sizes[0])?, size(sizes[1])?);
+    let values = match &kind[..] {
+        b"FM " => cells(reader, shape.0 * shape.1)?.into_iter().map(f32::from_le_bytes).collect(),
+        _ => cells(reader, shape.0 * shape.1)?
+            .into_iter()
+            .map(|it| f64::from_le_bytes(it) as f32)
+            .collect(),
+    };
+    Ok(Array2::from_shape_vec(shape, values)?)
+}
+
+fn text_matrix(reader: &mut dyn BufRead) -> Result<Array2<f32>> {
+    let mut bytes = Vec::new();
+    reader.read_until(b']', &mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    let body = text.trim().strip_prefix('[').and_then(|text| text.strip_suffix(']'));
+    let lines =
+        body.context("truncated, or not a matrix of features; give WAV files as a folder")?.lines();
+    let number =
+        |word: &str| word.parse().with_context(|| format!("{} is not a number", quoted(word)));
+    let row = |line: &str| line.split_whitespace().map(number).collect::<Result<Vec<f32>>>();
+    let rows = lines.filter(|line| !line.trim().is_empty()).map(row).collect::<Result<Vec<_>>>()?;
+    let width = rows.first().map_or(0, Vec::len);
+    ensure!(rows.iter().all(|row| row.len() == width), "its rows differ in length");
+    Ok(Array2::from_shape_vec((rows.len(), width), rows.concat())?)
+}
+
+/// `CM2` and `CM3` spread 16 or 8 bits evenly over the matrix's range. `CM` has four 16-bit
+/// quantiles for each column, and then each column's bytes, which lie between them.
+fn compressed(reader: &mut dyn BufRead, kind: &[u8]) -> Result<Array2<f32>> {
+    let header = cells::<4>(reader, 4)?;
+    let [least, range] = [0, 1].map(|at| f32::from_le_bytes(header[at]));
+    let (rows, columns) =
+        (size(i32::from_le_bytes(header[2]))?, size(i32::from_le_bytes(header[3]))?);
+    let wide = |reader: &mut dyn BufRead, count| -> Result<Vec<f32>> {
+        let level = |bytes| least + range * (f32::from(u16::from_le_bytes(bytes)) / 65535.0);
+        Ok(cells(reader, count)?.into_iter().map(level).collect())
+    };
+    let values = match kind {
+        b"CM2 " => wide(reader, rows * columns)?,
+        b"CM3 " => cells(reader, rows * columns)?
+            .into_iter()
+            .map(|[byte]| least + range * (f32::from(byte) / 255.0))
+            .collect(),
+        b"CM " => {
+            const KNOTS: [f32; 4] = [0.0, 64.0, 192.0, 255.0];
+            let (quantiles, bytes) =
+                (wide(reader, 4 * columns)?, cells::<1>(reader, rows * columns)?);
+            let value = |at: usize| {
+                let (row, column) = (at / columns, at % columns);
+                let (byte, ends) =
+                    (f32::from(bytes[column * rows + row][0]), &quantiles[4 * column..]);
+                let piece = usize::from(byte > KNOTS[1]) + usize::from(byte > KNOTS[2]);
+                let along = (byte - KNOTS[piece]) / (KNOTS[piece + 1] - KNOTS[piece]);
+                ends[piece] + (ends[piece + 1] - ends[piece]) * along
+            };
+            (0..rows * columns).map(value).collect()
+        }
+        _ => bail!("an unknown kind of compressed matrix"),
+    };
+    Ok(Array2::from_shape_vec((rows, columns), values)?)
+}
