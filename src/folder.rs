@@ -2,12 +2,15 @@
 //! or records the run.
 
 use crate::anomaly::Detector;
-use crate::data::{MAX_FEATURES, Schema};
+use crate::data::{Framing, MAX_FEATURES, Schema};
 use crate::files::{self, same_file};
-use crate::interop::{self, State};
-use crate::model::{Method, Model};
+use crate::interop::{self, Portable, State};
+use crate::model::{Body, Codec, Method, Model};
 use crate::net::Plan;
+use crate::objective::ObjectiveSettings;
+use crate::words::Vocabulary;
 use anyhow::{Context, Result, bail, ensure};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,18 +18,16 @@ use std::path::{Path, PathBuf};
 const FORMAT: u32 = 1;
 const DESCRIPTION: &str = "model.json";
 const WEIGHTS: &str = "weights.safetensors";
+/// The files that are made from the model.
+const DERIVED: [&str; 3] = ["model.pt", "model.py", "vectors.txt"];
+/// The files that record a run.
+pub const RECORDS: [&str; 5] =
+    ["config.yaml", "codes.npy", "codes.csv", "history.csv", "metrics.json"];
+
 /// Every name that a folder of ours may hold.
-const NAMES: [&str; 9] = [
-    DESCRIPTION,
-    WEIGHTS,
-    "model.pt",
-    "model.py",
-    "config.yaml",
-    "codes.npy",
-    "codes.csv",
-    "history.csv",
-    "metrics.json",
-];
+fn names() -> impl Iterator<Item = &'static str> {
+    [DESCRIPTION, WEIGHTS].into_iter().chain(DERIVED).chain(RECORDS)
+}
 
 /// The start of `model.json`, which every format version keeps.
 #[derive(Serialize, Deserialize)]
@@ -37,70 +38,124 @@ struct Stamp {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Description {
+struct Description<T> {
     #[serde(flatten)]
     stamp: Stamp,
     method: Method,
+    #[serde(flatten)]
+    body: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OfCodec {
     layers: Plan,
     data: Schema,
     /// The buffers in the weights file that shift, scale, fill and clamp.
     preprocessing: Vec<String>,
+    #[serde(default)]
+    objective: ObjectiveSettings,
     detector: Option<Detector>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OfWords {
+    layers: Plan,
+    vocabulary: Vocabulary,
+}
+
+fn buffer_names(codec: &Codec) -> Vec<String> {
+    codec.network.preprocess().buffers().into_iter().map(|(name, _)| name.to_owned()).collect()
+}
+
+fn check_schema(schema: &Schema) -> Result<()> {
+    let width = schema.shape.iter().fold(1_usize, |width, &size| width.saturating_mul(size));
+    let listed = [schema.columns.len(), schema.ranges.len()];
+    let consistent = listed == [0, 0]
+        || listed == [0, 1]
+        || (listed[0] == width && [0, width].contains(&listed[1]));
+    let framed = match &schema.framing {
+        Some(Framing::Series { step }) => {
+            step.framing.is_none()
+                && check_schema(step).is_ok()
+                && schema.shape.get(1..) == Some(&[step.width()])
+        }
+        Some(Framing::Speech { .. }) => schema.shape.len() == 2,
+        None => true,
+    };
+    ensure!(
+        (1..=MAX_FEATURES).contains(&width) && consistent && framed,
+        "the columns do not fit the shape {:?}",
+        schema.shape
+    );
+    Ok(())
+}
+
+impl OfCodec {
+    fn with_weights(self, state: State) -> Result<Codec> {
+        let Self { layers, data, preprocessing, objective, detector } = self;
+        let plan = check_schema(&data).and_then(|()| layers.checked()).context(DESCRIPTION)?;
+        detector.iter().try_for_each(|detector| detector.check(plan.dim())).context(DESCRIPTION)?;
+        let codec = Codec {
+            detector,
+            ..Codec::new(state.into_network(data, plan).context(WEIGHTS)?, objective)
+        };
+        ensure!(
+            buffer_names(&codec) == preprocessing,
+            "{WEIGHTS} has the buffers {:?}, and should have {preprocessing:?}",
+            buffer_names(&codec)
+        );
+        Ok(codec)
+    }
 }
 
 impl Model {
     fn describe(&self, files: Vec<String>) -> Result<String> {
-        let description = Description {
-            stamp: Stamp { format_version: FORMAT, files },
-            method: self.method,
-            layers: self.network.plan().clone(),
-            data: self.schema().clone(),
-            preprocessing: self.buffer_names(),
-            detector: self.detector.clone(),
+        let (stamp, method) = (Stamp { format_version: FORMAT, files }, self.method);
+        let text = match &self.body {
+            Body::Codec(codec @ Codec { network, objective, detector, .. }) => {
+                let body = OfCodec {
+                    layers: network.plan().clone(),
+                    data: network.preprocess().schema.clone(),
+                    preprocessing: buffer_names(codec),
+                    objective: objective.clone(),
+                    detector: detector.clone(),
+                };
+                serde_json::to_string_pretty(&Description { stamp, method, body })
+            }
+            Body::Words(words) => {
+                let body = OfWords { layers: words.plan(), vocabulary: words.vocabulary.clone() };
+                serde_json::to_string_pretty(&Description { stamp, method, body })
+            }
         };
-        Ok(serde_json::to_string_pretty(&description)? + "\n")
-    }
-
-    fn buffer_names(&self) -> Vec<String> {
-        self.network.preprocess().buffers().into_iter().map(|(name, _)| name.to_owned()).collect()
+        Ok(text? + "\n")
     }
 
     /// The contents of `model.json` and of `weights.safetensors`.
     pub fn to_parts(&self) -> Result<(String, Vec<u8>)> {
-        Ok((self.describe(Vec::new())?, State::of(&self.network).to_safetensors()?))
+        Ok((self.describe(Vec::new())?, Portable::of(self)?.state.to_safetensors()?))
     }
 
     pub fn from_parts(description: &str, weights: &[u8]) -> Result<Self> {
+        fn body<T: DeserializeOwned>(description: &str) -> Result<T> {
+            serde_json::from_str(description).context(DESCRIPTION)
+        }
         let version =
             serde_json::from_str::<Stamp>(description).context(DESCRIPTION)?.format_version;
         ensure!(
             version == FORMAT,
             "its format version is {version}, and this autoenc reads {FORMAT}; install a newer one"
         );
-        let Description { method, layers, data, preprocessing, detector, .. } =
-            serde_json::from_str(description).context(DESCRIPTION)?;
-        let width = data.shape.iter().fold(1_usize, |width, &size| width.saturating_mul(size));
-        let listed = [data.columns.len(), data.ranges.len()];
-        let consistent = listed == [0, 0]
-            || listed == [0, 1]
-            || (listed[0] == width && [0, width].contains(&listed[1]));
-        ensure!(
-            (1..=MAX_FEATURES).contains(&width) && consistent,
-            "{DESCRIPTION}: the columns do not fit the shape {:?}",
-            data.shape
-        );
-        let plan = Plan::new(layers.inputs, layers.encoder, layers.decoder).context(DESCRIPTION)?;
-        detector.iter().try_for_each(|detector| detector.check(plan.dim())).context(DESCRIPTION)?;
-        let network = State::from_safetensors(weights)
-            .and_then(|state| state.into_network(data, plan))
-            .context(WEIGHTS)?;
-        let model = Self { method, network, detector };
-        ensure!(
-            model.buffer_names() == preprocessing,
-            "{WEIGHTS} has the buffers {:?}, and should have {preprocessing:?}",
-            model.buffer_names()
-        );
-        Ok(model)
+        let Description { method, .. } = body::<Description<IgnoredAny>>(description)?;
+        let state = State::from_safetensors(weights).context(WEIGHTS)?;
+        let body = match method {
+            Method::Autoencoder | Method::Pca => {
+                Body::Codec(body::<OfCodec>(description)?.with_weights(state)?)
+            }
+            Method::SkipGram | Method::Cbow => Body::Words(
+                state.into_words(body::<OfWords>(description)?.vocabulary).context(WEIGHTS)?,
+            ),
+        };
+        Ok(Self { method, body })
     }
 
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
@@ -127,7 +182,7 @@ pub fn is_model(folder: &Path) -> bool {
 pub fn own_files(folder: &Path) -> Vec<String> {
     let stamp = files::read_json::<Stamp>(&folder.join(DESCRIPTION));
     let ours = |stamp: Stamp| {
-        stamp.files.into_iter().filter(|name| NAMES.contains(&name.as_str())).collect()
+        stamp.files.into_iter().filter(|name| names().any(|ours| ours == name)).collect()
     };
     stamp.map_or(Vec::new(), ours)
 }
@@ -160,7 +215,7 @@ impl Destination {
         let is_foreign = |name: &&str| {
             self.path.join(name).symlink_metadata().is_ok() && !ours.iter().any(|own| own == name)
         };
-        if let Some(name) = NAMES.into_iter().find(is_foreign) {
+        if let Some(name) = names().find(is_foreign) {
             bail!(
                 "{shown} has a {name} that autoenc did not write; move it, or choose another --out"
             );
@@ -191,14 +246,18 @@ impl Destination {
             .tempdir_in(&self.path)
             .with_context(cannot)?;
         let aside = |name: &str| staging.path().join(name);
-        files::replace_with(&aside(WEIGHTS), State::of(&model.network).to_safetensors()?)?;
-        files::replace_with(&aside("model.pt"), interop::torchscript(&model.network)?)?;
-        files::replace_with(&aside("model.py"), interop::python_module(&model.network))?;
-        for (name, bytes) in records.iter().filter(|(name, _)| NAMES.contains(&name.as_str())) {
+        let portable = Portable::of(model)?;
+        files::replace_with(&aside(WEIGHTS), portable.state.to_safetensors()?)?;
+        files::replace_with(&aside("model.pt"), interop::torchscript(&portable)?)?;
+        files::replace_with(&aside("model.py"), interop::python_module(&portable))?;
+        if let Body::Words(words) = &model.body {
+            files::replace_with(&aside("vectors.txt"), words.to_text())?;
+        }
+        for (name, bytes) in records.iter().filter(|(name, _)| RECORDS.contains(&name.as_str())) {
             files::replace_with(&aside(name), bytes)?;
         }
         let is_written = |name: &String| name == DESCRIPTION || aside(name).exists();
-        let written: Vec<_> = NAMES.into_iter().map(str::to_owned).filter(is_written).collect();
+        let written: Vec<_> = names().map(str::to_owned).filter(is_written).collect();
         files::replace_with(&aside(DESCRIPTION), model.describe(written.clone())?)?;
         let stale = own_files(&self.path).into_iter().filter(|name| !written.contains(name));
         stale

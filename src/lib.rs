@@ -18,14 +18,18 @@ pub mod eval;
 pub mod experiment;
 mod files;
 pub mod folder;
+mod generate;
 pub mod interop;
 mod kernels;
 pub mod model;
 pub mod net;
+pub mod noise;
+pub mod objective;
 pub mod rng;
 mod start;
 mod text;
 pub mod train;
+pub mod words;
 pub mod workers;
 
 pub use data::Dataset;

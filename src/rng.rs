@@ -17,6 +17,11 @@ impl Rng {
         Self::new(seed ^ 0x9E37_79B9)
     }
 
+    /// The stream that orders the batches of greedy pretraining.
+    pub fn for_pretraining(seed: u64) -> Self {
+        Self::new(seed ^ 0x7F4A_7C15)
+    }
+
     /// One value of `uniform_(-bound, bound)`. Only a fused multiply-add gives PyTorch's bits.
     pub fn symmetric(&mut self, bound: f32) -> f32 {
         let unit = (self.0.next_u32() & 0xFF_FFFF) as f32 / (1 << 24) as f32;

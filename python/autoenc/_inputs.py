@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 Column: TypeAlias = NDArray[np.float64] | list[str]
-Input: TypeAlias = NDArray[Any] | tuple[list[str], list[Column]]
+Input: TypeAlias = NDArray[Any] | list[str] | tuple[list[str], list[Column]]
 
 _DTYPES = (np.float64, np.float32, np.uint8)
 
@@ -26,6 +26,8 @@ def convert(data: Any, min_rows: int = 1) -> Input:
         if len(series) != len(names):
             raise ValueError("X has several columns of the same name")
         return names, [_column(column) for column in series]
+    if _is_text(data):
+        return list(data)
     if hasattr(data, "detach"):
         data = data.detach().cpu()
         data = (data.float() if data.is_floating_point() and data.itemsize < 4 else data).numpy()
@@ -50,6 +52,12 @@ def as_table(data: Any) -> Input:
         ["" if it is None or it != it else str(it) for it in column] for column in cells.T
     ]
     return [""] * len(columns), columns
+
+
+def _is_text(data: Any) -> bool:
+    """A list, an array or a Series of sentences."""
+    flat = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1
+    return flat and len(data) > 0 and all(isinstance(line, str) for line in data)
 
 
 def _is_ready(array: NDArray[Any], min_rows: int) -> bool:

@@ -22,14 +22,13 @@ from . import _inputs, _native
 if TYPE_CHECKING:
     import torch
 
-_RECORDS = ("config.yaml", "metrics.json", "history.csv", "codes.npy", "codes.csv")
-
 
 class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Reduces rows to codes with an autoencoder, or with PCA if that is as good.
 
     `X` may be an array, a tensor or a DataFrame. A DataFrame may have gaps and categories, its id
-    and label columns stay out of the features, and later ones are matched by column name.
+    and label columns stay out of the features, and later ones are matched by column name. For
+    word vectors, `X` is a list of sentences or a DataFrame of categories.
 
     Parameters
     ----------
@@ -72,7 +71,17 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Releases the GIL, and stops on Ctrl-C. `y` is ignored."""
-        rows = _inputs.convert(X, min_rows=2)
+        start = getattr(self, "_model", None) if self.warm_start else None
+        return self._train(X, _inputs.convert(X, min_rows=2), start, online=False)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """One pass over `X`, for data that come in batches. The first batch fixes the scaling and
+        the layers. No rows are held out, so there is no verdict and no anomaly threshold."""
+        start = getattr(self, "_model", None)
+        rows = self._rows(X) if start else _inputs.convert(X, min_rows=2)
+        return self._train(X, rows, start, online=True)
+
+    def _train(self, X: Any, rows: _inputs.Input, start: _native.Model | None, online: bool) -> Self:
         seed = self.random_state
         if seed is not None and not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
@@ -82,27 +91,29 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             "seed": seed,
             "threads": self._threads(),
         }
-        if isinstance(rows, tuple):
+        if _inputs.is_frame(X):
             declared = [str(name) for name in X.columns if _inputs.is_categorical(X[name])]
             flags["data.categorical"] = declared or None
             if not any(isinstance(name, str) for name in X.columns):
                 flags |= {"data.id": "none", "data.label": "none"}
         given = {key: value for key, value in flags.items() if value is not None}
         settings = json.dumps(given | (self.settings or {}), default=_plain, allow_nan=False)
-        start = getattr(self, "_model", None) if self.warm_start else None
-        model, records = _native.fit(rows, self.config, settings, start)
+        model, records = _native.fit(rows, self.config, settings, start, online)
         self._adopt(model, dict(records))
         used = {column["name"] for column in self._schema["columns"]}
-        if left_out := [name for name in self._schema["layout"] if name not in used]:
+        if not start and (left_out := [it for it in self._schema["layout"] if it not in used]):
             advice = 'to use one, name it in settings={"data.keep": [...]}'
-            warnings.warn(f"left out {left_out} as ids, labels or empty; {advice}", stacklevel=2)
+            warnings.warn(f"left out {left_out} as ids, labels or empty; {advice}", stacklevel=3)
         return self
 
     def _adopt(self, model: _native.Model, records: dict[str, bytes]) -> None:
         description = json.loads(model.describe())
         self._model, self._records = model, records
-        # A model of windows takes the steps of a series.
-        self._schema = description["data"].get("framing", {}).get("step", description["data"])
+        self._symbols: list[str] = (description["vocabulary"] or {}).get("symbols", [])
+        schema = description["data"] or {"shape": [1], "columns": [], "layout": [], "named": False}
+        # A model of windows takes the steps of a series, or whole windows.
+        self._schema = schema.get("framing", {}).get("step", schema)
+        self._widths = {math.prod(it["shape"]) for it in (schema, self._schema)}
         self.method_: str = description["method"]
         self.n_components_: int = description["dim"]
         self._n_features_out = self.n_components_
@@ -127,7 +138,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if not _inputs.is_frame(X) and any("levels" in it for it in self._schema["columns"]):
             return _inputs.as_table(X)
         rows, width = _inputs.convert(X), self.n_features_in_
-        if not isinstance(rows, tuple) and rows[0].size != width:
+        if isinstance(rows, np.ndarray) and rows[0].size not in self._widths:
             raise ValueError(
                 f"X has {rows[0].size} features, but {type(self).__name__} is expecting "
                 f"{width} features as input"
@@ -140,10 +151,26 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self._model.encode(rows, self._threads())
 
     def inverse_transform(self, X: Any) -> NDArray[Any]:
-        """Codes to rows in the data's units. With categories, the array holds objects."""
+        """Codes to rows in the data's units. With categories, the array holds objects. Word
+        vectors give the nearest words."""
         check_is_fitted(self)
         codes = _inputs.convert(X.to_numpy() if _inputs.is_frame(X) else X)
-        rows: NDArray[Any] = self._model.decode(codes, self._threads())
+        rows = self._model.decode(codes, self._threads())
+        if self._symbols:
+            return np.array(self._symbols, dtype=object)[rows[:, 0].astype(int)]
+        return self._with_categories(rows)
+
+    def reconstruct(self, X: Any) -> NDArray[Any]:
+        """Rows through their codes, which denoises them and fills gaps. A series stays a series."""
+        rows = self._rows(X)
+        return self._with_categories(self._model.reconstruct(rows, self._threads()))
+
+    def sample(self, n_samples: int = 1, random_state: int = 0) -> NDArray[Any]:
+        """New rows from a variational, adversarial or contractive model."""
+        check_is_fitted(self)
+        return self._with_categories(self._model.sample(n_samples, random_state, self._threads()))
+
+    def _with_categories(self, rows: NDArray[Any]) -> NDArray[Any]:
         for at, column in enumerate(self._schema["columns"]):
             if "levels" in column:
                 rows = rows.astype(object, copy=False)
@@ -191,7 +218,7 @@ def _plain(value: Any) -> Any:
 def load(folder: str | PathLike[str]) -> Autoencoder:
     """Opens a model folder, whether Python or the command wrote it."""
     estimator = Autoencoder()
-    paths = [Path(folder, name) for name in _RECORDS]
+    paths = [Path(folder, name) for name in _native.RECORDS]
     model = _native.Model.load(folder)
     estimator._adopt(model, {path.name: path.read_bytes() for path in paths if path.exists()})
     estimator.n_components = estimator.n_components_

@@ -53,6 +53,19 @@ DEFAULTS: Settings = {
     "verdict.holdout": 0,
 }
 
+# The script trains dense, untied layers under the squared error.
+PLAIN_ONLY: Settings = {
+    "model.architecture": "dense",
+    "model.tied": False,
+    "model.bias": True,
+    "objective.loss": "squared",
+    "objective.noise": "none",
+    "objective.l1": 0,
+    "objective.kl": 0,
+    "objective.contraction": 0,
+    "objective.latent": "plain",
+}
+
 ACTIVATIONS: dict[str, type[nn.Module]] = {
     "sigmoid": nn.Sigmoid,
     "tanh": nn.Tanh,
@@ -245,6 +258,11 @@ def check_supported(settings: Settings, has_start: bool) -> None:
             raise SystemExit(f"error: {key} needs a value; use the config.yaml of a fit")
     if settings["method"] != "autoencoder" or settings.get("base", "plain") != "plain":
         raise SystemExit("error: give the config.yaml of a fit with the method autoencoder")
+    for key, value in PLAIN_ONLY.items():
+        if settings.get(key, value) != value:
+            raise SystemExit(f"error: {key} is {settings[key]}; this script has only {value}")
+    if settings["model.init"] in ("greedy", "hierarchical-pca") and not has_start:
+        raise SystemExit("error: give this start as --start, fitted with --set train.epochs=0")
     for key, value in {"model.init": "pca", "model.output": "clamp", "data.scale": "each"}.items():
         if settings[key] == value and not has_start:
             advice = "fit it with --set train.epochs=0, and give that model as --start"

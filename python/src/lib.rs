@@ -2,9 +2,11 @@
 
 mod rows;
 
-use autoenc::data::{Dataset, Values};
+use autoenc::data::{Dataset, Tokens, Values};
+use autoenc::experiment::{Records, WordFit};
 use autoenc::folder::Destination;
-use autoenc::interop::{self, State};
+use autoenc::interop::{self, Portable};
+use autoenc::model::Body;
 use autoenc::workers::{self, Progress};
 use autoenc::{Fitting, Recipe};
 use numpy::{PyArray1, PyArrayMethods};
@@ -81,7 +83,8 @@ impl Model {
         threads: Option<usize>,
         job: impl FnOnce(&Dataset) -> anyhow::Result<T> + Send,
     ) -> PyResult<T> {
-        let data = rows.read(py, &Default::default(), Some(self.0.schema()), threads)?;
+        let data =
+            rows.read(py, &Default::default(), Some(self.0.schema().map_err(raise)?), threads)?;
         warn(py, &data.warnings, 3)?;
         compute(py, data.rows.count(), threads, || job(&data))
     }
@@ -110,15 +113,35 @@ impl Model {
     }
 
     fn describe(&self) -> String {
-        let threshold = self.0.threshold();
-        serde_json::json!({"method": self.0.method, "dim": self.0.dim(), "data": self.0.schema(), "threshold": threshold}).to_string()
+        let vocabulary =
+            if let Body::Words(words) = &self.0.body { Some(&words.vocabulary) } else { None };
+        let (method, dim, data, threshold) =
+            (self.0.method, self.0.dim(), self.0.schema().ok(), self.0.threshold());
+        serde_json::json!({"method": method, "dim": dim, "data": data, "vocabulary": vocabulary, "threshold": threshold}).to_string()
     }
 
     fn torch_parts(&self) -> PyResult<(String, Vec<u8>)> {
-        Ok((
-            interop::python_module(&self.0.network),
-            State::of(&self.0.network).to_safetensors().map_err(raise)?,
-        ))
+        let model = Portable::of(&self.0).map_err(raise)?;
+        Ok((interop::python_module(&model), model.state.to_safetensors().map_err(raise)?))
+    }
+
+    fn sample<'py>(
+        &self,
+        py: Python<'py>,
+        count: usize,
+        seed: u64,
+        threads: Option<usize>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        to_numpy(py, compute(py, usize::MAX, threads, || self.0.sample(count, seed, None))?)
+    }
+
+    fn reconstruct<'py>(
+        &self,
+        py: Python<'py>,
+        rows: Input,
+        threads: Option<usize>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        to_numpy(py, self.apply(py, &rows, threads, |data| self.0.reconstruct(data))?)
     }
 
     fn encode<'py>(
@@ -127,6 +150,17 @@ impl Model {
         rows: Input,
         threads: Option<usize>,
     ) -> PyResult<Bound<'py, PyAny>> {
+        if let Body::Words(words) = &self.0.body {
+            let corpus = rows.corpus(
+                py,
+                words.vocabulary.tokens,
+                &Default::default(),
+                &words.vocabulary.columns,
+            )?;
+            let codes = words.encode(&corpus).map_err(raise)?;
+            warn(py, &codes.warnings, 3)?;
+            return to_numpy(py, codes);
+        }
         to_numpy(py, self.apply(py, &rows, threads, |data| self.0.encode(data))?)
     }
 
@@ -157,10 +191,23 @@ impl Model {
     }
 }
 
-/// The model, and the run's files by name.
-type Fitted = (Model, Vec<(String, Vec<u8>)>);
+/// Runs `job` without the GIL, and cancels it on Ctrl-C.
+fn interruptibly<T: Send>(
+    py: Python,
+    job: impl FnOnce(&Progress) -> anyhow::Result<T> + Send,
+) -> PyResult<T> {
+    let (progress, mut interruption) = (Progress::default(), None);
+    let check_signals = || {
+        if let Err(signal) = Python::attach(|py| py.check_signals()) {
+            interruption = Some(signal);
+            progress.cancel();
+        }
+    };
+    let outcome = py.detach(|| progress.watch(|| job(&progress), check_signals));
+    interruption.map_or(outcome.map_err(raise), Err)
+}
 
-/// `settings` is a JSON mapping, over the recipe or file `config`.
+/// `settings` is a JSON mapping, over the recipe or file `config`. `online` is one step of `partial_fit`.
 #[pyfunction]
 fn fit(
     py: Python,
@@ -168,40 +215,53 @@ fn fit(
     config: PathBuf,
     settings: &str,
     start: Option<&Model>,
-) -> PyResult<Fitted> {
+    online: bool,
+) -> PyResult<(Model, Records)> {
     let resolve = || {
         let mut recipe = Recipe::load(config)?;
         for (key, value) in serde_json::from_str::<serde_json::Map<_, _>>(settings)? {
             recipe.set(&key, value)?;
         }
-        recipe.settings()
+        let stored =
+            recipe.start().filter(|_| start.is_none()).map(autoenc::Model::load).transpose()?;
+        if let Some(model) = start.map(|start| &start.0).or(stored.as_ref()) {
+            recipe.inherit(model)?;
+        }
+        anyhow::Ok((recipe.settings()?, stored))
     };
-    let mut settings = resolve().map_err(raise)?;
-    let stored = settings
-        .from
-        .as_ref()
-        .filter(|_| start.is_none())
-        .map(autoenc::Model::load)
-        .transpose()
-        .map_err(raise)?;
-    let from = start.map(|start| &start.0).or(stored.as_ref());
+    let (mut settings, stored) = resolve().map_err(raise)?;
+    let (from, threads) = (start.map(|start| &start.0).or(stored.as_ref()), settings.threads.get());
     if start.is_some() {
         // So that config.yaml does not pass for a run from scratch.
         settings.from = Some("a model in memory".into());
     }
-    let threads = settings.threads.get();
-    let data = rows.read(py, &settings.data, from.map(autoenc::Model::schema), threads)?;
+    if settings.method.is_of_words() {
+        let tokens = settings
+            .words
+            .tokens
+            .settle(|| if let Input::Table(..) = rows { Tokens::Cells } else { Tokens::Words });
+        let corpus = rows.corpus(py, tokens, &settings.data, &[])?;
+        let fit = interruptibly(py, |progress| WordFit::run(settings, &corpus, progress))?;
+        let records = fit.records().map_err(raise)?;
+        return Ok((Model(fit.model), records));
+    }
+    let data = rows.read(
+        py,
+        &settings.data,
+        from.map(autoenc::Model::schema).transpose().map_err(raise)?,
+        threads,
+    )?;
     warn(py, &data.warnings, 3)?;
-    let (progress, mut interruption) = (Progress::default(), None);
-    let fitting = Fitting { from, progress: Some(&progress), ..Fitting::new(settings, &data) };
-    let check_signals = || {
-        if let Err(signal) = Python::attach(|py| py.check_signals()) {
-            interruption = Some(signal);
-            progress.cancel();
-        }
-    };
-    let outcome = py.detach(|| progress.watch(|| fitting.run(), check_signals));
-    let fit = interruption.map_or(outcome.map_err(raise), Err)?;
+    let settings = if online { settings.online() } else { settings };
+    if online && from.is_some() {
+        let adapted = interruptibly(py, |progress| {
+            Fitting { from, progress: Some(progress), ..Fitting::new(settings, &data) }.adapt()
+        });
+        return Ok((Model(adapted?), Vec::new()));
+    }
+    let fit = interruptibly(py, |progress| {
+        Fitting { from, progress: Some(progress), ..Fitting::new(settings, &data) }.run()
+    })?;
     let records = compute(py, data.rows.count(), threads, || fit.records())?;
     warn(py, fit.metrics.failure().as_slice(), 2)?;
     Ok((Model(fit.model), records))
@@ -210,9 +270,7 @@ fn fit(
 /// `metrics.json` as the command prints it.
 #[pyfunction]
 fn verdict(metrics: &[u8]) -> PyResult<String> {
-    let metrics: autoenc::experiment::Metrics =
-        serde_json::from_slice(metrics).map_err(|why| raise(why.into()))?;
-    Ok(metrics.to_string())
+    autoenc::experiment::summary(metrics).map_err(raise)
 }
 
 #[pyfunction]
@@ -226,5 +284,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(fit, module)?)?;
     module.add_function(wrap_pyfunction!(verdict, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add("RECORDS", autoenc::folder::RECORDS)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))
 }

@@ -1,8 +1,9 @@
 //! Python's arrays and tables as data sets.
 
 use crate::{compute, raise};
+use anyhow::anyhow;
 use autoenc::data::table::{Cells, Table};
-use autoenc::data::{DataSettings, Dataset, Schema, Values};
+use autoenc::data::{Corpus, DataSettings, Dataset, Schema, Tokens, Values};
 use numpy::{PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 
@@ -19,9 +20,39 @@ pub enum Input<'py> {
     Double(PyReadonlyArrayDyn<'py, f64>),
     Bytes(PyReadonlyArrayDyn<'py, u8>),
     Table(Vec<String>, Vec<Column<'py>>),
+    Lines(Vec<String>),
+}
+
+fn table(names: &[String], columns: &[Column]) -> PyResult<Table> {
+    let cells = |column: &Column| match column {
+        Column::Numbers(values) => Cells::Numbers(values.as_array().to_vec()),
+        Column::Text(texts) => Cells::Text(texts.iter().collect()),
+    };
+    Table::new(names.to_vec(), columns.iter().map(cells).collect()).map_err(raise)
 }
 
 impl Input<'_> {
+    /// As sentences. A table gives its `fitted` columns.
+    pub fn corpus(
+        &self,
+        py: Python,
+        tokens: Tokens,
+        settings: &DataSettings,
+        fitted: &[String],
+    ) -> PyResult<Corpus> {
+        match self {
+            Self::Lines(lines) => {
+                compute(py, usize::MAX, None, || Ok(Corpus::of_lines(lines, tokens)))
+            }
+            Self::Table(names, columns) => {
+                table(names, columns)?.into_corpus(settings, fitted).map_err(raise)
+            }
+            _ => Err(raise(anyhow!(
+                "word vectors take a list of sentences or a DataFrame, and X is numbers"
+            ))),
+        }
+    }
+
     pub fn read(
         &self,
         py: Python,
@@ -41,15 +72,13 @@ impl Input<'_> {
                 array.shape(),
             ),
             Self::Table(names, columns) => {
-                let cells = |column: &Column| match column {
-                    Column::Numbers(values) => Cells::Numbers(values.as_array().to_vec()),
-                    Column::Text(texts) => Cells::Text(texts.iter().collect()),
-                };
-                let table = Table::new(names.clone(), columns.iter().map(cells).collect())
-                    .map_err(raise)?;
+                let table = table(names, columns)?;
                 Ok(compute(py, usize::MAX, threads, || {
                     table.into_dataset(settings, fitted.map(Schema::of_file))
                 })?)
+            }
+            Self::Lines(_) => {
+                Err(anyhow!("X is text, which only the recipes skip-gram and cbow take"))
             }
         };
         let data = Dataset { name: "X".into(), ..data.map_err(raise)? };

@@ -46,9 +46,7 @@ fn blame_block(
     let dataset =
         |cells: &[f64]| Dataset::described(Values::F64(cells.to_vec().into()), schema.clone());
     let typical = network.rebuild(
-        (0..network.plan().dim())
-            .map(|at| detector.code_mean.get(at).copied().unwrap_or(0.0))
-            .collect(),
+        (0..network.dim()).map(|at| detector.code_mean.get(at).copied().unwrap_or(0.0)).collect(),
     )?;
     let suspects = suspects(network, data, rows, &dataset(&typical)?, tried)?;
 

@@ -9,7 +9,7 @@ use crate::net::{Network, Pass};
 use crate::text::require;
 use anyhow::{Result, anyhow, ensure};
 use faer::{Mat, MatRef, Side};
-use ndarray::aview1;
+use ndarray::{Array2, ArrayView2, aview1};
 use serde::{Deserialize, Serialize};
 
 /// Rows that the codes' covariance is measured on, and that calibrate the threshold, at most.
@@ -18,7 +18,9 @@ const SAMPLE: usize = 10_000;
 const MAX_WHITENED: usize = 256;
 /// Of the residual and of the distance. More distance finds other kinds of rows better, and wrong
 /// cells worse.
-const SHARES: [f64; 2] = [1.0, 0.5];
+const SHARES: [f64; 2] = [1.0, 0.75];
+/// Fewer rows than this do not show how much worse new rows are rebuilt.
+const MIN_UNSEEN: usize = 100;
 const MAX_FALSE_ALARM: f64 = 0.2;
 
 /// The `score` section of the settings.
@@ -43,8 +45,8 @@ pub fn check_false_alarm(rate: f64) -> Result<()> {
     Ok(())
 }
 
-/// Scores a row by its squared residual plus half its code's squared Mahalanobis distance, each over
-/// its standard deviation among the training rows.
+/// Scores a row by its squared residual plus three quarters of its code's squared Mahalanobis
+/// distance, each over its standard deviation among normal rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Detector {
     code_mean: Vec<f32>,
@@ -85,13 +87,16 @@ fn sample(rows: &[usize]) -> Vec<usize> {
 }
 
 impl Detector {
+    /// The deviations are measured on `train`. A network rebuilds those rows better than new ones,
+    /// so that of the residual is raised by the ratio of the errors, if there are `unseen` rows.
     pub fn fit(
         network: &Network,
         data: &Dataset,
         train: &[usize],
+        unseen: Option<&[usize]>,
         settings: &ScoreSettings,
     ) -> Result<Self> {
-        let (rows, dim) = (sample(train), network.plan().dim());
+        let (rows, dim) = (sample(train), network.dim());
         let mut detector = Self {
             code_mean: Vec::new(),
             whitening: Vec::new(),
@@ -116,6 +121,12 @@ impl Detector {
         // A residual that is only rounding must not be stretched into a signal.
         let floors = [1e-6 * moments(2).0 + 1e-30, 1.0];
         detector.weights = [0, 1].map(|term| SHARES[term] / moments(term).1.max(floors[term]));
+        if let Some(unseen) = unseen.filter(|rows| rows.len() >= MIN_UNSEEN) {
+            let errors =
+                network.measure(data, &sample(unseen), 1, |pass, out| out[0] = pass.error())?;
+            let ratio = aview1(&errors).mean().unwrap_or(0.0) / moments(0).0.max(floors[0]);
+            detector.weights[0] /= ratio.clamp(1.0, 4.0);
+        }
         Ok(detector)
     }
 
@@ -147,6 +158,18 @@ impl Detector {
             .iter()
             .map(|axis| f64::from(aview1(axis).dot(&aview1(&centred))).powi(2))
             .sum()
+    }
+
+    /// Turns rows of standard normal values into codes with the training codes' mean and covariance.
+    pub fn typical_codes(&self, normal: ArrayView2<f32>) -> Option<Array2<f32>> {
+        let dim = Some(self.code_mean.len()).filter(|&dim| dim > 0)?;
+        let mut codes = aview1(&self.code_mean).broadcast((normal.nrows(), dim))?.to_owned();
+        for (mut code, draws) in codes.rows_mut().into_iter().zip(normal.rows()) {
+            for (axis, draw) in self.whitening.iter().map(|axis| aview1(axis)).zip(draws) {
+                code.scaled_add(draw / axis.dot(&axis), &axis);
+            }
+        }
+        Some(codes)
     }
 
     fn score(&self, pass: &Pass) -> f32 {

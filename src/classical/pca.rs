@@ -153,6 +153,15 @@ impl Pca {
         (self.total_variance - self.variances.iter().sum::<f64>()).max(0.0)
     }
 
+    /// The mean variance of a feature, and what the axes leave of it.
+    pub fn variance_per_feature(&self) -> [f64; 2] {
+        let (count, features) = self.axes.dim();
+        [
+            self.total_variance / features as f64,
+            self.unexplained() / (features - count).max(1) as f64,
+        ]
+    }
+
     /// Fills gaps in rows of these scales whose mean is `mean`.
     pub fn fill(&self, mean: &Array1<f64>) -> Fill {
         // With every axis, any value would be its own projection.
@@ -209,7 +218,7 @@ impl Pca {
         Network::new(
             preprocess,
             plan,
-            &weights.map(|array| array.mapv(|value| value as f32)).to_vec(),
+            weights.map(|array| array.mapv(|value| value as f32)).to_vec(),
         )
     }
 }

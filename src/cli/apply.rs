@@ -1,12 +1,12 @@
-//! `encode`, `decode`, `reconstruct` and `score`.
+//! `encode`, `decode`, `reconstruct`, `sample` and `score`.
 
-use super::args::{Apply, Score};
+use super::args::{Apply, Sample, Score};
 use super::console::Console;
 use crate::anomaly::{self, Culprit, Scores};
 use crate::data::write::{self, Format};
-use crate::data::{Dataset, Precision, Schema, Values};
+use crate::data::{DataSettings, Dataset, Precision, Schema, Values};
 use crate::experiment::Recipe;
-use crate::model::Model;
+use crate::model::{Body, Model};
 use crate::text::{self, aligned, counted, figure, require};
 use crate::{files, folder};
 use anyhow::Result;
@@ -30,23 +30,22 @@ pub fn check_output(out: &Path, inputs: &[&Path]) -> Result<()> {
     Ok(())
 }
 
-/// The model, and the input read as the `schema` that it picks.
-fn open(
-    args: &Apply,
-    schema: fn(&Model) -> Schema,
-    console: &Console,
-) -> Result<(Model, Dataset<'static>)> {
+/// The model, and how to read its input.
+fn open(args: &Apply) -> Result<(Model, DataSettings)> {
     Format::of(&args.out)?;
     check_output(&args.out, &[&args.data])?;
     let (model, mut recipe) = (Model::load(&args.model)?, Recipe::default());
     args.reading.apply(&mut recipe)?;
-    let data = Dataset::load_for(&args.data, &recipe.settings()?.data, &schema(&model))?;
-    console.warn_about(&data);
-    Ok((model, data))
+    Ok((model, recipe.settings()?.data))
 }
 
-fn row_schema(model: &Model) -> Schema {
-    model.schema().clone()
+fn read(
+    path: &Path,
+    settings: &DataSettings,
+    schema: &Schema,
+    console: &Console,
+) -> Result<Dataset<'static>> {
+    Dataset::load_for(path, settings, schema).inspect(|data| console.warn_about(data))
 }
 
 fn deliver(result: &Dataset, out: &Path, console: &Console) -> Result<()> {
@@ -61,22 +60,47 @@ fn deliver(result: &Dataset, out: &Path, console: &Console) -> Result<()> {
 }
 
 pub fn encode(args: &Apply, console: &Console) -> Result<()> {
-    let (model, data) = open(args, row_schema, console)?;
-    deliver(&model.encode(&data)?, &args.out, console)
+    let (model, settings) = open(args)?;
+    let codes = match &model.body {
+        Body::Words(words) => words.encode(&words.read(&args.data, &settings)?)?,
+        _ => model.encode(&read(&args.data, &settings, model.schema()?, console)?)?,
+    };
+    console.warn_about(&codes);
+    deliver(&codes, &args.out, console)
 }
 
 pub fn decode(args: &Apply, console: &Console) -> Result<()> {
-    let (model, codes) = open(args, Model::code_schema, console)?;
-    deliver(&model.decode(&codes)?, &args.out, console)
+    let (model, settings) = open(args)?;
+    deliver(
+        &model.decode(&read(&args.data, &settings, &model.code_schema(), console)?)?,
+        &args.out,
+        console,
+    )
 }
 
 pub fn reconstruct(args: &Apply, console: &Console) -> Result<()> {
-    let (model, data) = open(args, row_schema, console)?;
-    deliver(&model.reconstruct(&data)?, &args.out, console)
+    let (model, settings) = open(args)?;
+    deliver(
+        &model.reconstruct(&read(&args.data, &settings, model.schema()?, console)?)?,
+        &args.out,
+        console,
+    )
+}
+
+pub fn sample(args: &Sample, console: &Console) -> Result<()> {
+    Format::of(&args.out)?;
+    check_output(&args.out, args.near.as_deref().as_slice())?;
+    let model = Model::load(&args.model)?;
+    let near = args
+        .near
+        .as_ref()
+        .map(|path| read(path, &DataSettings::default(), model.schema()?, console));
+    deliver(&model.sample(args.count, args.seed, near.transpose()?.as_ref())?, &args.out, console)
 }
 
 pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> Result<()> {
-    let (model, data) = open(args, row_schema, console)?;
+    let (model, settings) = open(args)?;
+    let data = read(&args.data, &settings, model.schema()?, console)?;
     let (scores, format) = (model.score(&data, *false_alarm)?, Format::of(&args.out)?);
     if let Some((asked, found)) =
         false_alarm.zip(scores.threshold).filter(|(asked, found)| found.false_alarm > *asked)

@@ -36,6 +36,8 @@ pub enum Command {
     #[command(after_help = "Examples:
   autoenc fit table.csv --dim 5 --out m
   autoenc fit photos/ --dim 16 --resize 32x32 --out m
+  autoenc fit mnist --dim 20 --config convolutional+denoising+variational --out m
+  autoenc fit book.txt --config skip-gram --out words
   autoenc fit mnist --test mnist:test --config bourlard-2022 --set train.epochs=50 --out m")]
     Fit(Fit),
     /// Turn rows into codes
@@ -52,6 +54,9 @@ pub enum Command {
         after_help = "Example:\n  autoenc score m new.csv --false-alarm 0.05 --out scores.csv"
     )]
     Score(Score),
+    /// Generate new rows from a variational, adversarial or contractive model
+    #[command(after_help = "Example:\n  autoenc sample m --count 100 --out new.npy")]
+    Sample(Sample),
     /// Measure how well the codes classify
     #[command(after_help = "Examples:
   autoenc probe m mnist --test mnist:test
@@ -116,7 +121,9 @@ pub struct Folder {
 
 #[derive(Args)]
 pub struct Config {
-    /// A YAML file, or a recipe: auto, plain, bourlard-2022, overcomplete
+    /// A YAML file, a recipe, or recipes joined by `+`: auto, plain, network, bourlard-2022, deep,
+    /// expansion, overcomplete, overcomplete-deep, sparse-l1, sparse-kl, contractive, denoising,
+    /// dictionary, variational, adversarial, binary, convolutional, lstm, robust, skip-gram, cbow
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Override a setting; the value is YAML
@@ -253,6 +260,23 @@ pub struct Score {
 }
 
 #[derive(Args)]
+pub struct Sample {
+    /// A model's folder
+    pub model: PathBuf,
+    /// Rows to make
+    #[arg(long, value_name = "N")]
+    pub count: usize,
+    /// Ends in .npy or .csv
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    /// For a contractive model, rows to make variations of, in turn
+    #[arg(long, value_name = "DATA")]
+    pub near: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct Probe {
     /// A model's folder
     pub model: PathBuf,
@@ -286,7 +310,7 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Import {
-    /// A state dict or checkpoint from torch.save, safetensors, or .npz
+    /// A state dict or checkpoint from torch.save, safetensors, .npz, or word2vec text
     pub weights: PathBuf,
     #[command(flatten)]
     pub folder: Folder,

@@ -3,10 +3,10 @@
 use super::args::{Export, Format, Import};
 use super::console::Console;
 use super::{apply, inspect};
-use crate::experiment::Recipe;
+use crate::experiment::{Recipe, Settings};
 use crate::files;
 use crate::folder::{self, Destination};
-use crate::interop::{self, Known};
+use crate::interop::{self, Known, Portable};
 use crate::model::{Method, Model};
 use crate::text::require;
 use anyhow::{Result, ensure};
@@ -36,38 +36,29 @@ pub fn import(args: &Import, console: &Console) -> Result<()> {
     );
     let mut recipe = file.map_or(Ok(Recipe::default()), Recipe::load)?;
     args.assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;
-    let (model, given) = (recipe.settings()?.model, |name| recipe.has("model", name));
-    let known = Known {
-        activation: given("activation").then_some(model.activation),
-        code_activation: given("code_activation").then_some(model.code_activation),
-        output: model.output.get().filter(|_| given("output")),
-        dim: model.dim.get(),
-        hidden: model.hidden.get().filter(|_| given("hidden")),
-    };
+    let Settings { model, objective, .. } = recipe.settings()?;
+    let known = (!keeps_layers).then(|| Known { model, objective, given: recipe.given("model") });
     let import = interop::Import {
         path: &args.weights,
         key: args.key.as_deref(),
-        known: (!keeps_layers).then_some(known),
-        origin: origin.as_ref().map(|it| &it.network),
+        known,
+        origin: origin.as_ref(),
     };
-    destination.write(
-        &Model { method: Method::Autoencoder, network: import.network()?, detector: None },
-        &[],
-    )?;
+    destination.write(&import.model()?, &[])?;
     inspect::inspect(&args.folder.out, console)
 }
 
 pub fn export(args: &Export, console: &Console) -> Result<()> {
-    let (network, out) = (Model::load(&args.model)?.network, &args.out);
+    let (model, out) = (Portable::of(&Model::load(&args.model)?)?, &args.out);
     let outputs = match args.format {
-        Format::Torchscript => vec![(out.clone(), interop::torchscript(&network)?)],
-        Format::StateDict => vec![(out.clone(), interop::state_dict(&network)?)],
+        Format::Torchscript => vec![(out.clone(), interop::torchscript(&model)?)],
+        Format::StateDict => vec![(out.clone(), interop::state_dict(&model)?)],
         Format::Onnx => {
             let paths = match files::extension(out) == "onnx" {
                 true => [out.clone(), out.with_extension("decoder.onnx")],
                 false => ["encoder.onnx", "decoder.onnx"].map(|name| out.join(name)),
             };
-            paths.into_iter().zip(interop::onnx(&network)).collect()
+            paths.into_iter().zip(interop::onnx(&model)).collect()
         }
     };
     for (path, bytes) in &outputs {

@@ -1,79 +1,108 @@
 //! `inspect`.
 
 use super::console::Console;
-use crate::experiment::Metrics;
-use crate::files;
-use crate::model::Model;
-use crate::net::Layer;
+use crate::experiment;
+use crate::model::{Body, Codec, Model};
+use crate::net::{Layer, Plan};
+use crate::objective::ObjectiveSettings;
 use crate::text::{self, aligned, counted, figure, keyword, listed};
-use anyhow::Result;
-use serde_json::json;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
 use std::path::Path;
+
+type Lines = Vec<(&'static str, String)>;
 
 pub fn inspect(folder: &Path, console: &Console) -> Result<()> {
     let model = Model::load(folder)?;
-    let (plan, preprocess, schema) =
-        (model.network.plan(), model.network.preprocess(), model.schema());
     let record = folder.join("metrics.json");
-    let metrics: Option<Metrics> =
-        record.exists().then(|| files::read_json(&record)).transpose()?;
-    let threshold = model.threshold();
-
-    let layer = |layer: &Layer| match layer {
-        Layer::Linear { inputs, outputs } => format!("linear {inputs} -> {outputs}"),
-        Layer::Activation { function } => keyword(function),
+    let metrics = record.exists().then(|| std::fs::read(&record)).transpose()?;
+    let summary = metrics
+        .as_deref()
+        .map(experiment::summary)
+        .transpose()
+        .with_context(|| record.display().to_string())?;
+    let mut lines =
+        vec![("method", format!("{}, {}", keyword(&model.method), counted(model.dim(), "code")))];
+    let plan = match &model.body {
+        Body::Codec(codec) => {
+            lines.extend(of_codec(codec));
+            codec.network.plan().clone()
+        }
+        Body::Words(words) => {
+            lines.extend([
+                ("symbols", listed(&words.vocabulary.symbols)),
+                ("columns", listed(&words.vocabulary.columns)),
+            ]);
+            words.plan()
+        }
     };
-    let layers = |layers: &[Layer]| layers.iter().map(layer).collect::<Vec<_>>().join(", ");
+    lines.extend(of_plan(&plan));
+    let threshold = model.threshold();
+    lines.extend(threshold.map(|it| {
+        (
+            "threshold",
+            format!("{}, for {:.1}% false alarms", figure(it.score.into()), 100.0 * it.false_alarm),
+        )
+    }));
+    let table: Vec<_> = lines
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(name, text)| vec![name.into(), text])
+        .collect();
+    console.result(&(aligned(&table) + &summary.map_or(String::new(), |summary| format!("\n{summary}"))), || {
+        let metrics: Option<Value> = metrics.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        json!({
+            "method": model.method, "dim": model.dim(), "parameters": plan.parameter_count(), "layers": plan,
+            "data": model.schema().ok(), "threshold": threshold, "metrics": metrics,
+        })
+    })
+}
+
+fn of_plan(plan: &Plan) -> Lines {
+    let layers =
+        |layers: &[Layer]| layers.iter().map(Layer::to_string).collect::<Vec<_>>().join(", ");
+    vec![
+        ("encoder", layers(&plan.encoder)),
+        ("decoder", layers(&plan.decoder)),
+        ("parameters", plan.parameter_count().to_string()),
+    ]
+}
+
+fn of_codec(codec: &Codec) -> Lines {
+    let preprocess = codec.network.preprocess();
+    let (schema, file) = (&preprocess.schema, preprocess.schema.of_file());
     let scaling = match (preprocess.scaling(), preprocess.common_scale()) {
         (None, _) => "none".into(),
         (Some(_), Some(scale)) => format!("shifted, and divided by {}", figure(scale)),
         (Some(_), None) => "a shift and a scale for each column".into(),
     };
     let categorical = schema.columns.iter().filter(|column| !column.levels.is_empty());
-    let lines = [
+    let (objective, plain) = (json!(codec.objective), json!(ObjectiveSettings::default()));
+    let unusual =
+        objective.as_object().into_iter().flatten().filter(|(key, value)| plain[key] != **value);
+    let windows = if schema.framing.is_some() { ", in sliding windows" } else { "" };
+    vec![
         (
-            "method",
+            "rows",
             format!(
-                "{}, {}, {}",
-                keyword(&model.method),
-                counted(model.dim(), "code"),
-                counted(plan.parameter_count(), "parameter")
+                "{} values, {}{windows}",
+                text::shape(&schema.shape),
+                keyword(&schema.precision)
             ),
         ),
-        ("rows", format!("{} values, {}", text::shape(&schema.shape), keyword(&schema.precision))),
-        ("columns", listed(schema.columns.iter().map(|column| &column.name))),
+        ("columns", listed(file.columns.iter().map(|column| &column.name))),
         ("categories", listed(categorical.map(|column| &column.name))),
         ("id", listed(&schema.ids)),
         ("label", listed(&schema.label)),
         ("scaling", scaling),
         ("missing", if preprocess.fill.is_some() { "filled" } else { "refused" }.into()),
-        ("encoder", layers(&plan.encoder)),
+        ("output", if preprocess.clamp.is_some() { "clamped" } else { "" }.into()),
         (
-            "decoder",
-            layers(&plan.decoder) + if preprocess.clamp.is_some() { ", clamp" } else { "" },
+            "objective",
+            unusual
+                .map(|(key, value)| format!("{key} {}", keyword(value)))
+                .collect::<Vec<_>>()
+                .join(", "),
         ),
-        (
-            "threshold",
-            threshold.map_or(String::new(), |it| {
-                format!(
-                    "{}, for {:.1}% false alarms",
-                    figure(it.score.into()),
-                    100.0 * it.false_alarm
-                )
-            }),
-        ),
-    ];
-    let table: Vec<_> = lines
-        .into_iter()
-        .filter(|(_, text)| !text.is_empty())
-        .map(|(name, text)| vec![name.into(), text])
-        .collect();
-    let text =
-        aligned(&table) + &metrics.as_ref().map_or(String::new(), |metrics| format!("\n{metrics}"));
-    console.result(&text, || {
-        json!({
-            "method": model.method, "dim": model.dim(), "parameters": plan.parameter_count(), "layers": plan,
-            "data": schema, "threshold": threshold, "metrics": metrics,
-        })
-    })
+    ]
 }

@@ -37,6 +37,7 @@ fn run(cli: &Cli, console: &Console) -> Result<()> {
         Command::Decode(args) => apply::decode(args, console),
         Command::Reconstruct(args) => apply::reconstruct(args, console),
         Command::Score(args) => apply::score(args, console),
+        Command::Sample(args) => apply::sample(args, console),
         Command::Import(args) => exchange::import(args, console),
         Command::Export(args) => exchange::export(args, console),
         Command::Inspect { model } => inspect::inspect(model, console),

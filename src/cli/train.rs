@@ -2,11 +2,11 @@
 
 use super::args::{self, Labelled, set_given};
 use super::console::Console;
-use crate::data::{DataSettings, Dataset, Share};
+use crate::data::{Corpus, DataSettings, Dataset, Note, Share, Tokens};
 use crate::eval::{Accuracy, Probe};
-use crate::experiment::{Fitting, Grid, Runner};
+use crate::experiment::{Fitting, Grid, Runner, Settings, WordFit};
 use crate::folder::Destination;
-use crate::model::Model;
+use crate::model::{Body, Model};
 use crate::text::{self, counted, require};
 use crate::workers::{self, Progress};
 use anyhow::{Result, bail};
@@ -21,22 +21,24 @@ fn load(
     model: Option<&Model>,
     console: &Console,
 ) -> Result<(Dataset<'static>, Option<Dataset<'static>>)> {
-    let data = match model {
-        Some(model) => Dataset::load_for(path, settings, model.schema())?,
-        None => Dataset::load(path, settings)?,
+    let read = |path: &Path, fitted: Option<&Dataset>| match (model, fitted) {
+        (Some(Model { body: Body::Words(words), .. }), _) => {
+            words.encode(&words.read(path, settings)?)
+        }
+        (Some(model), None) => Dataset::load_for(path, settings, model.schema()?),
+        (_, Some(fitted)) => Dataset::load_test(path, settings, &fitted.schema),
+        (None, None) => Dataset::load(path, settings),
     };
-    let data = data.with_labels(labelled.labels.as_deref())?;
-    let read_test = |path: &Path| {
-        Dataset::load_test(path, settings, &data.schema)?
-            .with_labels(labelled.test_labels.as_deref())
-    };
+    let data = read(path, None)?.with_labels(labelled.labels.as_deref())?;
+    let read_test =
+        |path: &Path| read(path, Some(&data))?.with_labels(labelled.test_labels.as_deref());
     let test = labelled.test.as_deref().map(read_test).transpose()?;
     std::iter::once(&data).chain(&test).for_each(|data| console.warn_about(data));
     Ok((data, test))
 }
 
 pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Result<()> {
-    let recipe = args.config.recipe("auto", |recipe| {
+    let mut recipe = args.config.recipe("auto", |recipe| {
         set_given(recipe, "threads", threads)?;
         set_given(recipe, "model.dim", args.dim)?;
         set_given(recipe, "from", args.from.as_ref())?;
@@ -47,11 +49,15 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
         }
         args.reading.apply(recipe)
     })?;
+    let from = recipe.start().map(Model::load).transpose()?;
+    from.iter().try_for_each(|model| recipe.inherit(model))?;
     let settings = recipe.settings()?;
     let destination = Destination::claim(&args.folder.out, args.folder.force)?;
     let inputs = [Some(&args.data), args.labelled.labels.as_ref(), args.labelled.test.as_ref()];
     inputs.into_iter().flatten().try_for_each(|input| destination.check_spares(input))?;
-    let from = settings.from.as_ref().map(Model::load).transpose()?;
+    if settings.method.is_of_words() {
+        return fit_words(args, settings, &destination, console);
+    }
     let reshapes = |assignment: &String| {
         assignment.starts_with("model") || assignment.starts_with("data.scale")
     };
@@ -93,6 +99,45 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
     fit.metrics.failure().map_or(Ok(()), |failure| bail!(failure))
 }
 
+fn fit_words(
+    args: &args::Fit,
+    mut settings: Settings,
+    destination: &Destination,
+    console: &Console,
+) -> Result<()> {
+    require!(
+        args.labelled.test.is_none() && args.labelled.labels.is_none(),
+        "word vectors have no error, and take no --test or --labels"
+    );
+    let tokens = settings.words.tokens.settle(|| Tokens::suiting(&args.data));
+    let (corpus, progress) =
+        (Corpus::load(&args.data, tokens, &settings.data, &[])?, Progress::default());
+    let source = match tokens {
+        Tokens::Cells => Note::new(
+            "symbols",
+            text::listed(&corpus.columns),
+            "--categorical COLUMN, --drop COLUMN",
+        ),
+        _ => Note::new(
+            "symbols",
+            text::keyword(&tokens),
+            "--set words.tokens=words|whitespace|cells",
+        ),
+    };
+    console.notes(
+        &format!("{}: {}\n", corpus.name, counted(corpus.sentences().len(), "line")),
+        &[source],
+    )?;
+    let fit = console.watch(&progress, || WordFit::run(settings, &corpus, &progress))?;
+    destination.write(&fit.model, &fit.records()?)?;
+    let text = format!(
+        "\n{}Saved in {}: vectors.txt, which gensim opens, codes.npy and more.\n",
+        fit.metrics,
+        args.folder.out.display()
+    );
+    console.result(&text, || json!(fit.metrics))
+}
+
 pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> Result<()> {
     let recipe = args.config.recipe("plain", |recipe| {
         set_given(recipe, "threads", threads)?;
@@ -111,8 +156,10 @@ pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> R
         progress: &progress,
     };
     let pool = workers::pool(settings.threads.get())?;
-    let accuracy =
-        console.watch(&progress, || pool.install(|| probe.accuracy(Some(&model.network))))?;
+    // Text has been encoded as it was read.
+    let encoder =
+        Some(&model).filter(|model| !model.method.is_of_words() || probe.settings.fine_tune);
+    let accuracy = console.watch(&progress, || pool.install(|| probe.accuracy(encoder)))?;
     let (Accuracy { percent: accuracy, train_rows, test_rows }, fine_tuned) =
         (accuracy, probe.settings.fine_tune);
     let tuned = if fine_tuned { ", with the encoder fine-tuned" } else { "" };

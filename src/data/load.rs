@@ -67,6 +67,15 @@ impl Dataset<'static> {
     }
 }
 
+impl Table {
+    pub(super) fn load(path: &Path, settings: &DataSettings) -> Result<Self> {
+        match contents(path, settings, None)? {
+            Contents::Table(table) => Ok(table),
+            Contents::Numbers(_) => bail!("not a table"),
+        }
+    }
+}
+
 fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Result<Contents> {
     if let Some(name) = path.to_str().filter(|name| named::NAMES.contains(name) && !path.is_file())
     {

@@ -2,6 +2,7 @@
 
 pub(crate) mod array;
 mod checks;
+mod corpus;
 mod folders;
 mod images;
 mod labels;
@@ -17,6 +18,7 @@ pub mod table;
 mod windows;
 pub mod write;
 
+pub use corpus::{Corpus, Tokens};
 pub use named::NAMES as DATASET_NAMES;
 pub use rows::{Affine, MAX_FEATURES, Real, Rows, Values};
 pub use schema::{Column, Precision, Schema};
@@ -101,7 +103,7 @@ impl<'a> Dataset<'a> {
         Ok(Self::of_rows(Rows::new(values, schema.width())?.with_levels(schema.levels())?, schema))
     }
 
-    fn of_rows(rows: Rows<'a>, schema: Schema) -> Self {
+    pub(crate) fn of_rows(rows: Rows<'a>, schema: Schema) -> Self {
         let (ids, notes, warnings) = Default::default();
         Self { name: "the data".into(), rows, schema, ids, labels: None, notes, warnings }
     }

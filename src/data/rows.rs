@@ -84,7 +84,7 @@ pub struct Rows<'a> {
     levels: Vec<usize>,
     features: usize,
     /// Each row's first cell, where rows are windows that overlap.
-    starts: Option<Vec<usize>>,
+    starts: Option<Cow<'a, [usize]>>,
 }
 
 impl<'a> Rows<'a> {
@@ -102,7 +102,13 @@ impl<'a> Rows<'a> {
         columns: usize,
     ) -> Result<Self> {
         check_features(columns)?;
-        Ok(Self { values, columns, levels: Vec::new(), features: columns, starts: Some(starts) })
+        Ok(Self {
+            values,
+            columns,
+            levels: Vec::new(),
+            features: columns,
+            starts: Some(starts.into()),
+        })
     }
 
     #[inline(always)]
@@ -123,7 +129,7 @@ impl<'a> Rows<'a> {
     }
 
     pub fn count(&self) -> usize {
-        self.starts.as_ref().map_or(self.values.count() / self.columns, Vec::len)
+        self.starts.as_ref().map_or(self.values.count() / self.columns, |starts| starts.len())
     }
 
     pub fn all(&self) -> Vec<usize> {
@@ -140,6 +146,23 @@ impl<'a> Rows<'a> {
 
     pub fn values(&self) -> &Values<'a> {
         &self.values
+    }
+
+    /// The same rows, without a copy of their cells.
+    pub fn borrowed(&self) -> Rows<'_> {
+        let values = match &self.values {
+            Values::Bytes { bytes, unit } => {
+                Values::Bytes { bytes: Cow::Borrowed(bytes), unit: *unit }
+            }
+            Values::F32(cells) => Values::F32(Cow::Borrowed(cells)),
+            Values::F64(cells) => Values::F64(Cow::Borrowed(cells)),
+        };
+        Rows {
+            values,
+            levels: self.levels.clone(),
+            starts: self.starts.as_deref().map(Cow::Borrowed),
+            ..*self
+        }
     }
 
     pub fn into_values(self) -> Values<'a> {

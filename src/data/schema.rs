@@ -78,6 +78,12 @@ impl Schema {
         }
     }
 
+    /// The columns `code_1`, `code_2`, ...
+    pub fn of_codes(dim: usize) -> Self {
+        let columns = (1..=dim).map(|at| Column::of_numbers(format!("code_{at}"))).collect();
+        Self { columns, ..Self::of_array(vec![dim], Precision::Float32) }
+    }
+
     /// Columns in a flattened row.
     pub fn width(&self) -> usize {
         self.shape.iter().product()

@@ -24,8 +24,9 @@ pub struct DataSettings {
     pub sheet: Auto<String>,
     /// Height and width of images.
     pub resize: Auto<[u32; 2]>,
-    /// The steps of a time series, or the frames of speech, that make one row.
-    pub window: Option<usize>,
+    /// The steps of a time series, or the frames of speech, that make one row. `auto` takes a
+    /// table or a single signal for a series, and leaves other arrays as they are.
+    pub window: Option<Auto<usize>>,
     /// Whether speech features get their first and second differences.
     pub deltas: Auto<bool>,
 }

@@ -1,9 +1,12 @@
 //! Rows that are overlapping windows over a series of steps.
 
 use super::{DataSettings, Dataset, Note, Precision, Rows, Schema, Values};
+use crate::auto::Auto;
 use crate::text::{self, counted, require};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+
+const USUAL_WINDOW: usize = 32;
 
 /// How a file becomes windows, whose shape is `[steps, features]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,8 +43,12 @@ impl<'a> Dataset<'a> {
     pub fn prepared(self, settings: &DataSettings, fitted: Option<&Schema>) -> Result<Self> {
         let Some(fitted) = fitted else {
             return match settings.window.filter(|_| self.schema.framing.is_none()) {
-                Some(length) => self.windowed(length),
-                None => Ok(self),
+                Some(Auto::Is(length)) => self.windowed(length),
+                Some(Auto::Auto) if !self.schema.columns.is_empty() || self.schema.width() == 1 => {
+                    let length = USUAL_WINDOW.min(self.rows.count().div_ceil(20));
+                    self.windowed(length)
+                }
+                Some(Auto::Auto) | None => Ok(self),
             };
         };
         let are_windows = self.schema.columns.is_empty() && self.schema.width() == fitted.width();

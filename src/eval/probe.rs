@@ -1,9 +1,10 @@
 //! How well codes classify. The default is the classifier of Bourlard and Kabil.
 
 use crate::auto::Auto;
-use crate::data::{Dataset, Missing, Scale, Share, Statistics, Values};
-use crate::net::chain::{self, Chain};
-use crate::net::{Activation, Layer, Network, Plan, Preprocess, Scaling, Weights};
+use crate::data::{Dataset, Missing, Scale, Share, Statistics};
+use crate::model::Model;
+use crate::net::{Activation, Forward, Layer, Network, Plan, Preprocess, Scaling, Weights};
+use crate::objective::{Draw, Objective};
 use crate::rng::Rng;
 use crate::text::require;
 use crate::train::{Engine, Examples, Target, TrainSettings, Training};
@@ -73,9 +74,10 @@ struct Classifier {
 }
 
 impl Probe<'_> {
-    /// The percentage of test rows that are classified correctly from the codes of `network`, or
+    /// The percentage of test rows that are classified correctly from the codes of `model`, or
     /// with none from the rows themselves. Rows with an empty label are left out.
-    pub fn accuracy(&self, network: Option<&Network>) -> Result<Accuracy> {
+    pub fn accuracy(&self, model: Option<&Model>) -> Result<Accuracy> {
+        let tuned = model.filter(|_| self.settings.fine_tune).map(Model::codec).transpose()?;
         require!(self.settings.lr > 0.0, "probe.lr must be above 0");
         let share = if self.test.is_some() { self.unused } else { Share::Fraction(0.2) };
         let (train, rest) =
@@ -102,11 +104,11 @@ impl Probe<'_> {
             train_labels.iter().map(|label| names.binary_search(&label).unwrap_or(0)).collect();
 
         let encode = |data: &Dataset| -> Result<Option<Dataset<'static>>> {
-            let Some(network) = network else {
+            let Some(model) = model else {
                 return data.check_cells(Missing::Fill).map(|_| None);
             };
-            let codes = Values::F32(network.encode(data, &data.rows.all())?.into());
-            Dataset::new(codes, &[data.rows.count(), network.plan().dim()]).map(Some)
+            let codes = model.encode(data)?.rows.into_values();
+            Dataset::new(codes, &[data.rows.count(), model.dim()]).map(Some)
         };
         let (train_codes, test_codes) = (encode(self.data)?, encode(scored)?);
         let mut rng = Rng::new(self.seed);
@@ -114,8 +116,8 @@ impl Probe<'_> {
         let mut classifier = self.head(codes, &train, names.len(), &mut rng)?;
         self.teach(&mut classifier, codes, &train, &classes, self.settings.lr, &mut rng)?;
         let mut inputs = test_codes.as_ref().unwrap_or(scored);
-        if let Some(network) = network.filter(|_| self.settings.fine_tune) {
-            classifier = classifier.behind(network)?;
+        if let Some(codec) = tuned {
+            classifier = classifier.behind(&codec.network)?;
             self.teach(
                 &mut classifier,
                 self.data,
@@ -195,6 +197,7 @@ impl Probe<'_> {
             rows: &data.rows,
             preprocess: &classifier.preprocess,
             target: Target::Classes(classes),
+            objective: &Objective::default(),
         };
         let training = Training {
             plan: &classifier.plan,
@@ -202,6 +205,7 @@ impl Probe<'_> {
             train,
             validation: &[],
             settings,
+            momentum: None,
             progress: self.progress,
         };
         let trained = training.fit(std::mem::take(&mut classifier.weights), rng)?;
@@ -244,27 +248,28 @@ impl Classifier {
                 }
             }
         }
-        let encoder = network.plan();
-        let weights = network
-            .weights()
-            .into_iter()
-            .take(encoder.encoder_arrays())
-            .chain(self.weights)
-            .collect();
-        let plan = Plan::new(encoder.inputs, encoder.encoder.clone(), self.plan.decoder)?;
+        let (plan, mut weights) = network.plan().without_variances(network.weights());
+        weights.splice(plan.arrays_before(plan.encoder.len()).., self.weights);
+        let plan = Plan { decoder: self.plan.decoder, ..plan }.checked()?;
         Ok(Self { preprocess: network.preprocess().clone(), plan, weights })
     }
 
     fn predict(&self, data: &Dataset, rows: &[usize]) -> Vec<usize> {
-        let chain = Chain::new(self.plan.inputs, &self.plan.layers(), &self.weights);
-        let examples =
-            Examples { rows: &data.rows, preprocess: &self.preprocess, target: Target::Input };
-        let mut values = chain.buffers();
+        let (forward, objective) =
+            (Forward::new(&self.plan, &self.weights, &self.preprocess), &Objective::default());
+        let examples = Examples {
+            rows: &data.rows,
+            preprocess: &self.preprocess,
+            target: Target::Input,
+            objective,
+        };
+        let mut values = forward.buffers();
         let mut unused = values[0].clone();
         let mut classes = Vec::new();
         for block in rows.chunks(96) {
-            examples.gather(block, &mut values[0], &mut unused);
-            chain::infer(&chain.stages, &mut values);
+            examples.gather(block, Draw::Clean, &mut values[0], &mut unused);
+            forward.encode(&mut values, &[]);
+            forward.decode(&mut values);
             let logits = &values[values.len() - 1];
             let likeliest = |at| {
                 (0..logits.width()).max_by(|&a, &b| logits.row(at)[a].total_cmp(&logits.row(at)[b]))

@@ -6,9 +6,10 @@ use crate::auto::Auto;
 use crate::classical::Sample;
 use crate::data::{Missing, Note, Scale, Share, Statistics};
 use crate::model::Method;
-use crate::net::{self, Bounds, Init, Layer, Output, Plan};
+use crate::net::{self, Activation, Architecture, Bounds, Init, Output, Plan};
+use crate::objective::Latent;
 use crate::start;
-use crate::text::{self, counted, keyword, require};
+use crate::text::{WrongCall, counted, keyword, require};
 use crate::workers::Progress;
 use anyhow::{Context, Result, ensure};
 
@@ -40,8 +41,14 @@ impl Fitting<'_> {
             continued || asked.from.is_none(),
             "the setting `from` applies to a single fit, and not here"
         );
+        require!(
+            !asked.method.is_of_words(),
+            "the method {} takes text or a table's symbols, and only in a single fit",
+            keyword(&asked.method)
+        );
+        let start = self.from.map(|model| model.codec().map(|codec| &codec.network)).transpose()?;
         let fills = !data.schema.of_file().columns.is_empty()
-            || self.from.is_some_and(|model| model.network.preprocess().fill.is_some());
+            || start.is_some_and(|it| it.preprocess().fill.is_some());
         let missing = self
             .settings
             .data
@@ -56,6 +63,9 @@ impl Fitting<'_> {
         }
         self.test.map(|test| test.check_cells(missing)).transpose()?;
 
+        // PCA is no stand-in for a model that was asked for something other than a small error.
+        self.settings.verdict.fallback &= asked.objective.is_plain();
+        let falls_back = self.settings.verdict.fallback;
         if data.schema.framing.is_some() {
             let folds = self.settings.verdict.folds.settle(|| 0);
             require!(
@@ -80,6 +90,10 @@ impl Fitting<'_> {
             "verdict.holdout",
         )?;
         let statistics = Statistics::of(&data.rows, &split.train);
+        let is_pca = self.settings.method == Method::Pca;
+        if !is_pca {
+            self.settle_loss(&statistics, notes);
+        }
         let scale = self.settle_scale(&statistics, notes);
 
         if let Some(model) = self.from {
@@ -90,9 +104,11 @@ impl Fitting<'_> {
             );
             self.settings.model.dim = Auto::Is(model.dim());
         }
-        let is_pca = self.settings.method == Method::Pca;
+        if let Some(factor) = asked.model.overcomplete.filter(|_| !is_pca) {
+            self.settings.model.dim.settle(|| (factor * features as f64).ceil() as usize);
+        }
         if let Some(dim) =
-            asked.model.dim.get().filter(|_| (is_pca || asked.verdict.fallback) && !continued)
+            self.settings.model.dim.get().filter(|_| (is_pca || falls_back) && !continued)
         {
             let expanded = if data.schema.has_categories() { " and category levels" } else { "" };
             require!(
@@ -121,14 +137,22 @@ impl Fitting<'_> {
                 self.settings.model.dim.settle(|| corner)
             }
         };
-        let basis = self.design(progress).basis(&split.train, &statistics, dim)?;
-
-        let (plan, bounds) = match self.from {
-            Some(model) => (model.network.plan().clone(), Bounds::of(model.network.preprocess())),
-            None if is_pca => (basis.pca.network()?.plan().clone(), None),
-            None => self.settle_network(&statistics, scale, dim, notes)?,
+        let network = match start {
+            Some(start) => Some((start.plan().clone(), Bounds::of(start.preprocess()))),
+            None => (!is_pca)
+                .then(|| self.settle_network(&statistics, scale, dim, notes))
+                .transpose()?,
         };
-        choices::training(&mut self.settings, rows, plan.parameter_count(), continued);
+        let basis = self.design(progress).basis(&split.train, statistics, dim)?;
+        let (plan, bounds) = match network {
+            Some((plan, bounds)) => {
+                self.check_objective(&plan, &basis)?;
+                self.settle_amounts(&basis, &split.train, notes);
+                (plan, bounds)
+            }
+            None => (basis.pca.network()?.plan().clone(), None),
+        };
+        choices::training(&mut self.settings, rows, &plan, continued);
         Ok(Blueprint { split, basis, plan, bounds })
     }
 
@@ -180,27 +204,33 @@ impl Fitting<'_> {
             model.output.settle(|| if evident.is_some() { Output::Clamp } else { Output::Linear });
         let bounds = (output == Output::Clamp)
             .then(|| evident.unwrap_or_else(|| Bounds::observed(statistics, shared)));
-        let hidden = model.hidden.settle(|| choices::hidden(rows, schema.features(), dim));
-        let mut widths = [&[schema.features()], &hidden[..], &[dim]].concat();
-        let encoder = Layer::stack(&widths, model.activation, model.code_activation);
-        widths.reverse();
-        let plan = Plan::new(
-            schema.features(),
-            encoder,
-            Layer::stack(&widths, model.activation, output.activation()),
-        )?;
-        let exact = start::check_exact(&plan);
-        match model.init.settle(|| if exact.is_ok() { Init::Pca } else { Init::Pytorch }) {
-            Init::Pca => exact.context(text::WrongCall("model.init cannot be pca".into()))?,
-            Init::PcaUnscaled => start::check_unscaled(&plan)
-                .context(text::WrongCall("model.init cannot be pca-unscaled".into()))?,
-            Init::Pytorch => {}
-        }
+        require!(
+            model.architecture == Architecture::Dense
+                || schema.columns.is_empty()
+                || model.shape != Auto::Auto,
+            "a table's columns have no order for the architecture {} to use; give --window N for a time series, or model.shape",
+            keyword(&model.architecture)
+        );
+        let variational = self.settings.objective.latent == Latent::Variational;
+        require!(
+            !variational || model.code_activation == Activation::Linear,
+            "{} codes cannot follow a Gaussian prior; model.code_activation must be linear",
+            keyword(&model.code_activation)
+        );
+        let layout = model.layout(&schema.shape, schema.features())?;
+        choices::sizes(model, layout, rows, schema.features(), dim);
+        let plan = model.plan(schema.features(), layout, variational)?;
+        // Principal codes are far too large for a standard prior.
+        let suits_pca = self.settings.objective.latent == Latent::Plain
+            && start::check(Init::Pca, &plan).is_ok();
+        let init = model.init.settle(|| if suits_pca { Init::Pca } else { Init::Pytorch });
+        start::check(init, &plan)
+            .context(WrongCall(format!("model.init cannot be {}", keyword(&init))))?;
         if inferred {
             let clamped = if bounds.is_some() { ", clamped to the data's bounds" } else { "" };
             notes.push(Note::new(
                 "network",
-                format!("{}{clamped}", text::shape(&plan.widths()).replace('x', "-")),
+                format!("{}{clamped}", plan.outline()),
                 "--set model.hidden=[...]",
             ));
         }

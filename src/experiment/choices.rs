@@ -4,6 +4,7 @@ use super::Settings;
 use crate::auto::Auto;
 use crate::data::Share;
 use crate::model::Method;
+use crate::net::{Layout, ModelSettings, Plan};
 
 /// With fewer rows, no comparison could show that a network is better.
 pub const MIN_ROWS: usize = 10;
@@ -11,6 +12,8 @@ pub const MIN_ROWS: usize = 10;
 const SMALL: usize = 2000;
 /// The most rows in the validation set, and in the holdout.
 const MOST_HELD_OUT: f64 = 4000.0;
+
+pub const CONTINUING_RATE: f64 = 5e-4;
 
 /// Settles `data.validation` and the `verdict` section. A model that is `continued` may have seen
 /// any of the rows, so none is held out to judge it unless the settings ask for that.
@@ -40,8 +43,28 @@ pub fn splits(settings: &mut Settings, rows: usize, continued: bool) {
     verdict.refit.settle(|| left_to_us);
 }
 
-/// The encoder's hidden widths. Each holds the `2 * dim` units of the exact start, and more.
-pub fn hidden(rows: usize, features: usize, dim: usize) -> Vec<usize> {
+/// Settles the widths and channels of `model`, which has `dim` codes.
+pub fn sizes(model: &mut ModelSettings, layout: Layout, rows: usize, features: usize, dim: usize) {
+    if let Layout::Image { shape: [_, height, width], .. } = layout {
+        // At least two layers, and as many as bring the longer side down to 8.
+        let halvings =
+            (height.max(width).div_ceil(8).next_power_of_two().ilog2() as usize).clamp(2, 6);
+        model.channels.settle(|| (0..halvings).map(|at| (16 << at).min(64)).collect());
+    }
+    let expanded =
+        model.expansion.map(|factor| ((factor * features as f64).ceil() as usize).max(64));
+    model.hidden.settle(|| match (expanded, layout) {
+        (Some(width), _) => vec![width],
+        (None, Layout::Image { .. }) => vec![256.max(2 * dim)],
+        (None, Layout::Sequence { shape: [_, width] }) => {
+            vec![(if width < 16 { 64 } else { 128 }).max(dim)]
+        }
+        (None, Layout::Flat | Layout::Symbol) => hidden(rows, features, dim),
+    });
+}
+
+/// Of a dense encoder. Each holds the `2 * dim` units of the exact start, and more.
+fn hidden(rows: usize, features: usize, dim: usize) -> Vec<usize> {
     let wide = rows > SMALL && features >= 128;
     let mut widths = match (wide, dim) {
         (true, 20..) => vec![512],
@@ -57,13 +80,14 @@ pub fn hidden(rows: usize, features: usize, dim: usize) -> Vec<usize> {
 }
 
 /// Settles the batch size, the learning rate and the number of steps.
-pub fn training(settings: &mut Settings, rows: usize, parameters: usize, continued: bool) {
+pub fn training(settings: &mut Settings, rows: usize, plan: &Plan, continued: bool) {
     let train = &mut settings.train;
     let small = rows <= SMALL;
     let batch = train.batch_size.settle(|| if small { 32 } else { 128 });
-    train.lr.settle(|| if continued { 5e-4 } else { 2e-3 });
+    train.lr.settle(|| if continued { CONTINUING_RATE } else { 2e-3 });
     // A budget of multiplications bounds the time, and one of epochs the overfitting.
-    let affordable = (if small { 5e9 } else { 4e11 } / (batch * parameters) as f64) as usize;
+    let budget = if small { 5e9 } else { 4e11 } * if plan.is_dense() { 1.0 } else { 2.0 };
+    let affordable = (budget / (batch * plan.multiplications()) as f64) as usize;
     let useful = (if small { 150 } else { 60 }) * rows.div_ceil(batch);
     if let Some(steps) = &mut train.steps {
         steps.settle(|| {

@@ -1,14 +1,15 @@
 //! One fit, from rows and settings to a model and its verdict.
 
 use super::blueprint::Blueprint;
-use super::trial::{Choice, Design, Split, Trial};
+use super::metrics::LikelihoodOn;
+use super::records::{self, Records};
+use super::trial::{Choice, Design, Learnt, Split, Trial};
 use super::{Errors, Metrics, Settings};
 use crate::anomaly::Detector;
-use crate::data::write::Format;
-use crate::data::{self, Dataset, Note, Statistics};
-use crate::eval::{HeldOut, JudgedOn, Outcome, Verdict};
+use crate::data::{self, Dataset, Framing, Note, Statistics};
+use crate::eval::{HeldOut, JudgedOn, Likelihood, Outcome, Verdict};
 use crate::folder::Destination;
-use crate::model::{Method, Model};
+use crate::model::{Body, Codec, Method, Model};
 use crate::train::{Epoch, Trained};
 use crate::workers::{self, Progress};
 use anyhow::{Result, ensure};
@@ -16,6 +17,9 @@ use ndarray::aview1;
 use rayon::prelude::*;
 use std::path::Path;
 use std::time::Instant;
+
+/// More codes of speech than this are not written a second time, as text.
+const MAX_SPEECH_CSV: usize = 1_000_000;
 
 /// A fit to be done. [`Fitting::new`] fills in what most callers leave out.
 pub struct Fitting<'a> {
@@ -58,7 +62,7 @@ impl<'a> Fitting<'a> {
         Design {
             data: self.data,
             settings: &self.settings,
-            start: self.from.map(|model| &model.network),
+            start: self.from.and_then(|model| model.codec().ok()).map(|codec| &codec.network),
             progress,
         }
     }
@@ -68,11 +72,8 @@ impl<'a> Fitting<'a> {
         let Blueprint { split, basis, plan, bounds } = self.settle(&mut notes, progress)?;
         let (design, data) = (self.design(progress), self.data);
         let afresh = |split: Split, design: Design| {
-            let basis = design.basis(
-                &split.train,
-                &Statistics::of(&data.rows, &split.train),
-                plan.dim(),
-            )?;
+            let basis =
+                design.basis(&split.train, Statistics::of(&data.rows, &split.train), plan.dim())?;
             design.trial(split, basis, &plan, bounds.as_ref())
         };
         let folds = data::folds(
@@ -106,20 +107,25 @@ impl<'a> Fitting<'a> {
         let kept = refitted.as_ref().unwrap_or(&main);
 
         let method = if choice == Choice::Network { Method::Autoencoder } else { Method::Pca };
-        let model = Model {
-            method,
+        let learnt = main.network.as_ref().filter(|_| choice == Choice::Network);
+        let codec = Codec {
             network: kept.model(choice).clone(),
+            objective: learnt.map(|it| it.objective.settings.clone()).unwrap_or_default(),
             detector: Some(self.detector(kept, &judges, choice)?),
+            momentum: learnt.and_then(|it| it.run.momentum.clone()),
         };
+        let (model, preprocess) =
+            (Model { method, body: Body::Codec(codec) }, kept.model(choice).preprocess());
         let errors = |choice| self.errors(choice, kept, &main, &held_out);
-        let run = main.network.as_ref().map(|(_, run)| run);
+        let run = main.network.as_ref().map(|it| &it.run);
         let (error, pca_error) = (errors(choice)?, errors(Choice::Pca)?);
         ensure!(
             error.is_finite() && pca_error.is_finite(),
             "{}: its squared errors overflow 32-bit numbers; give --scale auto",
             data.name
         );
-        let history = reported_history(run, &error, model.network.preprocess().error_factor());
+        let in_nats = learnt.is_some_and(|it| it.objective.takes_logits());
+        let history = reported_history(run, &error, preprocess.error_factor(), in_nats);
         let codes = model.encode(data)?;
         let metrics = Metrics {
             method,
@@ -128,8 +134,13 @@ impl<'a> Fitting<'a> {
             features: data.rows.features(),
             error,
             pca_error,
-            in_data_units: model.network.preprocess().common_scale().is_some(),
+            in_data_units: preprocess.common_scale().is_some(),
             verdict,
+            other_objective: learnt.is_some_and(|it| !it.objective.settings.is_plain()),
+            likelihood: learnt
+                .map(|it| self.likelihood(it, &main.split, progress))
+                .transpose()?
+                .flatten(),
             engine: run.map(|run| run.engine),
             epochs: history.len() - 1,
             best_epoch: run.map_or(0, |run| run.best_epoch),
@@ -159,6 +170,33 @@ impl<'a> Fitting<'a> {
         })
     }
 
+    /// On the test rows, or else on the most honest ones that there are.
+    fn likelihood(
+        &self,
+        learnt: &Learnt,
+        split: &Split,
+        progress: &Progress,
+    ) -> Result<Option<LikelihoodOn>> {
+        let all = self.test.map_or(Vec::new(), |test| test.rows.all());
+        let sets = [
+            ("test", &all),
+            ("held-out", &split.holdout),
+            ("validation", &split.validation),
+            ("training", &split.train),
+        ];
+        let (name, rows) = sets.into_iter().find(|(_, rows)| !rows.is_empty()).unwrap_or(sets[3]);
+        let data = self.test.unwrap_or(self.data);
+        let found = Likelihood::of(
+            &learnt.network,
+            &learnt.objective,
+            data,
+            rows,
+            &self.settings.likelihood,
+            progress,
+        )?;
+        Ok(found.map(|figures| LikelihoodOn { on: name.into(), figures }))
+    }
+
     fn choose(&self, verdict: Option<&Verdict>) -> Choice {
         match verdict {
             _ if self.settings.method == Method::Pca => Choice::Pca,
@@ -175,7 +213,14 @@ impl<'a> Fitting<'a> {
     /// A continued model may have seen any row of the data, so it takes a holdout or the test rows.
     fn detector(&self, kept: &Trial, judges: &[&Trial], choice: Choice) -> Result<Detector> {
         let fit = |trial: &Trial| {
-            Detector::fit(trial.model(choice), self.data, &trial.split.train, &self.settings.score)
+            let Split { train, validation, .. } = &trial.split;
+            Detector::fit(
+                trial.model(choice),
+                self.data,
+                train,
+                Some(validation),
+                &self.settings.score,
+            )
         };
         let (mut detector, mut scores) = (fit(kept)?, Vec::new());
         for &trial in judges {
@@ -220,18 +265,26 @@ impl<'a> Fitting<'a> {
     }
 }
 
-/// In the units of the errors. PCA has only an epoch 0, with `error`.
-fn reported_history(run: Option<&Trained>, error: &Errors, factor: f64) -> Vec<Epoch> {
+/// In the units of the errors, but for losses `in_nats`. PCA has only an epoch 0, with `error`.
+fn reported_history(
+    run: Option<&Trained>,
+    error: &Errors,
+    factor: f64,
+    in_nats: bool,
+) -> Vec<Epoch> {
     let Some(run) = run else {
         return vec![Epoch {
             epoch: 0,
             train_loss: error.train,
             validation_error: error.validation,
             seconds: 0.0,
+            validation_loss: None,
         }];
     };
+    let of_loss = if in_nats { 1.0 } else { factor };
     let reported = |epoch: &Epoch| Epoch {
-        train_loss: epoch.train_loss * factor,
+        train_loss: epoch.train_loss * of_loss,
+        validation_loss: epoch.validation_loss.map(|loss| loss * of_loss),
         validation_error: epoch.validation_error.map(|error| error * factor),
         ..*epoch
     };
@@ -245,22 +298,12 @@ impl Fit {
     }
 
     /// The files that record the run, by name.
-    pub fn records(&self) -> Result<Vec<(String, Vec<u8>)>> {
-        let mut history = csv::Writer::from_writer(Vec::new());
-        self.history.iter().try_for_each(|epoch| history.serialize(epoch))?;
-        let mut records = vec![
-            ("config.yaml".into(), self.settings.to_yaml()?.into()),
-            ("metrics.json".into(), serde_json::to_vec_pretty(&self.metrics)?),
-            ("history.csv".into(), history.into_inner()?),
-        ];
-        let is_table = !self.model.schema().columns.is_empty() || !self.codes.ids.is_empty();
-        for (name, format) in [("codes.npy", Format::Npy), ("codes.csv", Format::Csv)] {
-            if format == Format::Npy || is_table {
-                let mut bytes = Vec::new();
-                self.codes.write_to(&mut bytes, format)?;
-                records.push((name.into(), bytes));
-            }
-        }
-        Ok(records)
+    pub fn records(&self) -> Result<Records> {
+        let schema = self.model.schema()?;
+        let is_table = !schema.of_file().columns.is_empty() || !self.codes.ids.is_empty();
+        let is_speech = matches!(schema.framing, Some(Framing::Speech { .. }));
+        let as_csv =
+            is_table && !(is_speech && self.codes.rows.count() * self.model.dim() > MAX_SPEECH_CSV);
+        records::of_run(&self.settings, &self.metrics, &self.history, &self.codes, as_csv)
     }
 }

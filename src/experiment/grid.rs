@@ -87,7 +87,7 @@ impl Grid {
             seeds.is_none() || !keys.iter().any(|key| key == "seed"),
             "give `seeds`, or `seed` in the grid, not both"
         );
-        let common = Recipe::on_its_base(file, folder, 0)?;
+        let common = Recipe::on_its_base(file, folder)?;
         let (mut runs, mut folders) = (Vec::new(), HashSet::new());
         for (case, mut own) in cases {
             let (paper, reduce) = (
@@ -101,6 +101,10 @@ impl Grid {
                 assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;
                 let (settings, values) =
                     (recipe.settings()?, point.iter().map(spell).collect::<Vec<_>>());
+                require!(
+                    !settings.method.is_of_words(),
+                    "case {case}: word vectors have no error to tabulate; fit them one at a time"
+                );
                 require!(
                     reduce || settings.probe.is_some(),
                     "case {case}: with `reduce: false` there must be a `probe`"

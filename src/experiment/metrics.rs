@@ -1,7 +1,7 @@
 //! `metrics.json`, and the same figures as text.
 
 use crate::classical::Variances;
-use crate::eval::{JudgedOn, Outcome, Verdict};
+use crate::eval::{JudgedOn, Likelihood, Outcome, Verdict};
 use crate::model::Method;
 use crate::text::{aligned, counted, figure};
 use crate::train::Engine;
@@ -34,6 +34,14 @@ impl Errors {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LikelihoodOn {
+    /// Which rows.
+    pub on: String,
+    #[serde(flatten)]
+    pub figures: Likelihood,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Metrics {
     /// Of the saved model.
     pub method: Method,
@@ -50,6 +58,11 @@ pub struct Metrics {
     /// Whether errors are in the data's units, and not in scaled ones.
     pub in_data_units: bool,
     pub verdict: Option<Verdict>,
+    /// Whether the network was trained for more than a small error.
+    #[serde(default)]
+    pub other_objective: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub likelihood: Option<LikelihoodOn>,
     /// These four describe the network that was trained, whether or not it was kept.
     pub engine: Option<Engine>,
     pub epochs: usize,
@@ -66,9 +79,10 @@ impl Metrics {
     /// Why the fit failed although it has a model.
     pub fn failure(&self) -> Option<String> {
         let epoch = self.diverged_in_epoch?;
-        let kept = match self.method {
-            Method::Autoencoder => format!("the weights of epoch {}", self.best_epoch),
-            Method::Pca => "PCA".into(),
+        let kept = if self.method == Method::Pca {
+            "PCA".into()
+        } else {
+            format!("the weights of epoch {}", self.best_epoch)
         };
         Some(format!(
             "training diverged in epoch {epoch}, and kept {kept}; lower train.lr, or scale the data"
@@ -148,7 +162,7 @@ impl fmt::Display for Metrics {
             (None, Method::Autoencoder) => {
                 writeln!(out, "No verdict: it needs validation rows (data.validation).")?
             }
-            (None, Method::Pca) => {}
+            (None, _) => {}
         }
         let (codes, rows) = (counted(self.dim, "code"), counted(self.training_rows, "row"));
         let explained = 100.0 * self.pca.explained_variance_ratio.iter().sum::<f64>();
@@ -158,7 +172,7 @@ impl fmt::Display for Metrics {
                 "The model is the autoencoder of epoch {} of {}, trained on {rows}.",
                 self.best_epoch, self.epochs
             )?,
-            Method::Pca => writeln!(
+            _ => writeln!(
                 out,
                 "The model is PCA with {codes}, explaining {explained:.1}% of the variance of {rows}."
             )?,
@@ -166,7 +180,26 @@ impl fmt::Display for Metrics {
         if self.method == Method::Autoencoder
             && self.verdict.as_ref().is_some_and(|it| it.outcome != Outcome::Autoencoder)
         {
-            writeln!(out, "It was kept because verdict.fallback is off; --method pca gives PCA.")?;
+            let why = if self.other_objective {
+                "the verdict is on error alone, and it was trained for more"
+            } else {
+                "verdict.fallback is off"
+            };
+            writeln!(out, "It was kept because {why}; --method pca gives PCA.")?;
+        }
+        if let Some(LikelihoodOn { on, figures: it }) = &self.likelihood {
+            let (elbo, estimate) = (figure(it.elbo), figure(it.log_likelihood));
+            writeln!(
+                out,
+                "On {} {on} rows the ELBO is {elbo} nats, and the log-likelihood {estimate} by {} importance samples.",
+                it.rows, it.samples
+            )?;
+            if !it.normalized {
+                writeln!(
+                    out,
+                    "Values between 0 and 1 make those no true likelihood; objective.binarize gives one."
+                )?;
+            }
         }
         let columns = |errors: &Errors| {
             [

@@ -3,18 +3,24 @@
 mod blueprint;
 mod choices;
 mod fit;
+mod goal;
 mod grid;
 mod metrics;
+mod online;
 mod recipe;
+mod records;
 mod results;
 mod runner;
 mod settings;
 mod trial;
+mod words;
 
 pub use fit::{Fit, Fitting};
 pub use grid::Grid;
 pub use metrics::{Errors, Metrics};
 pub use recipe::Recipe;
+pub use records::{Records, summary};
 pub use results::Results;
 pub use runner::Runner;
 pub use settings::Settings;
+pub use words::{WordFit, WordMetrics};

@@ -3,18 +3,41 @@
 use super::Settings;
 use crate::eval::ProbeSettings;
 use crate::files;
+use crate::model::Model;
 use crate::text::{self, WrongCall, require};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_yaml::{Mapping, Value};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-const BUILT_IN: [(&str, &str); 5] = [
-    ("auto", include_str!("../../experiments/recipes/auto.yaml")),
-    ("plain", include_str!("../../experiments/recipes/plain.yaml")),
-    ("bourlard-2022", include_str!("../../experiments/recipes/bourlard-2022.yaml")),
-    ("overcomplete", include_str!("../../experiments/recipes/overcomplete.yaml")),
-    ("bourlard-2022-speech", include_str!("../../experiments/recipes/bourlard-2022-speech.yaml")),
+macro_rules! recipes {
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../experiments/recipes/", $name, ".yaml")))),*]
+    };
+}
+const BUILT_IN: &[(&str, &str)] = recipes![
+    "auto",
+    "plain",
+    "network",
+    "bourlard-2022",
+    "bourlard-2022-speech",
+    "deep",
+    "expansion",
+    "overcomplete",
+    "overcomplete-deep",
+    "sparse-l1",
+    "sparse-kl",
+    "contractive",
+    "denoising",
+    "dictionary",
+    "variational",
+    "adversarial",
+    "binary",
+    "convolutional",
+    "lstm",
+    "robust",
+    "skip-gram",
+    "cbow"
 ];
 const MAX_BASES: usize = 8;
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -54,40 +77,78 @@ fn parse_mapping(yaml: &str) -> Result<Mapping> {
 }
 
 impl Recipe {
-    /// A built-in recipe by its name, or a YAML file.
+    /// A built-in recipe by its name, several as in `convolutional+denoising`, or a YAML file.
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
-        Self::load_from(Path::new(""), source.as_ref(), 0)
+        let mut recipe = Self::default();
+        recipe.add(Path::new(""), source.as_ref(), 0, &mut Vec::new()).map(|()| recipe)
     }
 
-    fn load_from(folder: &Path, source: &Path, depth: usize) -> Result<Self> {
-        let path = folder.join(source);
-        let attempt = || {
+    /// `mapping` over the recipes that its `base` names, which may be files in `folder`.
+    pub(super) fn on_its_base(mapping: Mapping, folder: &Path) -> Result<Self> {
+        let mut recipe = Self::default();
+        recipe.add_mapping(mapping, folder, 0, &mut Vec::new()).map(|()| recipe)
+    }
+
+    /// A base that is already `added` is passed over, so that it does not undo what came after it.
+    fn add(
+        &mut self,
+        folder: &Path,
+        source: &Path,
+        depth: usize,
+        added: &mut Vec<PathBuf>,
+    ) -> Result<()> {
+        let (path, built_in) =
+            (folder.join(source), BUILT_IN.iter().find(|(name, _)| Path::new(name) == source));
+        if let Some(parts) = source.to_str().filter(|name| name.contains('+') && !path.is_file()) {
+            return parts
+                .split('+')
+                .try_for_each(|part| self.add(folder, Path::new(part), depth, added));
+        }
+        let identity = if built_in.is_some() { source } else { &path };
+        if added.iter().any(|it| it == identity) {
+            return Ok(());
+        }
+        let mut attempt = || {
             require!(
                 depth < MAX_BASES,
                 "more than {MAX_BASES} bases in a row; does one name itself?"
             );
-            let mapping = match BUILT_IN.iter().find(|(name, _)| Path::new(name) == source) {
+            let mapping = match built_in {
                 Some((_, yaml)) => parse_mapping(yaml)?,
                 None if path.is_file() => read_mapping(&path)?,
-                None => bail!(WrongCall(format!(
-                    "no such file, and none of the recipes {}",
-                    BUILT_IN.map(|it| it.0).join(", ")
-                ))),
+                None => {
+                    let names: Vec<_> = BUILT_IN.iter().map(|it| it.0).collect();
+                    bail!(WrongCall(format!(
+                        "no such file, and none of the recipes {}",
+                        names.join(", ")
+                    )))
+                }
             };
-            Self::on_its_base(mapping, path.parent().unwrap_or(folder), depth)
+            self.add_mapping(mapping, path.parent().unwrap_or(folder), depth, added)
         };
-        attempt().with_context(|| source.display().to_string())
+        attempt().with_context(|| source.display().to_string())?;
+        added.push(identity.to_owned());
+        Ok(())
     }
 
-    /// `mapping` over the recipe that its `base` names, which a file in `folder` may be.
-    pub(super) fn on_its_base(mut mapping: Mapping, folder: &Path, depth: usize) -> Result<Self> {
-        let mut recipe = match mapping.shift_remove("base") {
-            None => Self::default(),
-            Some(Value::String(base)) => Self::load_from(folder, Path::new(&base), depth + 1)?,
-            Some(_) => bail!(WrongCall("base must name a recipe or a file".into())),
+    fn add_mapping(
+        &mut self,
+        mut mapping: Mapping,
+        folder: &Path,
+        depth: usize,
+        added: &mut Vec<PathBuf>,
+    ) -> Result<()> {
+        let bases = match mapping.shift_remove("base") {
+            Some(Value::Sequence(bases)) => bases,
+            base => base.into_iter().collect(),
         };
-        recipe.merge("", mapping)?;
-        Ok(recipe)
+        for base in bases {
+            let base = base
+                .as_str()
+                .ok_or(WrongCall("base must name a recipe or a file, or list some".into()))?;
+            self.add(folder, Path::new(base), depth + 1, added)?;
+        }
+        self.merge("", mapping)
     }
 
     pub(super) fn merge(&mut self, prefix: &str, mapping: Mapping) -> Result<()> {
@@ -150,9 +211,45 @@ impl Recipe {
         )
     }
 
-    /// Whether a layer has set `section.name`.
-    pub fn has(&self, section: &str, name: &str) -> bool {
-        self.0.get(section).and_then(|section| section.get(name)).is_some()
+    /// The keys of `section` that a layer has set.
+    pub fn given(&self, section: &str) -> Vec<String> {
+        self.0
+            .get(section)
+            .and_then(Value::as_mapping)
+            .into_iter()
+            .flat_map(Mapping::keys)
+            .map(spell)
+            .collect()
+    }
+
+    /// Takes from a model that is to be trained further the parts of its objective that no layer has
+    /// set. An amount does not carry over to another kind of loss, noise or prior.
+    pub fn inherit(&mut self, model: &Model) -> Result<()> {
+        const AMOUNTS: [(&str, &str); 4] = [
+            ("bandwidth", "loss"),
+            ("binarize", "loss"),
+            ("noise_level", "noise"),
+            ("prior_weight", "latent"),
+        ];
+        let (theirs, own) =
+            (serde_yaml::to_value(&model.codec()?.objective)?, self.section("objective"));
+        let is_open = |own: &Mapping, key: &str| own.get(key).is_none_or(|value| value == "auto");
+        let asked = own.clone();
+        for (key, value) in theirs.as_mapping().into_iter().flatten() {
+            let kind = AMOUNTS.iter().find(|(amount, _)| key == *amount).map(|(_, kind)| *kind);
+            if is_open(&asked, &spell(key))
+                && kind
+                    .is_none_or(|kind| is_open(&asked, kind) || asked.get(kind) == theirs.get(kind))
+            {
+                own.insert(key.clone(), value.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// The folder in the setting `from`.
+    pub fn start(&self) -> Option<&str> {
+        self.0.get("from")?.as_str()
     }
 
     pub fn settings(&self) -> Result<Settings> {

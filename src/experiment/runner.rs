@@ -178,7 +178,7 @@ impl Runner<'_> {
                 progress: self.progress,
             };
             workers::pool(Some(threads))?
-                .install(|| probe.accuracy(fit.as_ref().map(|fit| &fit.model.network)))
+                .install(|| probe.accuracy(fit.as_ref().map(|fit| &fit.model)))
         };
         let accuracy =
             settings.probe.as_ref().map(probe).transpose()?.map(|accuracy| accuracy.percent);

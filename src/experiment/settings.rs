@@ -4,11 +4,13 @@ use super::Recipe;
 use crate::anomaly::{self, ScoreSettings};
 use crate::auto::Auto;
 use crate::data::{DataSettings, Share};
-use crate::eval::{ProbeSettings, VerdictSettings};
+use crate::eval::{LikelihoodSettings, ProbeSettings, VerdictSettings};
 use crate::model::Method;
-use crate::net::ModelSettings;
+use crate::net::{Architecture, ModelSettings};
+use crate::objective::{Corruption, Latent, Loss, ObjectiveSettings};
 use crate::text::require;
 use crate::train::{Optimizer, TrainSettings};
+use crate::words::WordSettings;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -26,9 +28,12 @@ pub struct Settings {
     pub from: Option<PathBuf>,
     pub data: DataSettings,
     pub model: ModelSettings,
+    pub objective: ObjectiveSettings,
     pub train: TrainSettings,
     pub verdict: VerdictSettings,
     pub score: ScoreSettings,
+    pub likelihood: LikelihoodSettings,
+    pub words: WordSettings,
     /// In an experiment, each run is probed if this is there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<ProbeSettings>,
@@ -46,15 +51,23 @@ impl Settings {
 
     /// Refuses values that are out of range whatever the data.
     pub fn check(&self) -> Result<()> {
-        let Self { data, model, train, verdict, .. } = self;
-        let narrowest = model.hidden.get().and_then(|widths| widths.into_iter().min());
+        let Self { data, model, objective, train, verdict, words, .. } = self;
+        let least =
+            |sizes: &Auto<Vec<usize>>| sizes.get().and_then(|sizes| sizes.into_iter().min());
         let smallest_side = data.resize.get().map(|[height, width]| height.min(width) as usize);
         for (key, count) in [
             ("threads", self.threads.get()),
             ("data.resize", smallest_side),
-            ("data.window", data.window),
+            ("data.window", data.window.and_then(|it| it.get())),
             ("model.dim", model.dim.get()),
-            ("model.hidden", narrowest),
+            ("model.hidden", least(&model.hidden)),
+            ("model.shape", least(&model.shape)),
+            ("model.channels", least(&model.channels)),
+            ("model.kernel", Some(model.kernel)),
+            ("model.stride", Some(model.stride)),
+            ("objective.critic", objective.critic.iter().copied().min()),
+            ("words.window", Some(words.window)),
+            ("words.min_count", words.min_count.get()),
             ("train.batch_size", train.batch_size.get()),
             ("probe.hidden", self.probe.iter().flat_map(|probe| &probe.hidden).copied().min()),
             ("probe.batch_size", self.probe.as_ref().map(|probe| probe.batch_size)),
@@ -64,18 +77,48 @@ impl Settings {
         for (key, value) in [
             ("train.lr", train.lr.get().unwrap_or(0.0)),
             ("train.weight_decay", train.weight_decay),
+            ("objective.noise_level", objective.noise_level.get().unwrap_or(0.0)),
+            ("objective.l1", objective.l1),
+            ("objective.kl", objective.kl),
+            ("objective.contraction", objective.contraction),
+            ("words.subsample", words.subsample.get().unwrap_or(0.0)),
         ] {
             require!(
                 value.is_finite() && value >= 0.0,
                 "{key} is {value}; it must be finite, and 0 or more"
             );
         }
+        for (key, value) in [
+            ("model.expansion", model.expansion),
+            ("model.overcomplete", model.overcomplete),
+            ("objective.bandwidth", objective.bandwidth.get()),
+            ("objective.sparsity", Some(objective.sparsity)),
+            ("objective.prior_weight", objective.prior_weight.get()),
+        ] {
+            let value = value.unwrap_or(1.0);
+            require!(
+                value.is_finite() && value > 0.0,
+                "{key} is {value}; it must be finite, and above 0"
+            );
+        }
+        for (key, count, most) in [
+            ("words.negatives", words.negatives, 1000),
+            ("words.window", words.window, 1000),
+            ("likelihood.samples", self.likelihood.samples, 1_000_000),
+        ] {
+            require!(count <= most, "{key} is {count}; it must be at most {most}");
+        }
+        let hits = objective.noise_level.get().filter(|_| {
+            objective.noise != Corruption::Gaussian && objective.noise != Corruption::None
+        });
         let fraction = |share: Auto<Share>| {
             if let Auto::Is(Share::Fraction(fraction)) = share { fraction } else { 0.0 }
         };
         for (key, value) in [
             ("data.validation", fraction(data.validation)),
             ("verdict.holdout", fraction(verdict.holdout)),
+            ("objective.noise_level", hits.unwrap_or(0.0)),
+            ("objective.sparsity", objective.sparsity),
             ("train.momentum", train.momentum),
             ("train.warmup", train.warmup),
         ] {
@@ -84,16 +127,62 @@ impl Settings {
                 "{key} is {value}; a fraction must be at least 0 and below 1"
             );
         }
-        require!(
-            train.momentum == 0.0 || train.optimizer == Optimizer::Sgd,
-            "train.momentum applies only to the optimizer sgd"
-        );
+        self.check_combinations()?;
         let folds = verdict.folds.get().unwrap_or(0);
         require!(
             folds != 1 && folds <= MAX_FOLDS,
             "verdict.folds is {folds}; it must be 0, or from 2 to {MAX_FOLDS}"
         );
         anomaly::check_false_alarm(self.score.false_alarm)
+    }
+
+    /// Refuses a setting that another leaves without effect.
+    fn check_combinations(&self) -> Result<()> {
+        let Self { model, objective, train, .. } = self;
+        let (plain, trained) = (ModelSettings::default(), self.method == Method::Autoencoder);
+        let convolves = model.channels != Auto::Auto
+            || (model.kernel, model.stride) != (plain.kernel, plain.stride);
+        for (given, key, met, need) in [
+            (
+                train.momentum > 0.0,
+                "train.momentum",
+                train.optimizer == Optimizer::Sgd,
+                "to the optimizer sgd",
+            ),
+            (
+                objective.noise_level != Auto::Auto,
+                "objective.noise_level",
+                objective.noise != Corruption::None,
+                "with an objective.noise",
+            ),
+            (
+                objective.bandwidth != Auto::Auto,
+                "objective.bandwidth",
+                objective.loss == Auto::Is(Loss::Correntropy),
+                "to the loss correntropy",
+            ),
+            (
+                objective.prior_weight != Auto::Auto,
+                "objective.prior_weight",
+                objective.latent != Latent::Plain,
+                "with an objective.latent",
+            ),
+            (
+                train.patience.is_some(),
+                "train.patience",
+                objective.latent != Latent::Adversarial,
+                "where an epoch is chosen, and an adversarial model keeps its last",
+            ),
+            (
+                convolves,
+                "model.channels, kernel or stride",
+                model.architecture == Architecture::Convolutional,
+                "to the architecture convolutional",
+            ),
+        ] {
+            require!(!given || met || !trained, "{key} applies only {need}");
+        }
+        Ok(())
     }
 
     /// A file that gives these settings again, in PyYAML too.

@@ -6,6 +6,7 @@ use crate::data::{Dataset, Missing, Scale, Share, Statistics};
 use crate::eval::HeldOut;
 use crate::model::Method;
 use crate::net::{Bounds, Init, Network, Plan, Preprocess, Scaling};
+use crate::objective::Objective;
 use crate::rng::Rng;
 use crate::start;
 use crate::train::{Examples, Target, Trained, Training};
@@ -39,6 +40,7 @@ impl Split {
 pub struct Basis {
     pub preprocess: Preprocess,
     pub pca: Pca,
+    pub statistics: Statistics,
 }
 
 /// What all trials of a fit have in common.
@@ -74,12 +76,12 @@ impl Design<'_> {
         if fills { preprocess.filling(statistics) } else { preprocess }
     }
 
-    pub fn basis(&self, train: &[usize], statistics: &Statistics, dim: usize) -> Result<Basis> {
-        let mut preprocess = self.preprocess(statistics);
+    pub fn basis(&self, train: &[usize], statistics: Statistics, dim: usize) -> Result<Basis> {
+        let mut preprocess = self.preprocess(&statistics);
         let pca = Sample {
             rows: &self.data.rows,
             which: train,
-            statistics,
+            statistics: &statistics,
             preprocess: &preprocess,
             progress: self.progress,
         }
@@ -88,7 +90,7 @@ impl Design<'_> {
         if let Some(fill) = preprocess.fill.as_mut().filter(|fill| fill.axes.is_empty()) {
             *fill = pca.fill(&pca.mean);
         }
-        Ok(Basis { preprocess, pca })
+        Ok(Basis { preprocess, pca, statistics })
     }
 
     /// Fits PCA and, for the method `autoencoder`, trains `plan`.
@@ -99,7 +101,7 @@ impl Design<'_> {
         plan: &Plan,
         bounds: Option<&Bounds>,
     ) -> Result<Trial> {
-        let Basis { mut preprocess, pca } = basis;
+        let Basis { mut preprocess, pca, statistics } = basis;
         let plain = pca.network()?;
         let clamped = bounds.map(|bounds| {
             plain.clone().with_clamp(Some(bounds.scaled(plain.preprocess().scaling())))
@@ -114,14 +116,14 @@ impl Design<'_> {
         // The layers are drawn whatever replaces them, as in PyTorch, where they are built first.
         let mut rng = Rng::new(self.settings.seed);
         let mut weights = plan.draw(&mut rng);
-        match (self.start, self.settings.model.init.get()) {
-            (Some(start), _) => weights = start.weights(),
-            (None, Some(Init::Pca)) => start::exact(plan, &trial.axes, &mut weights),
-            (None, Some(Init::PcaUnscaled)) => start::unscaled(plan, &trial.axes, &mut weights),
-            (None, Some(Init::Pytorch) | None) => {}
-        }
-        let examples =
-            Examples { rows: &self.data.rows, preprocess: &preprocess, target: Target::Input };
+        let objective =
+            Objective::new(&self.settings.objective, &preprocess, &statistics, self.settings.seed);
+        let examples = Examples {
+            rows: &self.data.rows,
+            preprocess: &preprocess,
+            target: Target::Input,
+            objective: &objective,
+        };
         let Split { train, validation, .. } = &trial.split;
         let training = Training {
             plan,
@@ -129,11 +131,23 @@ impl Design<'_> {
             train,
             validation,
             settings: &self.settings.train,
+            momentum: None,
             progress: self.progress,
         };
+        match self.start {
+            Some(start) => weights.clone_from(start.weights()),
+            None => start::apply(
+                self.settings.model.init.get().unwrap_or(Init::Pytorch),
+                &training,
+                &trial.axes,
+                self.settings.seed,
+                &mut weights,
+            )?,
+        }
         let mut run = training.fit(weights, &mut rng)?;
-        let network = Network::new(preprocess, plan.clone(), &std::mem::take(&mut run.weights))?;
-        trial.network = Some((network, run));
+        run.momentum.take_if(|_| !validation.is_empty());
+        let network = Network::new(preprocess, plan.clone(), std::mem::take(&mut run.weights))?;
+        trial.network = Some(Learnt { network, objective, run });
         Ok(trial)
     }
 }
@@ -143,8 +157,14 @@ pub struct Trial {
     pub axes: Pca,
     pub pca: Network,
     pub clamped_pca: Option<Network>,
-    /// With the record of its training, less the weights.
-    pub network: Option<(Network, Trained)>,
+    pub network: Option<Learnt>,
+}
+
+pub struct Learnt {
+    pub network: Network,
+    pub objective: Objective,
+    /// Less the weights.
+    pub run: Trained,
 }
 
 /// Which of a trial's models a fit keeps.
@@ -158,7 +178,7 @@ pub enum Choice {
 impl Trial {
     pub fn model(&self, choice: Choice) -> &Network {
         let chosen = match choice {
-            Choice::Network => self.network.as_ref().map(|(network, _)| network),
+            Choice::Network => self.network.as_ref().map(|it| &it.network),
             Choice::ClampedPca => self.clamped_pca.as_ref(),
             Choice::Pca => None,
         };
@@ -175,7 +195,7 @@ impl Trial {
             row.iter().filter(|it| !it.is_nan()).map(|&it| f64::from(it).powi(2)).sum::<f64>()
         };
         Ok(HeldOut {
-            autoencoder: of(self.network.as_ref().map(|(network, _)| network))?,
+            autoencoder: of(self.network.as_ref().map(|it| &it.network))?,
             pca: of(Some(&self.pca))?,
             clamped_pca: of(self.clamped_pca.as_ref())?,
             column_means: self

@@ -1,39 +1,9 @@
 //! The Python source that `model.py` and TorchScript share. No text of a user's goes into it.
 
+use super::Portable;
 use crate::data::{Precision, Schema};
-use crate::net::{Activation, Fill, Layer, Operation, Preprocess};
+use crate::net::{Fill, Layout, Operation};
 use std::ops::Range;
-
-/// A layer as a module of `torch.nn`.
-pub struct Module {
-    pub class: &'static str,
-    pub arguments: String,
-    /// Its `forward`, in TorchScript's operators.
-    pub expression: &'static str,
-}
-
-impl Module {
-    pub fn of(layer: Layer) -> Self {
-        let (class, expression) = match layer {
-            Layer::Linear { .. } => ("Linear", "torch.linear(x, self.weight, self.bias)"),
-            Layer::Activation { function } => match function {
-                Activation::Linear => ("Identity", "x"),
-                Activation::Sigmoid => ("Sigmoid", "torch.sigmoid(x)"),
-                Activation::Tanh => ("Tanh", "torch.tanh(x)"),
-                Activation::Relu => ("ReLU", "torch.relu(x)"),
-                Activation::LeakyRelu => ("LeakyReLU", "torch.leaky_relu(x)"),
-                Activation::Elu => ("ELU", "torch.elu(x)"),
-                Activation::Silu => ("SiLU", "torch.silu(x)"),
-                Activation::Gelu => ("GELU", "torch.gelu(x)"),
-            },
-        };
-        let arguments = match layer {
-            Layer::Linear { inputs, outputs } => format!("{inputs}, {outputs}"),
-            Layer::Activation { .. } => String::new(),
-        };
-        Self { class, arguments, expression }
-    }
-}
 
 /// Runs of features: each category's own (`true`), and the numbers between them.
 pub fn segments(schema: &Schema) -> Vec<(Range<usize>, bool)> {
@@ -70,6 +40,23 @@ fn statements(operation: Operation, schema: &Schema) -> Vec<String> {
             "        centred = torch.where(gaps, projected, centred)",
             "    x = torch.where(gaps, centred + self.fill, x)",
         ]),
+        Operation::Arrange(Layout::Symbol) => lines(&["x = x.reshape([-1]).long()"]),
+        Operation::Arrange(Layout::Image {
+            shape: [channels, height, width],
+            channels_last: true,
+        }) => {
+            vec![format!(
+                "x = x.reshape([-1, {height}, {width}, {channels}]).permute([0, 3, 1, 2])"
+            )]
+        }
+        Operation::Arrange(layout) => vec![format!(
+            "x = x.reshape([-1, {})",
+            &format!("{:?}", layout.shape(schema.features()))[1..]
+        )],
+        Operation::Unravel(Layout::Image { channels_last: true, .. }) => {
+            lines(&["x = x.permute([0, 2, 3, 1]).flatten(1)"])
+        }
+        Operation::Unravel(_) => lines(&["x = x.flatten(1)"]),
         Operation::Clamp => lines(&[
             "# The gradient passes straight through the clamp.",
             "x = x.detach().clamp(self.low, self.high) + (x - x.detach())",
@@ -92,15 +79,18 @@ fn statements(operation: Operation, schema: &Schema) -> Vec<String> {
     }
 }
 
-/// The bodies of `encode` and `decode`, indented by `indent`. `call` follows a submodule's name.
-pub fn bodies(preprocess: &Preprocess, indent: &str, call: &str) -> [String; 2] {
-    let source = |steps: Vec<Operation>| {
-        steps.into_iter().flat_map(|step| statements(step, &preprocess.schema)).collect::<Vec<_>>()
+/// The bodies of `encode`, `decode` and `forward`, indented by `indent`. `call` follows a submodule's name.
+pub fn bodies(model: &Portable, indent: &str, call: &str) -> [String; 3] {
+    let source = |steps: &Vec<Operation>| {
+        steps.iter().flat_map(|&step| statements(step, &model.schema)).collect::<Vec<_>>()
     };
-    let [before, after] = preprocess.operations().map(source);
+    let [before, after] = model.operations.each_ref().map(source);
+    let as_given = if model.plan.layout == Layout::Symbol { "" } else { ".reshape(x.size())" };
+    let forward = vec![format!("return self.decode(self.encode(x)){as_given}")];
     let encode = [before, vec![format!("return self.encoder{call}(x)")]].concat();
     let decode =
         [vec![format!("x = self.decoder{call}(codes.float())")], after, vec!["return x".into()]]
             .concat();
-    [encode, decode].map(|lines| lines.iter().map(|line| format!("{indent}{line}\n")).collect())
+    [encode, decode, forward]
+        .map(|lines| lines.iter().map(|line| format!("{indent}{line}\n")).collect())
 }

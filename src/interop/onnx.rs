@@ -2,37 +2,43 @@
 
 use super::onnx_proto::{self as proto, DTYPES};
 use super::state::Entry;
-use super::{State, module};
+use super::{Portable, State, module};
 use crate::data::{Precision, Schema};
-use crate::net::{Activation, Buffer, Fill, Layer, Network, Operation};
+use crate::net::{Activation, Buffer, Fill, Filter, Layer, Layout, Operation};
 use prost::Message;
+use std::ops::Range;
 
 const OPSET: i64 = 17;
 const IR_VERSION: i64 = 8;
 
 /// The serialised encoder (`rows` to `codes`) and decoder (`codes` to `rows`).
-pub fn onnx(network: &Network) -> [Vec<u8>; 2] {
-    let (state, schema) = (State::of(network), &network.preprocess().schema);
-    let ([before, after], [encoder, decoder]) =
-        (network.preprocess().operations(), network.plan().halves());
+pub fn onnx(model: &Portable) -> [Vec<u8>; 2] {
+    let Portable { plan, state, schema, operations: [before, after] } = model;
+    let [encoder, decoder] = plan.halves();
     let precise = DTYPES[usize::from(schema.precision == Precision::Float64)];
-    let codes = || proto::port("codes", DTYPES[0], &[network.plan().dim()]);
+    let codes = || proto::port("codes", DTYPES[0], &[plan.dim()]);
     let start = |input: &str| Builder {
         graph: proto::Graph::default(),
         latest: input.into(),
-        state: &state,
+        state,
         schema,
         precise,
     };
 
     let mut first = start("rows");
-    before.into_iter().for_each(|operation| first.operation(operation));
-    first.layers(encoder);
+    let shapes = plan.shapes();
+    before.iter().for_each(|&operation| first.operation(operation));
+    first.layers(encoder, &shapes);
     let mut second = start("codes");
-    second.layers(decoder);
-    after.into_iter().for_each(|operation| second.operation(operation));
+    second.layers(decoder, &shapes[encoder.1.len()..]);
+    after.iter().for_each(|&operation| second.operation(operation));
+    let rows = if plan.layout == Layout::Symbol {
+        proto::port("rows", DTYPES[2], &[])
+    } else {
+        proto::port("rows", precise, &[schema.width()])
+    };
     [
-        first.finish(encoder.0, proto::port("rows", precise, &[schema.width()]), codes()),
+        first.finish(encoder.0, rows, codes()),
         second.finish(decoder.0, codes(), proto::port("rows", precise, &schema.shape)),
     ]
 }
@@ -86,25 +92,113 @@ impl Builder<'_> {
         self.then(operator, &[&scalar], &[]);
     }
 
-    fn layers(&mut self, (half, layers): (&str, &[Layer])) {
-        for (at, &layer) in layers.iter().enumerate() {
+    /// Adds an attribute that is a list to the latest node.
+    fn list(&mut self, name: &str, values: &[usize]) {
+        self.graph.nodes.last_mut().into_iter().for_each(|node| node.list(name, values));
+    }
+
+    fn transpose(&mut self, order: &[usize]) {
+        self.then("Transpose", &[], &[]);
+        self.list("perm", order);
+    }
+
+    /// To rows of `shape`.
+    fn reshape(&mut self, shape: &[usize]) {
+        // A zero keeps the batch's size.
+        let shape = self.integers(&[&[0], shape].concat());
+        self.then("Reshape", &[&shape], &[]);
+    }
+
+    fn slice(&mut self, input: &str, axis: usize, span: Range<usize>) -> String {
+        let [start, end, axis] = [span.start, span.end, axis].map(|value| self.integers(&[value]));
+        self.node("Slice", &[input, &start, &end, &axis], &[])
+    }
+
+    /// `shapes` starts with that of the first layer's input.
+    fn layers(&mut self, (half, layers): (&str, &[Layer]), shapes: &[Vec<usize>]) {
+        for (at, (&layer, shapes)) in layers.iter().zip(shapes.windows(2)).enumerate() {
+            let (stem, link, input) = (format!("{half}.{at}"), layer.link(), self.latest.clone());
+            let tied = link.and_then(|link| link.tied);
+            let (weight, bias) = (
+                tied.map_or(format!("{stem}.weight"), |place| format!("encoder.{place}.weight")),
+                format!("{stem}.bias"),
+            );
+            let parameters = &[weight.as_str(), &bias]
+                [..if link.is_some_and(|link| link.no_bias) { 1 } else { 2 }];
             match layer {
-                Layer::Linear { .. } => {
-                    self.then(
-                        "Gemm",
-                        &[&format!("{half}.{at}.weight"), &format!("{half}.{at}.bias")],
-                        &[("transB", 1)],
-                    );
+                Layer::Linear(_) if shapes[0].len() == 1 => {
+                    self.then("Gemm", parameters, &[("transB", tied.is_none().into())])
+                }
+                Layer::Linear(_) => {
+                    let factor = if tied.is_some() {
+                        weight.clone()
+                    } else {
+                        self.node("Transpose", &[&weight], &[])
+                    };
+                    self.then("MatMul", &[&factor], &[]);
+                    parameters[1..].iter().for_each(|bias| self.then("Add", &[bias], &[]));
                 }
                 Layer::Activation { function } => self.activation(function),
+                Layer::Conv { filter, .. } => self.convolution("Conv", parameters, filter),
+                Layer::Deconv { filter, output_padding, .. } => {
+                    self.convolution("ConvTranspose", parameters, filter);
+                    self.list("output_padding", &output_padding);
+                }
+                Layer::Flatten | Layer::Unflatten { .. } => self.reshape(&shapes[1]),
+                Layer::Lstm { outputs, .. } => self.lstm(&stem, outputs),
+                Layer::Last => {
+                    self.latest = self.slice(&input, 1, shapes[0][0] - 1..shapes[0][0]);
+                    self.reshape(&shapes[1]);
+                }
+                Layer::Repeat { steps } => {
+                    self.reshape(&[1, shapes[0][0]]);
+                    let copies = self.integers(&[1, steps, 1]);
+                    self.then("Tile", &[&copies], &[]);
+                }
+                Layer::Gaussian => self.latest = self.slice(&input, 1, 0..shapes[1][0]),
+                Layer::Embedding { .. } => {
+                    self.latest = self.node("Gather", &[&weight, &input], &[])
+                }
             }
         }
+    }
+
+    fn convolution(
+        &mut self,
+        operator: &str,
+        parameters: &[&str],
+        Filter { stride, padding, .. }: Filter,
+    ) {
+        self.then(operator, parameters, &[]);
+        self.list("strides", &stride);
+        self.list("pads", &[padding, padding].concat());
+    }
+
+    /// ONNX puts the steps first, and has a direction's axis. It orders the gates i, o, f, c, where
+    /// PyTorch has i, f, c, o.
+    fn lstm(&mut self, stem: &str, width: usize) {
+        let order = self.integers(
+            &[0, 3, 1, 2].map(|gate| Vec::from_iter(gate * width..(gate + 1) * width)).concat(),
+        );
+        let [zero, one] = [0, 1].map(|axis| self.integers(&[axis]));
+        let [of_input, of_state, first, second] = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"]
+            .map(|name| {
+                let gates = self.node("Gather", &[&format!("{stem}.{name}_l0"), &order], &[]);
+                self.node("Unsqueeze", &[&gates, &zero], &[])
+            });
+        let biases = self.node("Concat", &[&first, &second], &[("axis", 1)]);
+        self.transpose(&[1, 0, 2]);
+        self.then("LSTM", &[&of_input, &of_state, &biases], &[("hidden_size", width as i64)]);
+        self.then("Squeeze", &[&one], &[]);
+        self.transpose(&[1, 0, 2]);
     }
 
     fn activation(&mut self, function: Activation) {
         let input = self.latest.clone();
         match function {
             Activation::Linear => {}
+            Activation::Sinusoid => self.then("Sin", &[], &[]),
+            Activation::Quadratic => self.then("Mul", &[&input], &[]),
             Activation::Sigmoid => self.then("Sigmoid", &[], &[]),
             Activation::Tanh => self.then("Tanh", &[], &[]),
             Activation::Relu => self.then("Relu", &[], &[]),
@@ -128,7 +222,21 @@ impl Builder<'_> {
         let (input, to_precise) = (self.latest.clone(), [("to", self.precise.into())]);
         match operation {
             // A graph's input has one rank, so it is declared flat.
-            Operation::Flatten => {}
+            Operation::Flatten | Operation::Arrange(Layout::Symbol) => {}
+            Operation::Arrange(Layout::Image {
+                shape: [channels, height, width],
+                channels_last: true,
+            }) => {
+                self.reshape(&[height, width, channels]);
+                self.transpose(&[0, 3, 1, 2]);
+            }
+            Operation::Arrange(layout) => self.reshape(&layout.shape(self.schema.features())),
+            Operation::Unravel(layout) => {
+                if let Layout::Image { channels_last: true, .. } = layout {
+                    self.transpose(&[0, 2, 3, 1]);
+                }
+                self.reshape(&[self.schema.features()]);
+            }
             Operation::OneHot => {
                 let x = self.node("Gather", &[&input, "source"], &[("axis", 1)]);
                 let (level, zero) =
@@ -170,9 +278,7 @@ impl Builder<'_> {
             Operation::Choose => {
                 let mut columns = Vec::new();
                 for (span, is_category) in module::segments(self.schema) {
-                    let [start, end, axis] =
-                        [span.start, span.end, 1].map(|value| self.integers(&[value]));
-                    self.latest = self.node("Slice", &[&input, &start, &end, &axis], &[]);
+                    self.latest = self.slice(&input, 1, span);
                     if is_category {
                         self.then("ArgMax", &[], &[("axis", 1)]);
                         self.then("Cast", &[], &to_precise);
@@ -185,11 +291,7 @@ impl Builder<'_> {
                     &[("axis", 1)],
                 );
             }
-            Operation::Reshape => {
-                // A zero keeps the batch's size.
-                let shape = self.integers(&[&[0], &self.schema.shape[..]].concat());
-                self.then("Reshape", &[&shape], &[]);
-            }
+            Operation::Reshape => self.reshape(&self.schema.shape),
         }
     }
 

@@ -56,6 +56,8 @@ struct Attribute {
     name: String,
     #[prost(int64, optional, tag = "3")]
     integer: Option<i64>,
+    #[prost(int64, repeated, packed = "false", tag = "8")]
+    integers: Vec<i64>,
     #[prost(int32, tag = "20")]
     kind: i32,
 }
@@ -113,6 +115,7 @@ pub fn node(operator: &str, inputs: &[&str], output: &str, attributes: &[(&str, 
     let attribute = |&(name, value): &(&str, i64)| Attribute {
         name: name.into(),
         integer: Some(value),
+        integers: Vec::new(),
         kind: INT,
     };
     let (inputs, attributes) = (
@@ -120,6 +123,15 @@ pub fn node(operator: &str, inputs: &[&str], output: &str, attributes: &[(&str, 
         attributes.iter().map(attribute).collect(),
     );
     Node { inputs, output: output.into(), operator: operator.into(), attributes }
+}
+
+impl Node {
+    /// Adds an attribute that is a list.
+    pub fn list(&mut self, name: &str, values: &[usize]) {
+        const INTS: i32 = 7;
+        let integers = values.iter().map(|&value| value as i64).collect();
+        self.attributes.push(Attribute { name: name.into(), integer: None, integers, kind: INTS });
+    }
 }
 
 pub fn tensor(entry: &Entry) -> Tensor {

@@ -22,14 +22,18 @@ impl Linear {
         self.weight.shape[0]
     }
 
-    /// -1 if its name says encoder, 1 if decoder, else 0.
     fn side(&self) -> i32 {
-        let stem = self.stem.to_lowercase().replace("autoenc", "");
-        let says = |start| {
-            i32::from(stem.split(|c: char| !c.is_alphabetic()).any(|word| word.starts_with(start)))
-        };
-        says("dec") - says("enc")
+        side_of(&self.stem)
     }
+}
+
+/// -1 if a name says encoder, 1 if decoder, else 0.
+pub fn side_of(stem: &str) -> i32 {
+    let stem = stem.to_lowercase().replace("autoenc", "");
+    let says = |start| {
+        i32::from(stem.split(|c: char| !c.is_alphabetic()).any(|word| word.starts_with(start)))
+    };
+    says("dec") - says("enc")
 }
 
 pub fn take_linear(state: &mut State) -> Vec<Linear> {

@@ -82,6 +82,13 @@ impl Pickle {
             out.global("collections", "OrderedDict");
             out.opcodes(b")R");
         });
-        self.opcodes(b"R");
+        self.opcodes(b"Rr");
+        self.opcodes(&(key as u32).to_le_bytes());
+    }
+
+    /// The very tensor that was written under `key`, from pickle's memo.
+    pub fn same_tensor(&mut self, key: usize) {
+        self.opcodes(b"j");
+        self.opcodes(&(key as u32).to_le_bytes());
     }
 }

@@ -1,26 +1,29 @@
 //! `model.py`: the model as plain PyTorch.
 
-use super::State;
-use super::module::{self, Module};
-use crate::net::Network;
+use super::classes::Class;
+use super::{Portable, module};
 
-pub fn python_module(network: &Network) -> String {
-    let mut members = String::new();
-    for (half, layers) in network.plan().halves() {
+pub fn python_module(model: &Portable) -> String {
+    let (mut members, mut definitions) = (String::new(), String::new());
+    for (half, layers) in model.plan.halves() {
         members += &format!("        self.{half} = nn.Sequential(\n");
-        for Module { class, arguments, .. } in layers.iter().copied().map(Module::of) {
-            members += &format!("            nn.{class}({arguments}),\n");
+        for Class { name, arguments, definition, .. } in layers.iter().copied().map(Class::of) {
+            members +=
+                &format!("            {}{name}({arguments}),\n", definition.map_or("nn.", |_| ""));
+            if let Some(definition) = definition.filter(|it| !definitions.contains(it)) {
+                definitions += &format!("{definition}\n\n");
+            }
         }
         members += "        )\n";
     }
-    for buffer in State::of(network).buffers() {
+    for buffer in model.state.buffers() {
         let (name, size, dtype) =
             (&buffer.name, &buffer.shape, buffer.by_dtype(["float32", "float64", "int64"]));
         members += &format!(
             "        self.register_buffer(\"{name}\", torch.zeros({size:?}, dtype=torch.{dtype}))\n"
         );
     }
-    let [encode, decode] = module::bodies(network.preprocess(), "        ", "");
+    let [encode, decode, forward] = module::bodies(model, "        ", "");
     format!(
         r#""""A model written by autoenc. `load()` gives it with its weights."""
 
@@ -31,7 +34,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 
-class Autoencoder(nn.Module):
+{definitions}class Autoencoder(nn.Module):
     """Takes and gives rows in the data's own units. model.json names the columns."""
 
     def __init__(self) -> None:
@@ -42,8 +45,7 @@ class Autoencoder(nn.Module):
     def decode(self, codes: Tensor) -> Tensor:
 {decode}
     def forward(self, x: Tensor) -> Tensor:
-        return self.decode(self.encode(x)).reshape(x.size())
-
+{forward}
 
 def from_state_dict(state: dict[str, Tensor]) -> Autoencoder:
     # On the meta device, building the layers draws no random numbers.

@@ -1,8 +1,9 @@
 //! A state dict: named tensors, as PyTorch sees a model.
 
 use crate::data::Schema;
-use crate::net::{Buffer, Network, Plan, Preprocess};
+use crate::net::{Buffer, Network, Parameter, Plan, Preprocess, Weights};
 use crate::text;
+use crate::words::{Vocabulary, WordVectors};
 use anyhow::{Context, Result, bail, ensure};
 use half::{bf16, f16};
 use ndarray::ArrayD;
@@ -86,12 +87,17 @@ impl State {
             let shape = if name == "fill_axes" { vec![features, rank] } else { vec![features] };
             Entry { name: name.into(), shape, values }
         };
-        let mut entries: Vec<_> = network.preprocess().buffers().into_iter().map(buffer).collect();
-        for (parameter, array) in network.plan().parameters().into_iter().zip(network.weights()) {
-            let values = Buffer::F32(array.into_raw_vec_and_offset().0);
-            entries.push(Entry { name: parameter.name, shape: parameter.shape, values });
-        }
-        Self(entries)
+        let buffers = network.preprocess().buffers().into_iter().map(buffer);
+        Self(buffers.chain(Self::of_parameters(network.plan(), network.weights()).0).collect())
+    }
+
+    pub(super) fn of_parameters(plan: &Plan, weights: &Weights) -> Self {
+        let entry = |(Parameter { name, shape, .. }, array): (_, &ArrayD<f32>)| Entry {
+            name,
+            shape,
+            values: Buffer::F32(array.iter().copied().collect()),
+        };
+        Self(plan.parameters().into_iter().zip(weights).map(entry).collect())
     }
 
     pub(super) fn buffers(&self) -> impl Iterator<Item = &Entry> {
@@ -117,7 +123,19 @@ impl State {
         let weights =
             plan.parameters().into_iter().map(|it| it.name).map(array).collect::<Result<_>>()?;
         ensure!(self.0.is_empty(), "the model has no place for {}", self.describe());
-        Network::new(preprocess, plan, &weights)
+        Network::new(preprocess, plan, weights)
+    }
+
+    pub fn into_words(mut self, vocabulary: Vocabulary) -> Result<WordVectors> {
+        let [vectors, outputs] = ["encoder.0.weight", "decoder.0.weight"].map(|name| {
+            anyhow::Ok(
+                self.take(name)
+                    .with_context(|| format!("{name} is missing"))?
+                    .into_array()?
+                    .into_dimensionality()?,
+            )
+        });
+        WordVectors::new(vocabulary, [vectors?, outputs?])
     }
 
     pub fn to_safetensors(&self) -> Result<Vec<u8>> {

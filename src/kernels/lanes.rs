@@ -124,6 +124,66 @@ impl<S: Simd> Lanes<S> {
         power.mul_add(rest, power)
     }
 
+    /// For positive, normal values.
+    #[inline(always)]
+    pub fn ln(self) -> Self {
+        // With this offset, `self = 2^n m` for an `m` between √½ and √2.
+        const ROOT_HALF: u32 = std::f32::consts::FRAC_1_SQRT_2.to_bits();
+        const WHOLE: f32 = 8_388_608.0;
+        let simd = self.0;
+        let bits = simd.add_u32s(
+            simd.transmute_u32s_f32s(self.1),
+            simd.splat_u32s(1.0_f32.to_bits() - ROOT_HALF),
+        );
+        let exponent = simd.or_u32s(
+            simd.wrapping_dyn_shr_u32s(bits, simd.splat_u32s(23)),
+            simd.splat_u32s(WHOLE.to_bits()),
+        );
+        let mantissa = simd
+            .add_u32s(simd.and_u32s(bits, simd.splat_u32s(0x7F_FFFF)), simd.splat_u32s(ROOT_HALF));
+        let n = Self(simd, simd.transmute_f32s_u32s(exponent)) - (WHOLE + 127.0);
+        let m = Self(simd, simd.transmute_f32s_u32s(mantissa));
+        // ln m = 2 artanh s
+        let s = (m - 1.0) / (m + 1.0);
+        n.mul_add(
+            n.constant(std::f32::consts::LN_2),
+            s * (s * s).polynomial([2.0 / 9.0, 2.0 / 7.0, 0.4, 2.0 / 3.0, 2.0]),
+        )
+    }
+
+    #[inline(always)]
+    pub fn sin_cos(self) -> (Self, Self) {
+        use std::f64::consts::TAU;
+        const ROUNDER: f32 = 12_582_912.0;
+        const TAU_HIGH: f32 = 201.0 / 32.0;
+        const TAU_LOW: f32 = (TAU - TAU_HIGH as f64) as f32;
+        let turns =
+            self.mul_add(self.constant((1.0 / TAU) as f32), self.constant(ROUNDER)) - ROUNDER;
+        // Half the rest lies within ±π/2, where the series are short.
+        let half = turns
+            .mul_add(self.constant(-TAU_LOW), turns.mul_add(self.constant(-TAU_HIGH), self))
+            * 0.5;
+        let sin = half
+            * (half * half).polynomial([
+                -1.0 / 39_916_800.0,
+                1.0 / 362_880.0,
+                -1.0 / 5040.0,
+                1.0 / 120.0,
+                -1.0 / 6.0,
+                1.0,
+            ]);
+        let cos = (half * half).polynomial([
+            1.0 / 479_001_600.0,
+            -1.0 / 3_628_800.0,
+            1.0 / 40_320.0,
+            -1.0 / 720.0,
+            1.0 / 24.0,
+            -0.5,
+            1.0,
+        ]);
+        (sin * cos * 2.0, (cos - sin) * (cos + sin))
+    }
+
     /// `e^x - 1`, accurate near zero too.
     #[inline(always)]
     pub fn exp_m1(self) -> Self {

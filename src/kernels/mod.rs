@@ -7,11 +7,13 @@ mod lanes;
 mod matrix;
 mod products;
 mod sparse;
+mod tensors;
 
 pub use lanes::Lanes;
 pub use matrix::{Line, Matrix, vectors, vectors_mut};
 pub use products::{GradientSink, contract, expand, outer};
 pub use sparse::{SparseRows, WORD, add_sparse, differing};
+pub use tensors::{cells, stacked, unstack};
 
 /// Makes this thread treat denormal numbers as zero.
 pub fn flush_denormals() {

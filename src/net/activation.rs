@@ -16,6 +16,10 @@ pub enum Activation {
     Elu,
     Silu,
     Gelu,
+    /// `sin x`.
+    Sinusoid,
+    /// `x²`.
+    Quadratic,
 }
 
 impl Activation {
@@ -31,6 +35,8 @@ impl Activation {
             Self::Elu => x.elu(),
             Self::Silu => x.silu(),
             Self::Gelu => x.gelu("none"),
+            Self::Sinusoid => x.sin(),
+            Self::Quadratic => x.square(),
         }
     }
 
@@ -40,6 +46,8 @@ impl Activation {
         let (zero, one) = (x.constant(0.0), x.constant(1.0));
         match self {
             Self::Linear => (x, one),
+            Self::Sinusoid => x.sin_cos(),
+            Self::Quadratic => (x * x, x + x),
             Self::Sigmoid => {
                 let y = one / ((-x).exp() + 1.0);
                 (y, y * (one - y))

@@ -1,65 +1,25 @@
 //! A chain of dense layers on our own kernels. One forward pass serves training and inference.
 
-use super::{Activation, Layer, Weights};
+use super::{Activation, Layer, Link, Plan, Weights};
 use crate::kernels::{self, Lanes, Matrix, vectors, vectors_mut};
-use ndarray::{ArrayD, ArrayView2, arr1};
+use ndarray::{ArrayView2, arr1};
 use pulp::Simd;
+use std::ops::Range;
 
 /// A linear layer and the activation after it.
 #[derive(Clone)]
 pub struct Stage {
-    /// `[narrow, wide]`: PyTorch's layout if the layer narrows, and its transpose if it widens.
-    pub weights: Matrix,
-    /// One row.
+    pub link: Link,
+    /// The place of its weights among the chain's matrices.
+    pub matrix: usize,
+    /// One row, which stays zero in a layer that has no bias.
     pub bias: Matrix,
+    /// Whether its outputs lie along the rows of its matrix.
     pub widens: bool,
     pub activation: Activation,
 }
 
 impl Stage {
-    fn new(inputs: usize, outputs: usize, weight: &ArrayD<f32>, bias: &ArrayD<f32>) -> Self {
-        let widens = outputs > inputs;
-        let weight = weight.view().into_dimensionality().expect("a weight is a matrix");
-        let weights = Matrix::from_view(if widens { weight.reversed_axes() } else { weight });
-        let bias = Matrix::from_row(&bias.iter().copied().collect::<Vec<_>>());
-        Self { weights, bias, widens, activation: Activation::Linear }
-    }
-
-    pub fn outputs(&self) -> usize {
-        self.bias.width()
-    }
-
-    /// `[outputs, inputs]`.
-    pub fn weight(&self) -> ArrayView2<'_, f32> {
-        let stored = self.weights.view();
-        if self.widens { stored.reversed_axes() } else { stored }
-    }
-
-    /// The weight and the bias, in PyTorch's layout.
-    fn arrays(&self) -> [ArrayD<f32>; 2] {
-        [
-            self.weight().as_standard_layout().into_owned().into_dyn(),
-            arr1(self.bias.row(0)).into_dyn(),
-        ]
-    }
-
-    /// Multiplies by the weights, or `backward` by their transpose. `ahead` is needed next.
-    #[inline(always)]
-    pub fn multiply<S: Simd>(
-        &self,
-        simd: S,
-        from: &Matrix,
-        to: &mut Matrix,
-        backward: bool,
-        ahead: &[u8],
-    ) {
-        if self.widens != backward {
-            kernels::expand(simd, from, &self.weights, to);
-        } else {
-            kernels::contract(simd, from, &self.weights, to, ahead);
-        }
-    }
-
     /// Adds the bias and applies the activation, in place.
     #[inline(always)]
     pub fn activate<S: Simd>(&self, simd: S, values: &mut Matrix, mut slopes: Option<&mut Matrix>) {
@@ -91,56 +51,130 @@ impl Stage {
 
 #[derive(Clone)]
 pub struct Chain {
-    pub inputs: usize,
+    /// Each is `[narrow, wide]`: PyTorch's layout if its layer narrows, and the transpose if it
+    /// widens. So two tied layers use one matrix as it is.
+    pub matrices: Vec<Matrix>,
     pub stages: Vec<Stage>,
+    /// The number of stages in the encoder.
+    pub depth: usize,
 }
 
 impl Chain {
-    /// `weights` are those of `layers`, in order.
-    pub fn new(inputs: usize, layers: &[Layer], weights: &[ArrayD<f32>]) -> Self {
-        let mut stages: Vec<Stage> = Vec::new();
-        for &layer in layers {
-            let at = stages.len();
-            match layer {
-                Layer::Linear { inputs, outputs } => {
-                    stages.push(Stage::new(inputs, outputs, &weights[2 * at], &weights[2 * at + 1]))
-                }
-                Layer::Activation { function } => stages[at - 1].activation = function,
+    /// For a dense `plan`. A Gaussian layer is left to the caller.
+    pub fn new(plan: &Plan, weights: &Weights) -> Self {
+        assert!(plan.is_dense());
+        let stages_in = |layers: &[Layer]| layers.iter().filter_map(|layer| layer.link()).count();
+        let mut chain =
+            Self { matrices: Vec::new(), stages: Vec::new(), depth: stages_in(&plan.encoder) };
+        let mut arrays = weights.iter();
+        let mut next = || arrays.next().expect("the weights fit the plan");
+        for layer in plan.layers() {
+            if let (Layer::Activation { function }, Some(stage)) = (layer, chain.stages.last_mut())
+            {
+                stage.activation = function;
+            }
+            let Some(link) = layer.link() else { continue };
+            let (matrix, widens) =
+                match link.tied.map(|place| &chain.stages[stages_in(&plan.encoder[..place])]) {
+                    Some(source) => (source.matrix, !source.widens),
+                    None => {
+                        let (weight, widens) = (
+                            next().view().into_dimensionality().expect("a matrix"),
+                            link.outputs > link.inputs,
+                        );
+                        chain.matrices.push(Matrix::from_view(if widens {
+                            weight.reversed_axes()
+                        } else {
+                            weight
+                        }));
+                        (chain.matrices.len() - 1, widens)
+                    }
+                };
+            let bias = if link.no_bias {
+                vec![0.0; link.outputs]
+            } else {
+                next().iter().copied().collect()
+            };
+            chain.stages.push(Stage {
+                link,
+                matrix,
+                bias: Matrix::from_row(&bias),
+                widens,
+                activation: Activation::Linear,
+            });
+        }
+        chain
+    }
+
+    /// `[outputs, inputs]`.
+    pub fn weight(&self, stage: &Stage) -> ArrayView2<'_, f32> {
+        let stored = self.matrices[stage.matrix].view();
+        if stage.widens { stored.reversed_axes() } else { stored }
+    }
+
+    /// In PyTorch's layout.
+    pub fn weights(&self) -> Weights {
+        let arrays = |stage: &Stage| {
+            let weight = || self.weight(stage).as_standard_layout().into_owned().into_dyn();
+            [
+                stage.link.tied.is_none().then(weight),
+                (!stage.link.no_bias).then(|| arr1(stage.bias.row(0)).into_dyn()),
+            ]
+        };
+        self.stages.iter().flat_map(arrays).flatten().collect()
+    }
+
+    /// Of the input of `stages`, and of each one's output.
+    pub fn widths(&self, stages: Range<usize>) -> Vec<usize> {
+        let outputs = self.stages[stages.clone()].iter().map(|stage| stage.link.outputs);
+        std::iter::once(self.stages[stages.start].link.inputs).chain(outputs).collect()
+    }
+
+    /// Multiplies by a stage's weights, or `backward` by their transpose. `ahead` is needed next.
+    #[inline(always)]
+    pub fn multiply<S: Simd>(
+        &self,
+        simd: S,
+        stage: &Stage,
+        from: &Matrix,
+        to: &mut Matrix,
+        backward: bool,
+        ahead: &[u8],
+    ) {
+        if stage.widens != backward {
+            kernels::expand(simd, from, &self.matrices[stage.matrix], to);
+        } else {
+            kernels::contract(simd, from, &self.matrices[stage.matrix], to, ahead);
+        }
+    }
+
+    /// Fills `values[1..]` from `values[0]`, the input of `stages`. Training also passes a matrix
+    /// of `slopes` for each stage.
+    #[inline(always)]
+    pub fn forward<S: Simd>(
+        &self,
+        simd: S,
+        stages: Range<usize>,
+        values: &mut [Matrix],
+        slopes: &mut [Matrix],
+    ) {
+        for (at, stage) in self.stages[stages].iter().enumerate() {
+            let (before, after) = values.split_at_mut(at + 1);
+            self.multiply(simd, stage, &before[at], &mut after[0], false, &[]);
+            stage.activate(simd, &mut after[0], slopes.get_mut(at));
+        }
+    }
+
+    /// [`Self::forward`] for inference, with the best instructions that the processor has.
+    pub fn infer(&self, stages: Range<usize>, values: &mut [Matrix]) {
+        struct Infer<'a>(&'a Chain, Range<usize>, &'a mut [Matrix]);
+        impl pulp::WithSimd for Infer<'_> {
+            type Output = ();
+            #[inline(always)]
+            fn with_simd<S: Simd>(self, simd: S) {
+                self.0.forward(simd, self.1, self.2, &mut []);
             }
         }
-        Self { inputs, stages }
+        pulp::Arch::new().dispatch(Infer(self, stages, values));
     }
-
-    pub fn weights(&self) -> Weights {
-        self.stages.iter().flat_map(Stage::arrays).collect()
-    }
-
-    /// Empty matrices for the input and for each stage's output.
-    pub fn buffers(&self) -> Vec<Matrix> {
-        let widths = std::iter::once(self.inputs).chain(self.stages.iter().map(Stage::outputs));
-        widths.map(|width| Matrix::zeros(0, width)).collect()
-    }
-}
-
-/// Fills `values[1..]` from `values[0]`. Training also passes a matrix of `slopes` for each stage.
-#[inline(always)]
-pub fn forward<S: Simd>(simd: S, stages: &[Stage], values: &mut [Matrix], slopes: &mut [Matrix]) {
-    for (at, stage) in stages.iter().enumerate() {
-        let (before, after) = values.split_at_mut(at + 1);
-        stage.multiply(simd, &before[at], &mut after[0], false, &[]);
-        stage.activate(simd, &mut after[0], slopes.get_mut(at));
-    }
-}
-
-/// [`forward`] for inference, with the best instructions that the processor has.
-pub fn infer(stages: &[Stage], values: &mut [Matrix]) {
-    struct Infer<'a>(&'a [Stage], &'a mut [Matrix]);
-    impl pulp::WithSimd for Infer<'_> {
-        type Output = ();
-        #[inline(always)]
-        fn with_simd<S: Simd>(self, simd: S) {
-            forward(simd, self.0, self.1, &mut []);
-        }
-    }
-    pulp::Arch::new().dispatch(Infer(stages, values));
 }

@@ -4,7 +4,7 @@
 //! differences. Which way a row takes depends on that row alone, and so does its code.
 
 use super::Preprocess;
-use super::chain::{self, Stage};
+use super::chain::Chain;
 use crate::kernels::{self, Line, Matrix, SparseRows, WORD};
 use pulp::Simd;
 use std::sync::OnceLock;
@@ -14,7 +14,6 @@ const MIN_FEATURES: usize = 2 * WORD;
 /// Taking a larger rest value apart would cost digits.
 const MAX_REST: f64 = 16.0;
 
-#[derive(Clone)]
 pub struct Entrance {
     /// One row.
     rest: Matrix,
@@ -30,14 +29,14 @@ impl Entrance {
         Self { rest: Matrix::from_row(&rest.collect::<Vec<_>>()), tables: OnceLock::new() }
     }
 
-    /// As [`chain::infer`], but it may change `values[0]`. `ahead` is fetched meanwhile.
-    pub fn infer(&self, stages: &[Stage], values: &mut [Matrix], ahead: &[u8]) {
-        pulp::Arch::new().dispatch(Inference { entrance: self, stages, values, ahead });
+    /// As [`Chain::infer`] for the encoder, but it may change `values[0]`. `ahead` is fetched meanwhile.
+    pub fn infer(&self, chain: &Chain, values: &mut [Matrix], ahead: &[u8]) {
+        pulp::Arch::new().dispatch(Inference { entrance: self, chain, values, ahead });
     }
 
-    fn tables(&self, stage: &Stage) -> &(Matrix, Vec<f32>) {
+    fn tables(&self, chain: &Chain) -> &(Matrix, Vec<f32>) {
         self.tables.get_or_init(|| {
-            let weights = stage.weight().reversed_axes();
+            let weights = chain.weight(&chain.stages[0]).reversed_axes();
             let at_rest = |unit: ndarray::ArrayView1<f32>| {
                 unit.iter()
                     .zip(self.rest.row(0))
@@ -75,7 +74,7 @@ impl Entrance {
 
 struct Inference<'a> {
     entrance: &'a Entrance,
-    stages: &'a [Stage],
+    chain: &'a Chain,
     values: &'a mut [Matrix],
     ahead: &'a [u8],
 }
@@ -85,8 +84,10 @@ impl pulp::WithSimd for Inference<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Self { entrance, stages, values, mut ahead } = self;
-        let ([first, later @ ..], [inputs, sums, ..]) = (stages, &mut *values) else { return };
+        let Self { entrance, chain, values, mut ahead } = self;
+        let ([first, ..], [inputs, sums, ..]) = (&chain.stages[..chain.depth], &mut *values) else {
+            return;
+        };
         let (mut rows, mut masks) = (Vec::new(), Vec::new());
         for row in 0..inputs.rows() {
             if entrance.push_masks(simd, inputs.padded(row), &mut masks) {
@@ -94,10 +95,10 @@ impl pulp::WithSimd for Inference<'_> {
             }
         }
         if rows.len() < inputs.rows() {
-            first.multiply(simd, inputs, sums, false, std::mem::take(&mut ahead));
+            chain.multiply(simd, first, inputs, sums, false, std::mem::take(&mut ahead));
         }
         if !rows.is_empty() {
-            let (table, at_rest) = entrance.tables(first);
+            let (table, at_rest) = entrance.tables(chain);
             sums.set_rows(inputs.rows());
             let rest = Some(entrance.rest.row(0)).filter(|rest| rest.iter().any(|&it| it != 0.0));
             for &row in &rows {
@@ -115,6 +116,6 @@ impl pulp::WithSimd for Inference<'_> {
             );
         }
         first.activate(simd, sums, None);
-        chain::forward(simd, later, &mut values[1..], &mut []);
+        chain.forward(simd, 1..chain.depth, &mut values[1..], &mut []);
     }
 }

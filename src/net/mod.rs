@@ -1,22 +1,28 @@
 //! Networks: their structure, their weights, the preprocessing around them, and their forward pass.
 
 mod activation;
+mod architecture;
 mod bounds;
 pub(crate) mod chain;
 mod entrance;
 mod fill;
+mod forward;
+mod layer;
 mod network;
 mod plan;
 mod preprocess;
 mod scaling;
 mod settings;
+pub(crate) mod torch;
 
 pub use activation::Activation;
 pub use bounds::Bounds;
 pub use fill::Fill;
+pub(crate) use forward::Forward;
+pub use layer::{Filter, Layer, Link};
 pub use network::{BLOCK, Network, Pass};
-pub use plan::{Layer, Parameter, Plan, Weights};
+pub use plan::{Layout, Parameter, Plan, Weights};
 pub use preprocess::{Buffer, Operation, Preprocess};
 pub use scaling::Scaling;
 pub(crate) use scaling::choose_scale;
-pub use settings::{Init, ModelSettings, Output};
+pub use settings::{Architecture, Init, ModelSettings, Output};

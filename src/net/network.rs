@@ -1,12 +1,12 @@
 //! A network with its weights and preprocessing, ready to take rows in the data's units.
 
-use super::chain::{self, Chain};
-use super::entrance::Entrance;
-use super::{Plan, Preprocess, Weights};
+use super::torch::TorchThreads;
+use super::{Forward, Plan, Preprocess, Weights};
 use crate::data::{Dataset, Missing, Precision, Real, Values};
 use crate::kernels::Matrix;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
+use std::sync::Arc;
 
 /// Rows that pass through the layers together. One block runs on the calling thread.
 pub const BLOCK: usize = 96;
@@ -15,10 +15,9 @@ pub const BLOCK: usize = 96;
 pub struct Network {
     preprocess: Preprocess,
     plan: Plan,
-    entrance: Entrance,
-    chain: Chain,
-    /// The number of stages in the encoder.
-    depth: usize,
+    dim: usize,
+    weights: Arc<Weights>,
+    forward: Arc<Forward>,
 }
 
 /// One row on its way through the whole network, in the network's units.
@@ -53,7 +52,7 @@ struct Workspace {
 }
 
 impl Network {
-    pub fn new(preprocess: Preprocess, plan: Plan, weights: &Weights) -> Result<Self> {
+    pub fn new(preprocess: Preprocess, plan: Plan, weights: Weights) -> Result<Self> {
         let (features, table) = (preprocess.schema.features(), plan.parameters());
         ensure!(
             plan.inputs == features && plan.outputs() == features,
@@ -62,12 +61,16 @@ impl Network {
             plan.outputs()
         );
         ensure!(
+            !plan.encoder.is_empty() && !plan.decoder.is_empty(),
+            "the encoder or the decoder has no layers"
+        );
+        ensure!(
             table.len() == weights.len(),
             "{} arrays for {} parameters",
             weights.len(),
             table.len()
         );
-        for (parameter, array) in table.iter().zip(weights) {
+        for (parameter, array) in table.iter().zip(&weights) {
             let (name, shape) = (&parameter.name, &parameter.shape);
             ensure!(
                 array.shape() == shape,
@@ -76,14 +79,12 @@ impl Network {
             );
             ensure!(array.iter().all(|value| value.is_finite()), "{name} holds NaN or infinity");
         }
-        let chain = Chain::new(plan.inputs, &plan.layers(), weights);
-        Ok(Self {
-            entrance: Entrance::new(&preprocess),
-            preprocess,
-            depth: plan.encoder_arrays() / 2,
-            plan,
-            chain,
-        })
+        let forward = Forward::new(&plan, &weights, &preprocess).into();
+        Ok(Self { preprocess, dim: plan.dim(), plan, weights: weights.into(), forward })
+    }
+
+    pub fn dim(&self) -> usize {
+        self.dim
     }
 
     pub fn preprocess(&self) -> &Preprocess {
@@ -94,8 +95,8 @@ impl Network {
         &self.plan
     }
 
-    pub fn weights(&self) -> Weights {
-        self.chain.weights()
+    pub fn weights(&self) -> &Weights {
+        &self.weights
     }
 
     pub fn with_clamp(mut self, clamp: Option<[Vec<f32>; 2]>) -> Self {
@@ -105,16 +106,12 @@ impl Network {
 
     /// `[rows, dim]`, row-major.
     pub fn encode(&self, data: &Dataset, rows: &[usize]) -> Result<Vec<f32>> {
-        let dim = self.plan.dim();
+        let dim = self.dim;
         self.in_blocks(rows, dim, |rows, space, out| {
             self.gather(data, rows, &mut space.values[0], None)?;
-            self.entrance.infer(
-                &self.chain.stages[..self.depth],
-                &mut space.values,
-                data.rows.after(rows),
-            );
+            self.forward.encode(&mut space.values, data.rows.after(rows));
             for (at, code) in out.chunks_mut(dim).enumerate() {
-                code.copy_from_slice(space.values[self.depth].row(at));
+                code.copy_from_slice(space.values[self.forward.code].row(at));
             }
             Ok(())
         })
@@ -130,27 +127,26 @@ impl Network {
 
     /// [`Self::decode`] for row-major `codes`, in f64.
     pub fn rebuild(&self, codes: Vec<f32>) -> Result<Vec<f64>> {
-        let shape = [codes.len() / self.plan.dim(), self.plan.dim()];
+        let shape = [codes.len() / self.dim, self.dim];
         self.decode_as(&Dataset::new(Values::F32(codes.into()), &shape)?)
     }
 
     fn decode_as<T: Real + Default>(&self, codes: &Dataset) -> Result<Vec<T>> {
-        let (width, given, dim) =
-            (self.preprocess.schema.width(), codes.rows.features(), self.plan.dim());
+        let (width, given, dim) = (self.preprocess.schema.width(), codes.rows.features(), self.dim);
         ensure!(
             given == dim,
             "{}: it has {given} codes a row, and the model has {dim}",
             codes.name
         );
         self.in_blocks(&codes.rows.all(), width, |rows, space, out| {
-            let values = &mut space.values[self.depth..];
-            values[0].set_rows(rows.len());
+            let values = &mut space.values;
+            values[self.forward.code].set_rows(rows.len());
             for (at, &row) in rows.iter().enumerate() {
-                if !codes.rows.read(row, None, values[0].row_mut(at)) {
+                if !codes.rows.read(row, None, values[self.forward.code].row_mut(at)) {
                     codes.check_row(row, Missing::Refuse)?;
                 }
             }
-            chain::infer(&self.chain.stages[self.depth..], values);
+            self.forward.decode(values);
             let outputs = self.clamped_outputs(values);
             for (at, columns) in out.chunks_mut(width).enumerate() {
                 self.preprocess.restore(outputs.row(at), columns);
@@ -169,9 +165,10 @@ impl Network {
     ) -> Result<Vec<T>> {
         self.in_blocks(rows, width, |rows, Workspace { values, targets }, out| {
             self.gather(data, rows, &mut values[0], Some(targets))?;
-            self.entrance.infer(&self.chain.stages, values, data.rows.after(rows));
+            self.forward.encode(values, data.rows.after(rows));
+            self.forward.decode(values);
             self.clamped_outputs(values);
-            let (codes, outputs) = (&values[self.depth], &values[values.len() - 1]);
+            let (codes, outputs) = (&values[self.forward.code], &values[values.len() - 1]);
             for (at, results) in out.chunks_mut(width).enumerate() {
                 measure(
                     Pass { target: targets.row(at), code: codes.row(at), output: outputs.row(at) },
@@ -241,11 +238,17 @@ impl Network {
     ) -> Result<Vec<T>> {
         let mut results = vec![T::default(); rows.len() * width];
         let workspace = || Workspace {
-            values: self.chain.buffers(),
+            values: self.forward.buffers(),
             targets: Matrix::zeros(0, self.plan.inputs),
         };
         if (1..=BLOCK).contains(&rows.len()) {
             return job(rows, &mut workspace(), &mut results).map(|()| results);
+        }
+        if self.forward.is_torch() {
+            let (_threads, mut space) =
+                (TorchThreads::set(rayon::current_num_threads()), workspace());
+            let mut blocks = rows.chunks(BLOCK).zip(results.chunks_mut(BLOCK * width));
+            return blocks.try_for_each(|(rows, out)| job(rows, &mut space, out)).map(|()| results);
         }
         let blocks = rows.par_chunks(BLOCK).zip(results.par_chunks_mut(BLOCK * width));
         let outcomes = blocks.map_init(workspace, |space, (rows, out)| job(rows, space, out));

@@ -1,42 +1,42 @@
 //! The structure of a network, as plain data.
 
-use super::Activation;
+use super::layer::product;
+use super::{Layer, Link};
 use crate::rng::Rng;
 use anyhow::{Result, ensure};
-use ndarray::ArrayD;
+use ndarray::{ArrayD, Axis, Slice};
 use serde::{Deserialize, Serialize};
 
 const MAX_PARAMETERS: usize = 500_000_000;
 const MAX_LAYERS: usize = 1000;
+/// For one row, after any layer.
+const MAX_VALUES: usize = 1 << 24;
 
-/// One module of an `nn.Sequential`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "layer", rename_all = "lowercase")]
-pub enum Layer {
-    Linear { inputs: usize, outputs: usize },
-    Activation { function: Activation },
+/// How the layers see a row's features.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Layout {
+    #[default]
+    Flat,
+    /// As `[channels, height, width]`, wherever the row has its channels.
+    Image { shape: [usize; 3], channels_last: bool },
+    /// As `[steps, features]`.
+    Sequence { shape: [usize; 2] },
+    /// As one index into a vocabulary. The decoder scores each entry of that.
+    Symbol,
 }
 
-impl Layer {
-    /// Linear layers through `widths`, with `between` after each but the last, which gets `last`.
-    pub fn stack(widths: &[usize], between: Activation, last: Activation) -> Vec<Self> {
-        let mut layers = Vec::new();
-        for (at, pair) in widths.windows(2).enumerate() {
-            layers.push(Self::Linear { inputs: pair[0], outputs: pair[1] });
-            let function = if at + 2 == widths.len() { last } else { between };
-            layers
-                .extend((function != Activation::Linear).then_some(Self::Activation { function }));
-        }
-        layers
+impl Layout {
+    fn is_flat(&self) -> bool {
+        *self == Self::Flat
     }
 
-    /// The names and shapes of its parameters, in PyTorch's order, and their fan-in.
-    pub fn parameters(self) -> (Vec<(&'static str, Vec<usize>)>, usize) {
+    pub fn shape(self, features: usize) -> Vec<usize> {
         match self {
-            Self::Linear { inputs, outputs } => {
-                (vec![("weight", vec![outputs, inputs]), ("bias", vec![outputs])], inputs)
-            }
-            Self::Activation { .. } => (Vec::new(), 0),
+            Self::Flat => vec![features],
+            Self::Image { shape, .. } => shape.to_vec(),
+            Self::Sequence { shape } => shape.to_vec(),
+            Self::Symbol => Vec::new(),
         }
     }
 }
@@ -55,46 +55,80 @@ pub type Weights = Vec<ArrayD<f32>>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub inputs: usize,
+    #[serde(default, skip_serializing_if = "Layout::is_flat")]
+    pub layout: Layout,
     pub encoder: Vec<Layer>,
     pub decoder: Vec<Layer>,
 }
 
 impl Plan {
-    /// Checks that the layers fit together, and the limits of size.
+    /// For flat rows.
     pub fn new(inputs: usize, encoder: Vec<Layer>, decoder: Vec<Layer>) -> Result<Self> {
-        let mut width = inputs;
-        let mut parameters = 0_usize;
-        for half in [&encoder, &decoder] {
+        Self { inputs, layout: Layout::Flat, encoder, decoder }.checked()
+    }
+
+    /// Checks that the layers fit together, and the limits of size.
+    pub fn checked(self) -> Result<Self> {
+        let mut shape = self.layout.shape(self.inputs);
+        ensure!(
+            product(&shape) == self.inputs,
+            "{} values do not have the shape {shape:?}",
+            self.inputs
+        );
+        for (name, half) in self.halves() {
             ensure!(
                 half.len() <= MAX_LAYERS,
                 "{} layers are more than the limit of {MAX_LAYERS}",
                 half.len()
             );
-            let mut after_linear = false;
-            for &layer in half {
-                after_linear = match layer {
-                    Layer::Linear { inputs, outputs } => {
-                        ensure!(
-                            inputs == width && outputs > 0,
-                            "a layer from {inputs} to {outputs} units cannot follow {width}"
-                        );
-                        parameters = parameters
-                            .saturating_add(outputs.saturating_mul(inputs.saturating_add(1)));
-                        width = outputs;
-                        true
+            for (at, &layer) in half.iter().enumerate() {
+                shape = layer.shape_after(&shape)?;
+                ensure!(
+                    product(&shape) <= MAX_VALUES,
+                    "the layer \"{layer}\" gives more than the limit of {MAX_VALUES} values a row"
+                );
+                let previous = at.checked_sub(1).map(|before| half[before]);
+                let placed = match layer {
+                    Layer::Activation { .. } => previous.and_then(Layer::link).is_some(),
+                    Layer::Gaussian => {
+                        matches!(previous, Some(Layer::Linear(_)))
+                            && name == "encoder"
+                            && at + 1 == half.len()
                     }
-                    Layer::Activation { .. } => {
-                        ensure!(after_linear, "an activation must follow a linear layer");
-                        false
-                    }
+                    _ => layer.link().is_none_or(|link| {
+                        link.tied.is_none() || (name == "decoder" && self.mirrors(layer, link))
+                    }),
                 };
+                ensure!(placed, "the layer \"{layer}\" cannot stand at place {at} of the {name}");
             }
+            ensure!(
+                name == "decoder" || shape.len() == 1,
+                "the codes have the shape {shape:?}, and must be flat"
+            );
         }
+        let parameters = self.parameter_count();
         ensure!(
             parameters <= MAX_PARAMETERS,
             "{parameters} parameters are more than the limit of {MAX_PARAMETERS}"
         );
-        Ok(Self { inputs, encoder, decoder })
+        Ok(self)
+    }
+
+    /// Whether `layer` is the transpose of the one that it is tied to.
+    fn mirrors(&self, layer: Layer, link: Link) -> bool {
+        let Some(&source) = link.tied.and_then(|place| self.encoder.get(place)) else {
+            return false;
+        };
+        let same_kind = match (source, layer) {
+            (Layer::Conv { filter, .. }, Layer::Deconv { filter: own, .. }) => {
+                filter.kernel == own.kernel
+            }
+            pair => matches!(pair, (Layer::Linear(_), Layer::Linear(_))),
+        };
+        same_kind
+            && source
+                .link()
+                .is_some_and(|it| (it.inputs, it.outputs) == (link.outputs, link.inputs))
     }
 
     pub fn halves(&self) -> [(&'static str, &[Layer]); 2] {
@@ -105,26 +139,48 @@ impl Plan {
         [&self.encoder[..], &self.decoder].concat()
     }
 
-    /// The width of the input, and after each linear layer of `layers`.
-    fn widths_of(&self, layers: &[Layer]) -> Vec<usize> {
-        let width = |layer: &Layer| match *layer {
-            Layer::Linear { outputs, .. } => Some(outputs),
-            Layer::Activation { .. } => None,
-        };
-        std::iter::once(self.inputs).chain(layers.iter().filter_map(width)).collect()
+    /// Whether our own kernels run it.
+    pub fn is_dense(&self) -> bool {
+        self.layout == Layout::Flat && self.layers().into_iter().all(Layer::is_dense)
     }
 
-    /// `[784, 50, 784]`.
-    pub fn widths(&self) -> Vec<usize> {
-        self.widths_of(&self.layers())
+    pub fn is_variational(&self) -> bool {
+        self.encoder.last() == Some(&Layer::Gaussian)
+    }
+
+    /// That of one row before each layer, and after the last.
+    pub fn shapes(&self) -> Vec<Vec<usize>> {
+        let mut shapes = vec![self.layout.shape(self.inputs)];
+        for (at, layer) in self.layers().into_iter().enumerate() {
+            shapes.push(layer.shape_after(&shapes[at]).expect("the plan is checked"));
+        }
+        shapes
+    }
+
+    /// The shapes of the input and after each layer with weights, as in `784-50-784`.
+    pub fn outline(&self) -> String {
+        let has_weights = |layer: Layer| layer.link().is_some() || !layer.parameters().0.is_empty();
+        let shown = std::iter::once(true).chain(self.layers().into_iter().map(has_weights));
+        let shapes = self.shapes().into_iter().zip(shown).filter(|&(_, shown)| shown);
+        shapes.map(|(shape, _)| crate::text::shape(&shape)).collect::<Vec<_>>().join("-")
     }
 
     pub fn dim(&self) -> usize {
-        self.widths_of(&self.encoder).pop().unwrap_or(self.inputs)
+        self.shapes()[self.encoder.len()][0]
     }
 
     pub fn outputs(&self) -> usize {
-        self.widths().pop().unwrap_or(self.inputs)
+        product(&self.shapes()[self.encoder.len() + self.decoder.len()])
+    }
+
+    /// Of one row's forward pass.
+    pub fn multiplications(&self) -> usize {
+        let shapes = self.shapes();
+        self.layers()
+            .into_iter()
+            .zip(shapes.windows(2))
+            .map(|(layer, it)| layer.multiplications(&it[0], &it[1]))
+            .sum()
     }
 
     pub fn parameters(&self) -> Vec<Parameter> {
@@ -144,12 +200,17 @@ impl Plan {
     }
 
     pub fn parameter_count(&self) -> usize {
-        self.parameters().iter().map(|it| it.shape.iter().product::<usize>()).sum()
+        self.parameters().iter().map(|it| product(&it.shape)).fold(0, usize::saturating_add)
     }
 
-    /// How many of the weights belong to the encoder.
-    pub fn encoder_arrays(&self) -> usize {
-        self.encoder.iter().map(|layer| layer.parameters().0.len()).sum()
+    /// How many of the weights belong to the first `count` layers.
+    pub fn arrays_before(&self, count: usize) -> usize {
+        self.encoder
+            .iter()
+            .chain(&self.decoder)
+            .take(count)
+            .map(|layer| layer.parameters().0.len())
+            .sum()
     }
 
     /// PyTorch's initial weights: each from U(±1/√fan_in).
@@ -159,5 +220,20 @@ impl Plan {
             ArrayD::from_shape_simple_fn(shape, || rng.symmetric(bound))
         };
         self.parameters().into_iter().map(draw).collect()
+    }
+
+    /// The same function, without the units that give a variational encoder's log variances.
+    pub fn without_variances(&self, weights: &Weights) -> (Self, Weights) {
+        let (mut plan, mut weights) = (self.clone(), weights.clone());
+        if let [.., Layer::Linear(link), Layer::Gaussian] = &mut plan.encoder[..] {
+            link.outputs /= 2;
+            for array in &mut weights
+                [self.arrays_before(self.encoder.len() - 2)..self.arrays_before(self.encoder.len())]
+            {
+                *array = array.slice_axis(Axis(0), Slice::from(..link.outputs)).to_owned();
+            }
+            plan.encoder.pop();
+        }
+        (plan, weights)
     }
 }

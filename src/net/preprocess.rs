@@ -1,6 +1,6 @@
 //! What happens between the data's own units and the network.
 
-use super::{Fill, Scaling};
+use super::{Fill, Layout, Scaling};
 use crate::data::{Affine, Precision, Real, Rows, Schema, Statistics};
 use anyhow::{Result, ensure};
 use ndarray::Array2;
@@ -18,6 +18,10 @@ pub enum Operation {
     Impute,
     /// To float32.
     Narrow,
+    /// From `[rows, features]` to what the first layer takes.
+    Arrange(Layout),
+    /// Back from there.
+    Unravel(Layout),
     /// Within `low` and `high`. The gradient passes straight through.
     Clamp,
     /// To the data's precision.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelSettings {
+    pub architecture: Architecture,
     pub dim: Auto<usize>,
     /// The encoder's widths, mirrored in the decoder.
     pub hidden: Auto<Vec<usize>>,
@@ -14,6 +15,27 @@ pub struct ModelSettings {
     pub code_activation: Activation,
     pub output: Auto<Output>,
     pub init: Auto<Init>,
+    /// The decoder uses the encoder's weights, transposed.
+    pub tied: bool,
+    pub bias: bool,
+    /// Makes `hidden: auto` one layer, this many times as wide as the features.
+    pub expansion: Option<f64>,
+    /// Makes `dim: auto` this many times the features.
+    pub overcomplete: Option<f64>,
+    /// Of a row, as convolutions or an LSTM see it.
+    pub shape: Auto<Vec<usize>>,
+    /// Of each convolution in the encoder.
+    pub channels: Auto<Vec<usize>>,
+    pub kernel: usize,
+    pub stride: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Architecture {
+    Dense,
+    Convolutional,
+    Lstm,
 }
 
 impl Default for ModelSettings {
@@ -25,6 +47,15 @@ impl Default for ModelSettings {
             code_activation: Activation::Linear,
             output: Auto::Is(Output::Linear),
             init: Auto::Is(Init::Pytorch),
+            architecture: Architecture::Dense,
+            tied: false,
+            bias: true,
+            expansion: None,
+            overcomplete: None,
+            shape: Auto::Auto,
+            channels: Auto::Auto,
+            kernel: 4,
+            stride: 2,
         }
     }
 }
@@ -58,5 +89,9 @@ pub enum Init {
     Pca,
     /// The principal axes as they are, as in Bourlard and Kabil's experiment.
     PcaUnscaled,
+    /// That for each layer in turn, on the outputs of the one before (their section 8.2).
+    HierarchicalPca,
+    /// Trains each layer in turn as a shallow autoencoder.
+    Greedy,
     Pytorch,
 }

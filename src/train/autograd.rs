@@ -1,66 +1,73 @@
-//! The step on libtorch's autograd, which defines what is right.
+//! The step on libtorch's autograd, which runs every network and defines what is right.
 
+use super::code::{self, CodeStage, Jacobian};
+use super::learner::Learner;
 use super::{Examples, Step, Target, Update};
 use crate::kernels::Matrix;
-use crate::net::{Layer, Plan, Weights};
-use ndarray::ArrayD;
+use crate::net::torch::TorchThreads;
+use crate::net::{Plan, Weights};
+use crate::objective::Draw;
+use anyhow::Result;
 use tch::{Kind, Reduction, Tensor};
 
 pub struct AutogradStep<'a> {
     examples: Examples<'a>,
-    layers: Vec<Layer>,
-    /// Each weight with its two moments.
-    state: Vec<[Tensor; 3]>,
+    learner: Learner,
+    code: CodeStage<'a>,
+    /// The encoder's layers before those of `code`.
+    depth: usize,
+    shallow: bool,
     clamp: Option<[Tensor; 2]>,
     /// Inputs and targets.
     batch: [Matrix; 2],
-    threads_before: i32,
-}
-
-fn tensor(matrix: &Matrix) -> Tensor {
-    let padded = Tensor::from_slice::<f32>(bytemuck::cast_slice(matrix.lines()));
-    padded.view([matrix.rows() as i64, -1]).narrow(1, 0, matrix.width() as i64).contiguous()
+    _threads: TorchThreads,
 }
 
 impl<'a> AutogradStep<'a> {
-    pub fn new(plan: &Plan, weights: &Weights, examples: Examples<'a>) -> Self {
-        let threads_before = tch::get_num_threads();
-        tch::set_num_threads(rayon::current_num_threads() as i32);
-        let with_moments = |array: &ArrayD<f32>| {
-            let shape: Vec<_> = array.shape().iter().map(|&size| size as i64).collect();
-            let weight =
-                Tensor::from_slice(&array.iter().copied().collect::<Vec<_>>()).view(&shape[..]);
-            let (first, second) = (weight.zeros_like(), weight.zeros_like());
-            [weight.detach().set_requires_grad(true), first, second]
-        };
-        Self {
+    pub fn new(
+        plan: &Plan,
+        weights: &Weights,
+        moments: &[Weights; 2],
+        examples: Examples<'a>,
+    ) -> Result<Self> {
+        Ok(Self {
+            _threads: TorchThreads::set(rayon::current_num_threads()),
             examples,
-            layers: plan.layers(),
-            state: weights.iter().map(with_moments).collect(),
+            learner: Learner::new(plan, weights, moments),
+            code: CodeStage::new(plan, examples.objective)?,
+            depth: plan.encoder.len() - usize::from(code::head(plan).is_some()),
+            shallow: code::is_shallow(plan),
             clamp: examples
                 .preprocess
                 .clamp
                 .as_ref()
                 .map(|sides| sides.each_ref().map(|it| Tensor::from_slice(it))),
             batch: [(); 2].map(|()| Matrix::zeros(0, plan.inputs)),
-            threads_before,
-        }
+        })
     }
 
-    /// Summed over `rows`.
-    fn total_loss(&mut self, rows: &[usize]) -> Tensor {
+    fn contracts(&self, draw: Draw) -> bool {
+        self.examples.objective.settings.contraction > 0.0 && draw != Draw::Clean
+    }
+
+    /// The loss summed over `rows`, and their codes.
+    fn total_loss(&mut self, rows: &[usize], draw: Draw) -> (Tensor, Tensor) {
         let [inputs, targets] = &mut self.batch;
-        let has_gaps = self.examples.gather(rows, inputs, targets);
-        let inputs = tensor(inputs);
-        let mut weights = self.state.iter().map(|[weight, ..]| weight);
-        let mut x = inputs.shallow_clone();
-        for layer in &self.layers {
-            x = match layer {
-                Layer::Linear { .. } => x.linear(weights.next().expect("a weight"), weights.next()),
-                Layer::Activation { function } => function.on_tensor(&x),
-            };
-        }
-        match self.examples.target {
+        let batch = self.examples.gather(rows, draw, inputs, targets);
+        let [inputs, targets] = &self.batch;
+        let (module, contracts) = (&self.learner.module, self.contracts(draw));
+        let inputs = inputs.to_tensor().set_requires_grad(contracts && !self.shallow);
+        let sums = module.encode_until(self.depth, &inputs);
+        let norms = (contracts && self.shallow)
+            .then(|| module.parameters[0].square().sum_dim_intlist(1, false, Kind::Float));
+        let (codes, penalty) = self.code.forward(
+            &sums,
+            norms.as_ref().map_or(Jacobian::Inputs(&inputs), Jacobian::Norms),
+            rows,
+            draw,
+        );
+        let mut x = module.decode(&codes);
+        let loss = match self.examples.target {
             Target::Classes(classes) => {
                 let wanted: Vec<_> = rows.iter().map(|&row| classes[row] as i64).collect();
                 x.cross_entropy_loss(
@@ -75,51 +82,33 @@ impl<'a> AutogradStep<'a> {
                 if let Some([low, high]) = &self.clamp {
                     x = x.detach().clamp_tensor(Some(low), Some(high)) + (&x - x.detach());
                 }
-                if !has_gaps {
-                    return x.mse_loss(&inputs, Reduction::Sum);
-                }
-                let targets = tensor(targets);
-                (x - &targets).masked_fill(&targets.isnan(), 0.0).square().sum(Kind::Float)
+                let targets = if batch.has_targets { targets.to_tensor() } else { inputs.detach() };
+                let criterion = self.examples.objective.criterion(draw);
+                criterion.over_present(&x, &targets, batch.has_gaps).sum(Kind::Float)
             }
-        }
+        };
+        (loss + penalty, codes)
     }
 }
 
 impl Step for AutogradStep<'_> {
     fn train(&mut self, rows: &[usize], update: &Update) -> f64 {
-        let loss = self.total_loss(rows);
-        let weights: Vec<_> = self.state.iter().map(|[weight, ..]| weight).collect();
-        let gradients = Tensor::run_backward(&[&loss / rows.len() as f64], &weights, false, false);
-        tch::no_grad(|| {
-            self.state
-                .iter_mut()
-                .zip(gradients)
-                .for_each(|(state, it)| update.on_tensors(state, it))
-        });
+        let (loss, codes) = self.total_loss(rows, update.draw());
+        self.learner.descend(&(&loss / rows.len() as f64), update);
+        self.code.train_critic(&codes, rows, update);
         loss.double_value(&[])
     }
 
-    fn evaluate(&mut self, rows: &[usize]) -> f64 {
-        tch::no_grad(|| self.total_loss(rows).double_value(&[]))
+    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> f64 {
+        let _no_graph = (!self.contracts(draw)).then(tch::no_grad_guard);
+        self.total_loss(rows, draw).0.double_value(&[])
     }
 
     fn weights(&self) -> Weights {
-        let array = |[weight, ..]: &[Tensor; 3]| {
-            let mut array =
-                ArrayD::zeros(weight.size().iter().map(|&size| size as usize).collect::<Vec<_>>());
-            weight.copy_data(
-                array.as_slice_mut().expect("a new array is contiguous"),
-                weight.numel(),
-            );
-            array
-        };
-        self.state.iter().map(array).collect()
+        self.learner.module.weights()
     }
-}
 
-impl Drop for AutogradStep<'_> {
-    /// libtorch also keeps the count as its default for other threads, which may be a user's.
-    fn drop(&mut self) {
-        tch::set_num_threads(self.threads_before);
+    fn moments(&self) -> [Weights; 2] {
+        self.learner.moments()
     }
 }

@@ -3,10 +3,11 @@
 use crate::data::Rows;
 use crate::kernels::Matrix;
 use crate::net::Preprocess;
+use crate::objective::{self, Draw, Objective, Purpose};
 
 #[derive(Clone, Copy)]
 pub enum Target<'a> {
-    /// The row itself, under squared error. Missing cells are left out.
+    /// The row itself, under the objective's loss. Missing cells are left out.
     Input,
     /// A class for each row, under cross-entropy.
     Classes(&'a [usize]),
@@ -17,23 +18,52 @@ pub struct Examples<'a> {
     pub rows: &'a Rows<'a>,
     pub preprocess: &'a Preprocess,
     pub target: Target<'a>,
+    pub objective: &'a Objective,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Batch {
+    /// False where the inputs are the targets.
+    pub has_targets: bool,
+    /// Whether any target is NaN.
+    pub has_gaps: bool,
 }
 
 impl Examples<'_> {
-    /// Fills `inputs`. If any cell is missing, it also fills `targets`, with NaN there, and says so;
-    /// otherwise the inputs are the targets.
-    pub fn gather(&self, rows: &[usize], inputs: &mut Matrix, targets: &mut Matrix) -> bool {
+    /// Fills `inputs`, and `targets` where those differ.
+    pub(crate) fn gather(
+        &self,
+        rows: &[usize],
+        draw: Draw,
+        inputs: &mut Matrix,
+        targets: &mut Matrix,
+    ) -> Batch {
         inputs.set_rows(rows.len());
         let mut complete = true;
         for (at, &row) in rows.iter().enumerate() {
             rows.get(at + 2).into_iter().for_each(|&coming| self.rows.prefetch(coming));
             complete &= self.preprocess.target(self.rows, row, inputs.row_mut(at));
         }
-        if !complete {
+        if let Some(noise) = self
+            .objective
+            .noise(Purpose::Binarization, draw)
+            .filter(|_| self.objective.settings.binarize)
+        {
+            objective::binarize(noise, rows, inputs);
+        }
+        let corruption =
+            self.objective.corrupter.as_ref().zip(self.objective.noise(Purpose::Corruption, draw));
+        let batch = Batch { has_targets: !complete || corruption.is_some(), has_gaps: !complete };
+        if batch.has_targets {
             targets.set_rows(rows.len());
             targets.lines_mut().copy_from_slice(inputs.lines());
+        }
+        if batch.has_gaps {
             (0..rows.len()).for_each(|at| self.preprocess.impute(inputs.row_mut(at)));
         }
-        !complete
+        if let Some((corrupter, noise)) = corruption {
+            corrupter.apply(noise, rows, inputs);
+        }
+        batch
     }
 }

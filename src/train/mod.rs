@@ -1,8 +1,10 @@
 //! Training: one epoch loop over either of two steps.
 
 mod autograd;
+mod code;
 mod dense;
 mod examples;
+mod learner;
 mod optimizer;
 mod settings;
 #[cfg(test)]
@@ -12,9 +14,12 @@ pub use examples::{Examples, Target};
 pub use settings::{Engine, Optimizer, Schedule, TrainSettings};
 
 use crate::net::{Plan, Weights};
+use crate::objective::{Draw, Latent};
 use crate::rng::Rng;
+use crate::text::require;
 use crate::workers::Progress;
 use anyhow::Result;
+use dense::DenseStep;
 use optimizer::Update;
 use serde::{Deserialize, Serialize};
 use std::time::Instant;
@@ -26,8 +31,23 @@ const DIVERGED: f64 = 1e6;
 trait Step {
     /// One update on a batch. The loss is that before the update.
     fn train(&mut self, rows: &[usize], update: &Update) -> f64;
-    fn evaluate(&mut self, rows: &[usize]) -> f64;
+    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> f64;
     fn weights(&self) -> Weights;
+    fn moments(&self) -> [Weights; 2];
+}
+
+/// The optimiser's state, with which a later run can go on as if there had been no break.
+#[derive(Clone)]
+pub struct Momentum {
+    moments: [Weights; 2],
+    pub steps: usize,
+}
+
+impl Momentum {
+    fn none(weights: &Weights) -> Self {
+        let zeros = || weights.iter().map(|array| ndarray::ArrayD::zeros(array.shape())).collect();
+        Self { moments: [zeros(), zeros()], steps: 0 }
+    }
 }
 
 /// A row of `history.csv`. Epoch 0 is the initial model.
@@ -38,6 +58,9 @@ pub struct Epoch {
     pub validation_error: Option<f64>,
     /// Of training alone.
     pub seconds: f64,
+    /// The whole objective on the validation rows, where that is not the error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validation_loss: Option<f64>,
 }
 
 pub struct Trained {
@@ -47,6 +70,8 @@ pub struct Trained {
     pub engine: Engine,
     /// The epoch in which the loss blew up, if it did.
     pub diverged: Option<usize>,
+    /// At the end of the last epoch.
+    pub momentum: Option<Momentum>,
 }
 
 pub struct Training<'a> {
@@ -55,36 +80,59 @@ pub struct Training<'a> {
     pub train: &'a [usize],
     pub validation: &'a [usize],
     pub settings: &'a TrainSettings,
+    /// Of an earlier run.
+    pub momentum: Option<&'a Momentum>,
     pub progress: &'a Progress,
+}
+
+/// The engine that `settings` choose for `plan`.
+pub fn engine(settings: &TrainSettings, plan: &Plan, contraction: f64) -> Result<Engine> {
+    let applies = DenseStep::applies(plan, contraction);
+    require!(
+        applies || settings.engine.get() != Some(Engine::Dense),
+        "the engine dense takes only dense layers, and a contraction only with no hidden layers; leave it at auto"
+    );
+    Ok(settings.engine.get().unwrap_or(if applies { Engine::Dense } else { Engine::Autograd }))
 }
 
 impl Training<'_> {
     /// Trains from `weights`, with batches drawn from `rng`. Keeps the epoch with the least
-    /// validation loss, or with no validation rows the last.
+    /// validation loss; with no validation rows, or against a critic that keeps changing, the last.
     pub fn fit(&self, weights: Weights, rng: &mut Rng) -> Result<Trained> {
-        let engine = self.settings.engine.get().unwrap_or(Engine::Dense);
+        let objective = self.examples.objective;
+        let engine = engine(self.settings, self.plan, objective.settings.contraction)?;
+        let mut plan = self.plan.clone();
+        plan.decoder.pop_if(|_| objective.takes_logits());
+        let Momentum { moments, steps: earlier } =
+            self.momentum.cloned().unwrap_or_else(|| Momentum::none(&weights));
         let step: &mut dyn Step = match engine {
             Engine::Dense => {
-                &mut dense::DenseStep::new(self.plan, &weights, self.examples, pulp::Arch::new())
+                &mut DenseStep::new(&plan, &weights, &moments, self.examples, pulp::Arch::new())?
             }
             Engine::Autograd => {
-                &mut autograd::AutogradStep::new(self.plan, &weights, self.examples)
+                &mut autograd::AutogradStep::new(&plan, &weights, &moments, self.examples)?
             }
         };
+        drop(moments);
+        let keeps_last =
+            self.validation.is_empty() || objective.settings.latent == Latent::Adversarial;
         let total = self.settings.total_steps(self.train.len());
         self.progress.plan(total);
-        let initial = self.mean_loss(step, self.train)?.unwrap_or(0.0);
+        let initial = self.mean_loss(step, self.train, Draw::Fixed)?.unwrap_or(0.0);
         let ceiling = DIVERGED * initial.max(self.problem_scale());
-        let first = Epoch {
-            epoch: 0,
-            train_loss: initial,
-            validation_error: self.mean_loss(step, self.validation)?,
-            seconds: 0.0,
+        let first = self.validated(step, 0, initial, 0.0)?;
+        let monitored = |epoch: &Epoch| {
+            epoch.validation_loss.or(epoch.validation_error).unwrap_or(epoch.train_loss)
         };
-        let monitored = |epoch: &Epoch| epoch.validation_error.unwrap_or(epoch.train_loss);
         let mut least = monitored(&first);
-        let mut run =
-            Trained { weights, history: vec![first], best_epoch: 0, engine, diverged: None };
+        let mut run = Trained {
+            weights,
+            history: vec![first],
+            best_epoch: 0,
+            engine,
+            diverged: None,
+            momentum: None,
+        };
         let mut taken = 0;
         while taken < total {
             let (epoch, clock) = (run.history.len(), Instant::now());
@@ -92,7 +140,7 @@ impl Training<'_> {
             for batch in
                 rng.epoch_order(self.train).chunks(self.settings.batch()).take(total - taken)
             {
-                loss += step.train(batch, &Update::new(self.settings, taken, total));
+                loss += step.train(batch, &Update::new(self.settings, taken, total, earlier));
                 (seen, taken) = (seen + batch.len(), taken + 1);
                 self.progress.advance(1)?;
                 if !loss.is_finite() {
@@ -100,19 +148,14 @@ impl Training<'_> {
                 }
             }
             let (train_loss, seconds) = (loss / seen as f64, clock.elapsed().as_secs_f64());
-            let record = Epoch {
-                epoch,
-                train_loss,
-                validation_error: self.mean_loss(step, self.validation)?,
-                seconds,
-            };
+            let record = self.validated(step, epoch, train_loss, seconds)?;
             // The last update comes after the last loss, so with no validation rows it is tried here.
-            let last = self.validation.is_empty() && taken == total;
-            let latest = if last {
-                self.mean_loss(step, &self.train[..self.train.len().min(256)])?
-            } else {
-                None
-            };
+            let last = keeps_last && taken == total;
+            let latest = self.mean_loss(
+                step,
+                &self.train[..if last { self.train.len().min(256) } else { 0 }],
+                Draw::Fixed,
+            )?;
             let sound = [train_loss, monitored(&record), latest.unwrap_or(0.0)]
                 .iter()
                 .all(|&loss| loss <= ceiling);
@@ -126,20 +169,39 @@ impl Training<'_> {
             if let Some(weights) = wanted {
                 (run.weights, run.best_epoch) = (weights, epoch);
             }
-            let patience = self.settings.patience.filter(|_| !self.validation.is_empty());
+            let patience = self.settings.patience.filter(|_| !keeps_last);
             if patience.is_some_and(|patience| epoch - run.best_epoch >= patience.max(1)) {
                 break;
             }
         }
         self.progress.advance(total - taken)?;
+        run.momentum = Some(Momentum { moments: step.moments(), steps: earlier + taken });
         Ok(run)
     }
 
+    fn validated(
+        &self,
+        step: &mut dyn Step,
+        epoch: usize,
+        train_loss: f64,
+        seconds: f64,
+    ) -> Result<Epoch> {
+        let other = if self.examples.objective.settings.is_plain() { &[] } else { self.validation };
+        let validation_error = self.mean_loss(step, self.validation, Draw::Clean)?;
+        Ok(Epoch {
+            epoch,
+            train_loss,
+            validation_error,
+            seconds,
+            validation_loss: self.mean_loss(step, other, Draw::Fixed)?,
+        })
+    }
+
     /// `None` for no rows.
-    fn mean_loss(&self, step: &mut dyn Step, rows: &[usize]) -> Result<Option<f64>> {
+    fn mean_loss(&self, step: &mut dyn Step, rows: &[usize], draw: Draw) -> Result<Option<f64>> {
         let mut total = 0.0;
-        for chunk in rows.chunks(1024) {
-            total += step.evaluate(chunk);
+        for chunk in rows.chunks(256) {
+            total += step.evaluate(chunk, draw);
             self.progress.advance(0)?;
         }
         Ok((!rows.is_empty()).then(|| total / rows.len() as f64))

@@ -2,8 +2,8 @@
 
 use super::{Optimizer, TrainSettings};
 use crate::kernels::Lanes;
+use crate::objective::Draw;
 use pulp::Simd;
-use tch::Tensor;
 
 const BETA_1: f64 = 0.9;
 const BETA_2: f64 = 0.999;
@@ -12,6 +12,8 @@ const EPSILON: f64 = 1e-8;
 /// The scalars of one step. Each parameter has two moments; SGD uses the first as its velocity.
 #[derive(Clone, Copy)]
 pub struct Update {
+    /// Counted from 0, over all runs that share the moments.
+    step: usize,
     adaptive: bool,
     /// Added to the gradient, times the weight.
     decay: f64,
@@ -25,9 +27,9 @@ pub struct Update {
 }
 
 impl Update {
-    /// For `step`, counted from 0, in a run of `total`.
-    pub fn new(settings: &TrainSettings, step: usize, total: usize) -> Self {
-        let (rate, taken) = (settings.rate(step, total), (step + 1) as f64);
+    /// For `step`, counted from 0, in a run of `total` that follows `earlier` steps.
+    pub fn new(settings: &TrainSettings, step: usize, total: usize, earlier: usize) -> Self {
+        let (rate, taken) = (settings.rate(step, total), (earlier + step + 1) as f64);
         let adaptive = settings.optimizer != Optimizer::Sgd;
         let (decay, keep) = match settings.optimizer {
             Optimizer::Adam | Optimizer::Sgd => (settings.weight_decay, 1.0),
@@ -35,6 +37,7 @@ impl Update {
         };
         let rate = if adaptive { rate / (1.0 - BETA_1.powf(taken)) } else { rate };
         Self {
+            step: earlier + step,
             adaptive,
             decay,
             keep,
@@ -44,21 +47,8 @@ impl Update {
         }
     }
 
-    /// In place, with PyTorch's operations in PyTorch's order.
-    pub fn on_tensors(&self, [weight, first, second]: &mut [Tensor; 3], gradient: Tensor) {
-        let gradient = if self.decay == 0.0 { gradient } else { gradient + &*weight * self.decay };
-        if self.adaptive {
-            *weight *= self.keep;
-            let _ = first.lerp_(&gradient, 1.0 - BETA_1);
-            *second *= BETA_2;
-            let _ = second.addcmul_(&(&gradient * (1.0 - BETA_2)), &gradient);
-            let _ = weight
-                .addcdiv_(&(&*first * -self.rate), &(second.sqrt() / self.correction + EPSILON));
-        } else {
-            *first *= self.momentum;
-            *first += gradient;
-            *weight -= &*first * self.rate;
-        }
+    pub fn draw(&self) -> Draw {
+        Draw::Step(self.step)
     }
 
     pub fn narrowed(&self) -> LaneUpdate {
@@ -71,7 +61,7 @@ impl Update {
     }
 }
 
-/// An [`Update`] for the dense step.
+/// An [`Update`] in single precision.
 #[derive(Clone, Copy)]
 pub struct LaneUpdate {
     adaptive: bool,

@@ -21,6 +21,8 @@ pub struct TrainSettings {
     /// Epochs without a better validation error after which training stops.
     pub patience: Option<usize>,
     pub engine: Auto<Engine>,
+    /// For each layer, under `model.init: greedy`.
+    pub pretrain_epochs: usize,
 }
 
 const DEFAULT_LR: f64 = 1e-3;
@@ -41,6 +43,7 @@ impl Default for TrainSettings {
             steps: None,
             patience: None,
             engine: Auto::Auto,
+            pretrain_epochs: 2,
         }
     }
 }

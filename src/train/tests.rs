@@ -6,6 +6,7 @@ use super::*;
 use crate::auto::Auto;
 use crate::data::{Dataset, Statistics, Values};
 use crate::net::{Activation, Layer, Preprocess};
+use crate::objective::Objective;
 use crate::rng::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -13,7 +14,7 @@ use pulp::Arch;
 
 fn activation() -> impl Strategy<Value = Activation> {
     use Activation::*;
-    prop::sample::select(vec![Linear, Sigmoid, Tanh, Relu, LeakyRelu, Elu, Silu, Gelu])
+    prop::sample::select(vec![Linear, Sigmoid, Tanh, Relu, LeakyRelu, Elu, Silu, Gelu, Sinusoid])
 }
 
 fn random_rows(rng: &mut Rng, count: usize, width: usize, gaps: bool) -> Dataset<'static> {
@@ -26,8 +27,9 @@ fn random_rows(rng: &mut Rng, count: usize, width: usize, gaps: bool) -> Dataset
 fn exercise(step: &mut dyn Step, rows: &[usize], settings: &TrainSettings) -> (Vec<f64>, Weights) {
     let batches = [rows, &rows[rows.len() / 2..], rows].into_iter().enumerate();
     let mut losses: Vec<_> =
-        batches.map(|(at, batch)| step.train(batch, &Update::new(settings, at, 3))).collect();
-    losses.push(step.evaluate(rows));
+        batches.map(|(at, batch)| step.train(batch, &Update::new(settings, at, 3, 0))).collect();
+    losses.push(step.evaluate(rows, Draw::Fixed));
+    losses.push(step.evaluate(rows, Draw::Clean));
     (losses, step.weights())
 }
 
@@ -53,12 +55,13 @@ proptest! {
         let widths = [&[inputs], &hidden[..], &[outputs]].concat();
         let plan = Plan::new(inputs, Vec::new(), Layer::stack(&widths, between, last)).unwrap();
         let weights = plan.draw(&mut rng);
-        let examples = Examples { rows: &data.rows, preprocess: &preprocess, target };
+        let examples = Examples { rows: &data.rows, preprocess: &preprocess, target, objective: &Objective::default() };
+        let moments = &Momentum::none(&weights).moments;
         // SGD shows the gradient itself; Adam would hide a wrong scale.
         let settings = TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(0.02), momentum: 0.5, weight_decay: 0.1, ..Default::default() };
-        let (wanted_losses, wanted) = exercise(&mut AutogradStep::new(&plan, &weights, examples), &rows, &settings);
+        let (wanted_losses, wanted) = exercise(&mut AutogradStep::new(&plan, &weights, moments, examples).unwrap(), &rows, &settings);
         for arch in crate::kernels::instruction_sets() {
-            let (losses, found) = exercise(&mut DenseStep::new(&plan, &weights, examples, arch), &rows, &settings);
+            let (losses, found) = exercise(&mut DenseStep::new(&plan, &weights, moments, examples, arch).unwrap(), &rows, &settings);
             for (loss, wanted) in losses.iter().zip(&wanted_losses) {
                 prop_assert!((loss - wanted).abs() <= 1e-5 * wanted.max(1.0), "{arch:?}: loss {loss}, not {wanted}");
             }
@@ -77,10 +80,16 @@ fn the_number_of_threads_changes_no_bit() {
     let layers = Layer::stack(&[203, 77, 203], Activation::Silu, Activation::Linear);
     let plan = Plan::new(203, Vec::new(), layers).unwrap();
     let weights = plan.draw(&mut rng);
-    let examples = Examples { rows: &data.rows, preprocess: &preprocess, target: Target::Input };
+    let examples = Examples {
+        rows: &data.rows,
+        preprocess: &preprocess,
+        target: Target::Input,
+        objective: &Objective::default(),
+    };
+    let moments = &Momentum::none(&weights).moments;
     let run = |threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        let step = || DenseStep::new(&plan, &weights, examples, Arch::new());
+        let step = || DenseStep::new(&plan, &weights, moments, examples, Arch::new()).unwrap();
         pool.install(|| exercise(&mut step(), &data.rows.all(), &TrainSettings::default()))
     };
     assert_eq!(run(1), run(2));

@@ -59,7 +59,7 @@ pub(super) fn assemble(
             (schema.shape[0], *deltas)
         }
         _ => (
-            settings.window.unwrap_or(CONTEXT),
+            settings.window.and_then(|it| it.get()).unwrap_or(CONTEXT),
             settings.deltas.get().unwrap_or(width == mfcc::CEPSTRA),
         ),
     };

@@ -12,6 +12,7 @@ mod matching;
 mod numbers;
 mod parquet;
 mod roles;
+mod symbols;
 mod texts;
 mod workbook;
 

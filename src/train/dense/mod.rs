@@ -3,19 +3,28 @@
 //! A step has two parallel phases. First each *part* of the batch goes forward and backward on its
 //! own. Then each *share* of the weights sums its gradient over all parts and is updated. Neither
 //! split changes the order of any sum, so the result does not depend on the number of threads.
+//!
+//! Where the objective acts on the codes, the parts meet there on the way out and on the way back,
+//! and autograd does that one stage for the whole batch.
 
 mod loss;
 mod part;
 mod share;
 
+use super::code::{self, CodeStage, Jacobian};
 use super::{Examples, Step, Update};
-use crate::kernels::Matrix;
+use crate::kernels::{self, Matrix};
 use crate::net::chain::Chain;
-use crate::net::{Plan, Weights};
-use part::{Part, Pass};
+use crate::net::torch::TorchThreads;
+use crate::net::{Activation, Plan, Weights};
+use crate::objective::Draw;
+use anyhow::Result;
+use loss::Limits;
+use ndarray::{Array1, Axis};
+use part::{Part, Pass, Phase, Work};
 use pulp::Arch;
 use rayon::prelude::*;
-use share::Moments;
+use tch::{Kind, Tensor};
 
 /// The most rows in a part, so that its activations stay in the cache.
 const PART_ROWS: usize = 128;
@@ -25,37 +34,55 @@ const WORK_PER_THREAD: usize = 1_500_000;
 pub struct DenseStep<'a> {
     examples: Examples<'a>,
     chain: Chain,
-    moments: Vec<Moments>,
-    clamp: Option<[Matrix; 2]>,
+    moments: [Chain; 2],
+    limits: Limits,
+    /// Its tensors are small, and libtorch's idle threads would spin beside ours.
+    code: Option<(CodeStage<'a>, TorchThreads)>,
+    /// The gradient of the contraction is the first layer's weights times this row, a value a unit.
+    pull: Option<Matrix>,
     parts: Vec<Part>,
-    parameters: usize,
+    multiplications: usize,
     arch: Arch,
 }
 
 impl<'a> DenseStep<'a> {
-    pub fn new(plan: &Plan, weights: &Weights, examples: Examples<'a>, arch: Arch) -> Self {
-        let chain = Chain::new(plan.inputs, &plan.layers(), weights);
-        Self {
-            examples,
-            moments: chain.stages.iter().map(Moments::zeros).collect(),
-            clamp: examples
-                .preprocess
-                .clamp
-                .as_ref()
-                .map(|sides| sides.each_ref().map(|it| Matrix::from_row(it))),
-            chain,
-            parts: Vec::new(),
-            parameters: plan.parameter_count(),
-            arch,
+    /// Whether it can train `plan` under this weight of the contraction.
+    pub fn applies(plan: &Plan, contraction: f64) -> bool {
+        plan.is_dense() && (contraction == 0.0 || code::is_shallow(plan))
+    }
+
+    pub fn new(
+        plan: &Plan,
+        weights: &Weights,
+        moments: &[Weights; 2],
+        examples: Examples<'a>,
+        arch: Arch,
+    ) -> Result<Self> {
+        let (mut chain, mut code) = (Chain::new(plan, weights), None);
+        if examples.objective.settings.acts_on_codes() {
+            code = Some((CodeStage::new(plan, examples.objective)?, TorchThreads::set(1)));
+            chain.stages[chain.depth - 1].activation = Activation::Linear;
         }
+        Ok(Self {
+            examples,
+            chain,
+            moments: moments.each_ref().map(|moment| Chain::new(plan, moment)),
+            limits: Limits::new(examples.preprocess),
+            code,
+            pull: None,
+            parts: Vec::new(),
+            multiplications: plan.multiplications(),
+            arch,
+        })
     }
 
     fn threads(&self, rows: usize) -> usize {
-        (rows * self.parameters / WORK_PER_THREAD).clamp(1, rayon::current_num_threads())
+        (rows * self.multiplications / WORK_PER_THREAD).clamp(1, rayon::current_num_threads())
     }
 
-    /// Sends `rows` through the network. Gives their summed loss, and the number of parts used.
-    fn pass(&mut self, rows: &[usize], backward: bool) -> (f64, usize) {
+    /// Sends `rows` through the network, and with an `update` back. Gives their summed loss, and
+    /// the number of parts used.
+    fn pass(&mut self, rows: &[usize], draw: Draw, update: Option<&Update>) -> (f64, usize) {
         let threads = self.threads(rows.len());
         let size = rows
             .len()
@@ -63,44 +90,115 @@ impl<'a> DenseStep<'a> {
             .next_multiple_of(2);
         let count = rows.len().div_ceil(size);
         if self.parts.len() < count {
-            self.parts.resize_with(count, || Part::new(&self.chain));
+            self.parts.resize_with(count, || Part::new(&self.chain, self.code.is_some()));
         }
-        let gradient_scale = backward.then_some(1.0 / rows.len() as f32);
-        let run = |(part, rows): (&mut Part, &[usize])| {
-            let (examples, stages, clamp) =
-                (&self.examples, &self.chain.stages[..], self.clamp.as_ref());
-            self.arch.dispatch(Pass { part, rows, examples, stages, clamp, gradient_scale });
+        let (parts, arch) = (&mut self.parts[..count], self.arch);
+        let gradient_scale = update.map(|_| 1.0 / rows.len() as f32);
+        let pass = &Pass {
+            examples: &self.examples,
+            chain: &self.chain,
+            limits: &self.limits,
+            draw,
+            gradient_scale,
         };
-        self.parts
-            .par_iter_mut()
-            .zip(rows.par_chunks(size))
-            .with_min_len(count / threads)
-            .for_each(run);
-        let losses = self.parts[..count].iter().flat_map(|part| &part.losses);
-        (losses.copied().map(f64::from).sum(), count)
+        let run = |parts: &mut [Part], phase| {
+            let work =
+                parts.par_iter_mut().zip(rows.par_chunks(size)).with_min_len(count / threads);
+            work.for_each(|(part, rows)| arch.dispatch(Work { pass, phase, part, rows }));
+        };
+        run(parts, Phase::Start);
+        let mut total = 0.0;
+        if let Some((code, _)) = &mut self.code {
+            let contracts = self.examples.objective.settings.contraction > 0.0;
+            let sums = kernels::stacked(parts.iter().map(|part| part.segments[0].output()))
+                .set_requires_grad(true);
+            let norms = Tensor::from_slice(&if contracts {
+                squared_norms(&self.chain)
+            } else {
+                Vec::new()
+            })
+            .set_requires_grad(true);
+            let (codes, penalty) = code.forward(&sums, Jacobian::Norms(&norms), rows, draw);
+            parts
+                .iter_mut()
+                .zip(rows.chunks(size))
+                .for_each(|(part, rows)| part.segments[1].input_mut().set_rows(rows.len()));
+            kernels::unstack(
+                &codes.detach(),
+                parts.iter_mut().map(|part| part.segments[1].input_mut()),
+            );
+            run(parts, Phase::Finish);
+            total = penalty.double_value(&[]);
+            if let Some(update) = update {
+                // The gradient of this sum in `sums` is that of the whole objective.
+                let downstream =
+                    kernels::stacked(parts.iter().map(|part| part.segments[1].input_gradient()));
+                let proxy = (&codes * downstream).sum(Kind::Float) + penalty / rows.len() as f64;
+                let gradients = Tensor::run_backward(
+                    &[proxy],
+                    &[&sums, &norms][..1 + usize::from(contracts)],
+                    false,
+                    false,
+                );
+                kernels::unstack(
+                    &gradients[0],
+                    parts.iter_mut().map(|part| part.segments[0].output_mut()),
+                );
+                self.pull = gradients
+                    .get(1)
+                    .map(|gradient| Matrix::from_row(kernels::cells(&mut (gradient * 2.0))));
+                code.train_critic(&codes, rows, update);
+                if self.chain.depth > 1 {
+                    run(parts, Phase::Return);
+                }
+            }
+        }
+        (
+            total + parts.iter().flat_map(|part| &part.losses).copied().map(f64::from).sum::<f64>(),
+            count,
+        )
     }
+}
+
+/// Of each unit's weights in the first layer.
+fn squared_norms(chain: &Chain) -> Vec<f32> {
+    let stored = chain.matrices[0].view();
+    if !chain.stages[0].widens {
+        return stored.rows().into_iter().map(|unit| unit.dot(&unit)).collect();
+    }
+    let mut norms = Array1::zeros(stored.len_of(Axis(1)));
+    stored
+        .rows()
+        .into_iter()
+        .for_each(|row| norms.zip_mut_with(&row, |sum: &mut f32, it| *sum += it * it));
+    norms.to_vec()
 }
 
 impl Step for DenseStep<'_> {
     fn train(&mut self, rows: &[usize], update: &Update) -> f64 {
-        let (loss, parts) = self.pass(rows, true);
-        let threads = self.threads(rows.len());
+        let (loss, parts) = self.pass(rows, update.draw(), Some(update));
+        let (threads, arch) = (self.threads(rows.len()), self.arch);
         let shares = share::divide(
-            &mut self.chain.stages,
+            &mut self.chain,
             &mut self.moments,
             &self.parts[..parts],
+            self.pull.as_ref(),
             update,
             threads,
         );
-        shares.into_par_iter().for_each(|share| self.arch.dispatch(share));
+        shares.into_par_iter().for_each(|share| arch.dispatch(share));
         loss
     }
 
-    fn evaluate(&mut self, rows: &[usize]) -> f64 {
-        self.pass(rows, false).0
+    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> f64 {
+        self.pass(rows, draw, None).0
     }
 
     fn weights(&self) -> Weights {
         self.chain.weights()
+    }
+
+    fn moments(&self) -> [Weights; 2] {
+        self.moments.each_ref().map(Chain::weights)
     }
 }

@@ -1,101 +1,172 @@
 //! The forward and backward pass of some rows of a batch.
 
-use super::loss;
+use super::loss::{self, Limits};
 use crate::kernels::{Matrix, vectors, vectors_mut};
 use crate::net::Activation;
-use crate::net::chain::{self, Chain, Stage};
+use crate::net::chain::Chain;
+use crate::objective::Draw;
+use crate::train::examples::Batch;
 use crate::train::{Examples, Target};
 use pulp::Simd;
+use std::ops::Range;
 
-/// Buffers that are allocated once.
-pub struct Part {
-    /// The input, and each stage's output.
+/// The buffers of stages that follow each other directly.
+pub struct Segment {
+    stages: Range<usize>,
+    /// The input, and each stage's output. Going backward, the last holds its own gradient.
     values: Vec<Matrix>,
     /// Of each stage's activation.
     slopes: Vec<Matrix>,
-    /// The loss's gradient before each stage's activation. The last stage's overwrites its output.
+    /// The loss's gradient at the input, and before each activation but the last.
     deltas: Vec<Matrix>,
-    targets: Matrix,
-    /// One for each row.
-    pub losses: Vec<f32>,
 }
 
-impl Part {
-    pub fn new(chain: &Chain) -> Self {
-        let values = chain.buffers();
-        let (slopes, deltas) = (values[1..].to_vec(), values[1..values.len() - 1].to_vec());
-        Self { targets: values[0].clone(), values, slopes, deltas, losses: Vec::new() }
-    }
-
-    #[inline(always)]
-    pub fn input(&self, stage: usize) -> &Matrix {
-        &self.values[stage]
-    }
-
-    #[inline(always)]
-    pub fn delta(&self, stage: usize) -> &Matrix {
-        self.deltas.get(stage).unwrap_or(&self.values[stage + 1])
-    }
-}
-
-pub struct Pass<'a> {
-    pub part: &'a mut Part,
-    pub rows: &'a [usize],
-    pub examples: &'a Examples<'a>,
-    pub stages: &'a [Stage],
-    pub clamp: Option<&'a [Matrix; 2]>,
-    /// One over the batch's size, or `None` to compute the losses alone.
-    pub gradient_scale: Option<f32>,
-}
-
-impl pulp::WithSimd for Pass<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let Part { values, slopes, deltas, targets, losses } = self.part;
-        let has_gaps = self.examples.gather(self.rows, &mut values[0], targets);
-        chain::forward(
-            simd,
-            self.stages,
+impl Segment {
+    fn new(chain: &Chain, stages: Range<usize>) -> Self {
+        let values: Vec<_> =
+            chain.widths(stages.clone()).into_iter().map(|width| Matrix::zeros(0, width)).collect();
+        Self {
+            slopes: values[1..].to_vec(),
+            deltas: values[..stages.len()].to_vec(),
+            stages,
             values,
-            if self.gradient_scale.is_some() { slopes } else { &mut [] },
-        );
-        let (outputs, earlier) = values.split_last_mut().expect("a chain has an input");
-        let scale = self.gradient_scale.unwrap_or(0.0);
-        losses.clear();
-        for (at, &row) in self.rows.iter().enumerate() {
-            losses.push(match self.examples.target {
-                Target::Input => {
-                    let targets = if has_gaps { &*targets } else { &earlier[0] };
-                    loss::squared(
-                        simd,
-                        outputs.padded_mut(at),
-                        targets.padded(at),
-                        self.clamp,
-                        scale,
-                    )
-                }
-                Target::Classes(classes) => {
-                    loss::cross_entropy(outputs.row_mut(at), classes[row], scale)
-                }
-            });
         }
-        if self.gradient_scale.is_none() {
-            return;
-        }
-        let (mut delta, mut lower) = (outputs, deltas.iter_mut());
-        for (stage, slopes) in self.stages.iter().zip(slopes).rev() {
-            if stage.activation != Activation::Linear {
+    }
+
+    pub fn input_mut(&mut self) -> &mut Matrix {
+        &mut self.values[0]
+    }
+
+    pub fn input_gradient(&self) -> &Matrix {
+        &self.deltas[0]
+    }
+
+    pub fn output(&self) -> &Matrix {
+        &self.values[self.stages.len()]
+    }
+
+    pub fn output_mut(&mut self) -> &mut Matrix {
+        &mut self.values[self.stages.len()]
+    }
+
+    #[inline(always)]
+    fn backward<S: Simd>(&mut self, simd: S, chain: &Chain) {
+        let (mut delta, mut lower) = (&mut self.values[self.stages.len()], self.deltas.iter_mut());
+        for (at, slopes) in self.stages.clone().zip(&self.slopes).rev() {
+            if chain.stages[at].activation != Activation::Linear {
                 for (cell, &slope) in
                     vectors_mut::<S>(delta.lines_mut()).iter_mut().zip(vectors::<S>(slopes.lines()))
                 {
                     *cell = simd.mul_f32s(*cell, slope);
                 }
             }
-            let Some(next) = lower.next_back() else { break };
-            stage.multiply(simd, delta, next, true, &[]);
+            let Some(next) = lower.next_back().filter(|_| at > 0) else { break };
+            chain.multiply(simd, &chain.stages[at], delta, next, true, &[]);
             delta = next;
+        }
+    }
+}
+
+/// Buffers that are allocated once.
+pub struct Part {
+    /// The whole chain or, where the objective acts on the codes, its encoder and its decoder.
+    pub segments: Vec<Segment>,
+    targets: Matrix,
+    batch: Batch,
+    /// One for each row.
+    pub losses: Vec<f32>,
+}
+
+impl Part {
+    pub fn new(chain: &Chain, split: bool) -> Self {
+        let (cut, end) = (if split { chain.depth } else { 0 }, chain.stages.len());
+        let ranges = [0..cut, cut..end].into_iter().filter(|stages| !stages.is_empty());
+        let segments: Vec<_> = ranges.map(|stages| Segment::new(chain, stages)).collect();
+        Self {
+            targets: segments[0].values[0].clone(),
+            segments,
+            batch: Batch::default(),
+            losses: Vec::new(),
+        }
+    }
+
+    /// A stage's input, and the gradient before its activation.
+    #[inline(always)]
+    pub fn operands(&self, stage: usize) -> (&Matrix, &Matrix) {
+        let segment = &self.segments[usize::from(stage >= self.segments[0].stages.end)];
+        let at = stage - segment.stages.start;
+        (&segment.values[at], segment.deltas.get(at + 1).unwrap_or(segment.output()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    /// Gathers the rows, and goes forward through the first segment. With only one, also `Finish`.
+    Start,
+    /// Goes on to the loss, and back through the last segment.
+    Finish,
+    /// Goes back through the encoder.
+    Return,
+}
+
+/// What all parts of a pass have in common.
+pub struct Pass<'a> {
+    pub examples: &'a Examples<'a>,
+    pub chain: &'a Chain,
+    pub limits: &'a Limits,
+    pub draw: Draw,
+    /// One over the batch's size, or `None` to compute the losses alone.
+    pub gradient_scale: Option<f32>,
+}
+
+pub struct Work<'a> {
+    pub pass: &'a Pass<'a>,
+    pub phase: Phase,
+    pub part: &'a mut Part,
+    pub rows: &'a [usize],
+}
+
+impl pulp::WithSimd for Work<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Pass { examples, chain, limits, draw, gradient_scale } = *self.pass;
+        let Part { segments, targets, batch, losses } = self.part;
+        let (at, learns) = (usize::from(self.phase == Phase::Finish), gradient_scale.is_some());
+        if self.phase == Phase::Start {
+            *batch = examples.gather(self.rows, draw, segments[0].input_mut(), targets);
+        }
+        if self.phase != Phase::Return {
+            let Segment { stages, values, slopes, .. } = &mut segments[at];
+            chain.forward(simd, stages.clone(), values, if learns { slopes } else { &mut [] });
+            if at + 1 < segments.len() {
+                return;
+            }
+            let mut outputs = std::mem::replace(segments[at].output_mut(), Matrix::zeros(0, 0));
+            let targets = if batch.has_targets { &*targets } else { &segments[0].values[0] };
+            let (criterion, scale) =
+                (examples.objective.criterion(draw), gradient_scale.unwrap_or(0.0));
+            losses.clear();
+            for (at, &row) in self.rows.iter().enumerate() {
+                losses.push(match examples.target {
+                    Target::Input => loss::of_cells(
+                        simd,
+                        criterion,
+                        outputs.padded_mut(at),
+                        targets.padded(at),
+                        limits,
+                        scale,
+                    ),
+                    Target::Classes(classes) => {
+                        loss::cross_entropy(outputs.row_mut(at), classes[row], scale)
+                    }
+                });
+            }
+            *segments[at].output_mut() = outputs;
+        }
+        if learns {
+            segments[at].backward(simd, chain);
         }
     }
 }

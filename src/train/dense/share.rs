@@ -2,23 +2,10 @@
 
 use super::part::Part;
 use crate::kernels::{self, GradientSink, Lanes, Line, Matrix, vectors, vectors_mut};
-use crate::net::chain::Stage;
+use crate::net::chain::Chain;
 use crate::train::optimizer::{LaneUpdate, Update};
 use pulp::Simd;
 use std::ops::Range;
-
-/// The optimiser's state for a stage, in the stage's layout.
-pub struct Moments {
-    weights: [Matrix; 2],
-    bias: [Matrix; 2],
-}
-
-impl Moments {
-    pub fn zeros(stage: &Stage) -> Self {
-        let like = |matrix: &Matrix| [(); 2].map(|()| Matrix::zeros(matrix.rows(), matrix.width()));
-        Self { weights: like(&stage.weights), bias: like(&stage.bias) }
-    }
-}
 
 /// Some rows of a parameter and of its two moments.
 struct Band<'a> {
@@ -26,13 +13,15 @@ struct Band<'a> {
     rows: Range<usize>,
     stride: usize,
     update: LaneUpdate,
+    /// A factor for each unit, by which its weights add to their gradient; and whether the units
+    /// lie along the rows.
+    pull: Option<(&'a Matrix, bool)>,
 }
 
 impl<'a> Band<'a> {
     /// Splits a parameter into at most `count` bands.
     fn split(
-        values: &'a mut Matrix,
-        [first, second]: &'a mut [Matrix; 2],
+        [values, first, second]: [&'a mut Matrix; 3],
         update: LaneUpdate,
         count: usize,
     ) -> impl Iterator<Item = Self> {
@@ -41,7 +30,7 @@ impl<'a> Band<'a> {
             [values, first, second].map(|it| it.lines_mut().chunks_mut(height * stride));
         values.zip(first).zip(second).enumerate().map(move |(at, ((values, first), second))| {
             let rows = at * height..at * height + values.len() / stride;
-            Self { lines: [values, first, second], rows, stride, update }
+            Self { lines: [values, first, second], rows, stride, update, pull: None }
         })
     }
 }
@@ -58,7 +47,7 @@ impl<S: Simd> GradientSink<S> for Band<'_> {
     }
 
     #[inline(always)]
-    fn take(&mut self, row: usize, column: usize, gradient: Lanes<S>) {
+    fn take(&mut self, row: usize, column: usize, mut gradient: Lanes<S>) {
         let at = (row - self.rows.start) * self.stride * (size_of::<Line>() / size_of::<S::f32s>())
             + column;
         let [values, first, second] = &mut self.lines;
@@ -67,40 +56,60 @@ impl<S: Simd> GradientSink<S> for Band<'_> {
             &mut vectors_mut::<S>(first)[at],
             &mut vectors_mut::<S>(second)[at],
         ];
+        if let Some((pull, widens)) = self.pull {
+            let simd = gradient.0;
+            let factor = if widens {
+                vectors::<S>(pull.padded(0))[column]
+            } else {
+                simd.splat_f32s(pull.row(0)[row])
+            };
+            gradient = Lanes(simd, *cells[0]).mul_add(Lanes(simd, factor), gradient);
+        }
         self.update.apply(cells, gradient);
     }
 }
 
 enum Task {
-    Weights { widens: bool },
-    Bias,
+    /// The stages that use the matrix, each with whether it widens.
+    Weights(Vec<(usize, bool)>),
+    Bias(usize),
 }
 
 pub struct Share<'a> {
     parts: &'a [Part],
-    /// Each with its stage.
-    tasks: Vec<(usize, Task, Band<'a>)>,
+    tasks: Vec<(Task, Band<'a>)>,
 }
 
 /// Gives each of `count` threads a band of every weight matrix. The last has the smallest bands, so
-/// it takes the biases.
+/// it takes the biases. `pull` is that of the first layer.
 pub fn divide<'a>(
-    stages: &'a mut [Stage],
-    moments: &'a mut [Moments],
+    chain: &'a mut Chain,
+    [first, second]: &'a mut [Chain; 2],
     parts: &'a [Part],
+    pull: Option<&'a Matrix>,
     update: &Update,
     count: usize,
 ) -> Vec<Share<'a>> {
     let mut shares: Vec<_> = (0..count).map(|_| Share { parts, tasks: Vec::new() }).collect();
     let update = update.narrowed();
+    let matrices = chain.matrices.iter_mut().zip(&mut first.matrices).zip(&mut second.matrices);
     // The last stage's buffers are the ones still in the cache.
-    for (at, (stage, moments)) in stages.iter_mut().zip(moments).enumerate().rev() {
-        let bands = Band::split(&mut stage.weights, &mut moments.weights, update, count);
-        for (share, band) in shares.iter_mut().zip(bands) {
-            share.tasks.push((at, Task::Weights { widens: stage.widens }, band));
+    for (matrix, ((values, first), second)) in matrices.enumerate().rev() {
+        let users = chain.stages.iter().enumerate().filter(|(_, stage)| stage.matrix == matrix);
+        let users: Vec<_> = users.map(|(at, stage)| (at, stage.widens)).collect();
+        let pull = pull.filter(|_| matrix == 0).map(|pull| (pull, users[0].1));
+        for (share, band) in
+            shares.iter_mut().zip(Band::split([values, first, second], update, count))
+        {
+            share.tasks.push((Task::Weights(users.clone()), Band { pull, ..band }));
         }
-        let bias = Band::split(&mut stage.bias, &mut moments.bias, update, 1);
-        shares[count - 1].tasks.extend(bias.map(|band| (at, Task::Bias, band)));
+    }
+    let stages = chain.stages.iter_mut().zip(&mut first.stages).zip(&mut second.stages);
+    for (at, ((stage, first), second)) in
+        stages.enumerate().filter(|(_, ((stage, _), _))| !stage.link.no_bias)
+    {
+        let bias = Band::split([&mut stage.bias, &mut first.bias, &mut second.bias], update, 1);
+        shares[count - 1].tasks.extend(bias.map(|band| (Task::Bias(at), band)));
     }
     shares
 }
@@ -112,23 +121,24 @@ impl pulp::WithSimd for Share<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         let mut operands = Vec::with_capacity(self.parts.len());
         let mut sums = Vec::new();
-        for (stage, task, mut band) in self.tasks {
+        for (task, mut band) in self.tasks {
             match task {
-                Task::Weights { widens } => {
+                Task::Weights(users) => {
                     operands.clear();
-                    for part in self.parts {
-                        let (input, delta) = (part.input(stage), part.delta(stage));
-                        operands.push(if widens { (input, delta) } else { (delta, input) });
+                    for (stage, widens) in users {
+                        for (input, delta) in self.parts.iter().map(|part| part.operands(stage)) {
+                            operands.push(if widens { (input, delta) } else { (delta, input) });
+                        }
                     }
                     kernels::outer(simd, &operands, band.rows.clone(), &mut band);
                 }
-                Task::Bias => {
+                Task::Bias(stage) => {
                     sums.clear();
                     sums.resize(
-                        vectors::<S>(self.parts[0].delta(stage).padded(0)).len(),
+                        vectors::<S>(self.parts[0].operands(stage).1.padded(0)).len(),
                         simd.splat_f32s(0.0),
                     );
-                    for delta in self.parts.iter().map(|part| part.delta(stage)) {
+                    for delta in self.parts.iter().map(|part| part.operands(stage).1) {
                         for row in 0..delta.rows() {
                             for (sum, &cell) in sums.iter_mut().zip(vectors::<S>(delta.padded(row)))
                             {

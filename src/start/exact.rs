@@ -1,12 +1,13 @@
-//! Initial weights from PCA.
+//! Initial weights with which a network computes PCA.
 //!
 //! The principal codes `z` travel through each layer on a few *carrier* units, from which the next
 //! layer recovers them. The other units keep their random weights and start with no say.
 
+use super::stages;
 use crate::classical::Pca;
-use crate::net::{Activation, Layer, Plan, Weights};
+use crate::net::{Activation, Plan, Weights};
 use crate::text::keyword;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ndarray::{Array1, Array2, ArrayD, Axis, Slice, concatenate, s};
 
 /// How a layer's activation `f` lets `z` through.
@@ -27,16 +28,18 @@ enum Carrier {
 }
 
 impl Carrier {
-    fn of(function: Activation) -> Self {
+    fn of(function: Activation) -> Option<Self> {
         // Each reach keeps the first neglected term of the series near a ten-thousandth of the code.
-        match function {
+        Some(match function {
             Activation::Linear => Self::Direct,
             Activation::Sigmoid => Self::Small { offset: 0.5, slope: 0.25, reach: 0.03 },
             Activation::Tanh => Self::Small { offset: 0.0, slope: 1.0, reach: 0.015 },
             Activation::Elu => Self::Small { offset: 0.0, slope: 1.0, reach: 0.0005 },
             Activation::Relu | Activation::Silu | Activation::Gelu => Self::Mirrored { gain: 1.0 },
             Activation::LeakyRelu => Self::Mirrored { gain: 1.0 + f64::from(Activation::LEAK) },
-        }
+            Activation::Sinusoid => Self::Small { offset: 0.0, slope: 1.0, reach: 0.02 },
+            Activation::Quadratic => return None,
+        })
     }
 
     fn units(self, dim: usize) -> usize {
@@ -72,23 +75,9 @@ struct Map {
     bias: Array1<f64>,
 }
 
-/// Each linear layer's width, and the activation after it.
-fn stages(plan: &Plan) -> Vec<(usize, Activation)> {
-    let mut stages = Vec::new();
-    for layer in plan.layers() {
-        match layer {
-            Layer::Linear { outputs, .. } => stages.push((outputs, Activation::Linear)),
-            Layer::Activation { function } => {
-                stages.last_mut().into_iter().for_each(|stage| stage.1 = function)
-            }
-        }
-    }
-    stages
-}
-
 /// Why `plan` cannot start at PCA's error, if it cannot.
 pub fn check_exact(plan: &Plan) -> Result<()> {
-    let (dim, mut stages) = (plan.dim(), stages(plan));
+    let (dim, mut stages) = (plan.dim(), stages(plan)?);
     ensure!(
         dim <= plan.inputs,
         "{dim} codes are more than the {} components that PCA has",
@@ -98,7 +87,8 @@ pub fn check_exact(plan: &Plan) -> Result<()> {
         bail!("PCA's output is linear, and model.output is {}", keyword(&output));
     }
     for (width, function) in stages {
-        let needed = Carrier::of(function).units(dim);
+        let needed =
+            Carrier::of(function).context("a quadratic layer loses the codes' signs")?.units(dim);
         ensure!(
             width >= needed,
             "a {} layer needs {needed} units to carry {dim} codes, and one has {width}",
@@ -109,16 +99,18 @@ pub fn check_exact(plan: &Plan) -> Result<()> {
 }
 
 /// Sets the carriers in `weights`, so that the network computes PCA.
-pub fn exact(plan: &Plan, pca: &Pca, weights: &mut Weights) {
-    let stages = stages(plan);
-    let carriers = stages[..stages.len() - 1].iter().map(|&(_, function)| Carrier::of(function));
+pub fn exact(plan: &Plan, pca: &Pca, weights: &mut Weights) -> Result<()> {
+    let stages = stages(plan)?;
+    let carriers =
+        stages[..stages.len() - 1].iter().filter_map(|&(_, function)| Carrier::of(function));
     carry(plan.dim(), pca, carriers.collect(), weights);
+    Ok(())
 }
 
 pub fn check_unscaled(plan: &Plan) -> Result<()> {
     ensure!(
-        stages(plan).len() == 2,
-        "it is defined only with no hidden layers; pca takes any depth"
+        stages(plan)?.len() == 2,
+        "it is defined only with no hidden layers; pca and hierarchical-pca take any depth"
     );
     ensure!(
         plan.dim() <= plan.inputs,
@@ -130,8 +122,8 @@ pub fn check_unscaled(plan: &Plan) -> Result<()> {
 }
 
 /// The axes in the decoder and their transpose in the encoder, whatever the activation.
-pub fn unscaled(plan: &Plan, pca: &Pca, weights: &mut Weights) {
-    carry(plan.dim(), pca, vec![Carrier::Direct], weights);
+pub fn unscaled(pca: &Pca, weights: &mut Weights) {
+    carry(pca.axes.nrows(), pca, vec![Carrier::Direct], weights);
 }
 
 fn carry(dim: usize, pca: &Pca, carriers: Vec<Carrier>, weights: &mut Weights) {

@@ -1,0 +1,7 @@
+# Each sigmoid code is rarely active (Bourlard and Kabil 2022, equation 19).
+base: overcomplete
+model:
+  code_activation: sigmoid
+objective:
+  kl: 1.0
+  sparsity: 0.05

@@ -1,0 +1,135 @@
+//! Sentences of symbols: the words of a text's lines, or the categories of a table's rows.
+
+use super::table::Table;
+use super::{DataSettings, Passenger};
+use crate::files::{self, Source};
+use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::path::Path;
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+use unicode_segmentation::UnicodeSegmentation;
+
+const TABLE_EXTENSIONS: [&str; 6] = ["csv", "tsv", "xlsx", "xls", "ods", "parquet"];
+
+/// What the symbols are.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tokens {
+    /// By Unicode's word boundaries, in lower case.
+    Words,
+    /// Whatever stands between spaces, as it is.
+    Whitespace,
+    /// `column=value`, for each categorical cell of a table.
+    Cells,
+}
+
+impl Tokens {
+    /// `Cells` if the file's name says that it is a table.
+    pub fn suiting(path: &Path) -> Self {
+        let name =
+            if files::extension(path) == "gz" { path.with_extension("") } else { path.to_owned() };
+        if TABLE_EXTENSIONS.contains(&files::extension(&name).as_str()) {
+            Self::Cells
+        } else {
+            Self::Words
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Corpus {
+    /// Where it came from, for messages.
+    pub name: String,
+    /// The distinct symbols, in the order in which they first occur.
+    pub symbols: Vec<String>,
+    places: HashMap<String, u32>,
+    /// Places in `symbols`.
+    pub tokens: Vec<u32>,
+    /// Where each sentence ends in `tokens`.
+    ends: Vec<usize>,
+    /// The table's columns that gave symbols.
+    pub columns: Vec<String>,
+    pub ids: Vec<Passenger>,
+    pub labels: Option<Passenger>,
+}
+
+impl Corpus {
+    /// A table gives its `columns`, or with none those that look categorical.
+    pub fn load(
+        path: &Path,
+        tokens: Tokens,
+        settings: &DataSettings,
+        columns: &[String],
+    ) -> Result<Self> {
+        let attempt = || match tokens {
+            Tokens::Cells => Table::load(path, settings)?.into_corpus(settings, columns),
+            Tokens::Words | Tokens::Whitespace => {
+                let bytes = Source::open(path)?.into_bytes()?;
+                let text = files::decode_text(&bytes)?;
+                ensure!(!text.contains('\0'), "not text: word vectors take a text file or a table");
+                Ok(Self::of_lines(&text.lines().collect::<Vec<_>>(), tokens))
+            }
+        };
+        let name = path.display().to_string();
+        Ok(Self { name: name.clone(), ..attempt().context(name)? })
+    }
+
+    /// Each line is a sentence.
+    pub fn of_lines(lines: &[impl AsRef<str> + Sync], tokens: Tokens) -> Self {
+        let part = |lines: &[_]| {
+            let mut part = Self::default();
+            for line in lines.iter().map(AsRef::<str>::as_ref) {
+                if tokens == Tokens::Words {
+                    let line = if line.is_ascii() || is_nfc(line) {
+                        Cow::Borrowed(line)
+                    } else {
+                        line.nfc().collect()
+                    };
+                    part.push(line.to_lowercase().replace('’', "'").unicode_words());
+                } else {
+                    part.push(line.split_whitespace());
+                }
+            }
+            part
+        };
+        let parts: Vec<_> = lines
+            .par_chunks(lines.len().div_ceil(rayon::current_num_threads()).max(1))
+            .map(part)
+            .collect();
+        let mut whole = Self { name: "the text".into(), ..Self::default() };
+        for part in parts {
+            let (places, start): (Vec<_>, _) = (
+                part.symbols.iter().map(|symbol| whole.place(symbol)).collect(),
+                whole.tokens.len(),
+            );
+            whole.tokens.extend(part.tokens.iter().map(|&token| places[token as usize]));
+            whole.ends.extend(part.ends.iter().map(|end| start + end));
+        }
+        whole
+    }
+
+    fn place(&mut self, symbol: &str) -> u32 {
+        self.places.get(symbol).copied().unwrap_or_else(|| {
+            self.places.insert(symbol.to_owned(), self.symbols.len() as u32);
+            self.symbols.push(symbol.to_owned());
+            self.symbols.len() as u32 - 1
+        })
+    }
+
+    /// Adds a sentence.
+    pub(super) fn push(&mut self, symbols: impl Iterator<Item = impl AsRef<str>>) {
+        for symbol in symbols {
+            let place = self.place(symbol.as_ref());
+            self.tokens.push(place);
+        }
+        self.ends.push(self.tokens.len());
+    }
+
+    pub fn sentences(&self) -> impl ExactSizeIterator<Item = &[u32]> {
+        let start = |at: usize| at.checked_sub(1).map_or(0, |before| self.ends[before]);
+        (0..self.ends.len()).map(move |at| &self.tokens[start(at)..self.ends[at]])
+    }
+}

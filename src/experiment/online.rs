@@ -1,0 +1,92 @@
+//! Learning from a stream, one batch of rows at a time.
+
+use super::{Fitting, Settings, choices};
+use crate::anomaly::Detector;
+use crate::auto::Auto;
+use crate::data::{Missing, Share, Statistics};
+use crate::eval::VerdictSettings;
+use crate::model::{Body, Codec, Method, Model};
+use crate::net::Network;
+use crate::objective::Objective;
+use crate::rng::Rng;
+use crate::text::require;
+use crate::train::{Examples, Schedule, Target, Training};
+use crate::workers::{self, Progress};
+use anyhow::{Context, Result, ensure};
+
+/// With fewer rows than this, or than twice the codes, a batch leaves the anomaly scores' scale as it is.
+const MIN_DETECTOR_ROWS: usize = 50;
+
+impl Settings {
+    /// For one pass over all the rows, at a steady rate.
+    pub fn online(mut self) -> Self {
+        (self.data.validation, self.verdict) =
+            (Auto::Is(Share::Rows(0)), VerdictSettings::default());
+        (self.train.epochs, self.train.schedule, self.train.warmup) =
+            (Some(1), Schedule::Constant, 0.0);
+        self.train.lr.settle(|| choices::CONTINUING_RATE);
+        self
+    }
+}
+
+impl Fitting<'_> {
+    /// Trains `from` on all the rows, with the optimiser's state that it has. Unlike [`Self::run`]
+    /// it fits no PCA and measures nothing, so it suits small batches.
+    pub fn adapt(mut self) -> Result<Model> {
+        self.settings.check()?;
+        require!(
+            self.settings.method == Method::Autoencoder,
+            "only an autoencoder learns batch by batch"
+        );
+        let old = self.from.context("there is no model to adapt")?.codec()?;
+        let (plan, preprocess, data, rows) =
+            (old.network.plan(), old.network.preprocess(), self.data, &self.data.rows.all());
+        data.check_cells(if preprocess.fill.is_some() { Missing::Fill } else { Missing::Refuse })?;
+        choices::training(&mut self.settings, rows.len(), plan, true);
+        let (settings, unwatched) = (&self.settings, Progress::default());
+        workers::pool(settings.threads.get())?.install(|| {
+            let objective = &Objective::new(
+                &old.objective,
+                preprocess,
+                &Statistics::of(&data.rows, rows),
+                settings.seed,
+            );
+            let training = Training {
+                plan,
+                examples: Examples {
+                    rows: &data.rows,
+                    preprocess,
+                    target: Target::Input,
+                    objective,
+                },
+                train: rows,
+                validation: &[],
+                settings: &settings.train,
+                momentum: old.momentum.as_ref(),
+                progress: self.progress.unwrap_or(&unwatched),
+            };
+            let earlier = old.momentum.as_ref().map_or(0, |it| it.steps as u64);
+            let run = training.fit(
+                old.network.weights().clone(),
+                &mut Rng::new(settings.seed.wrapping_add(earlier)),
+            )?;
+            ensure!(
+                run.diverged.is_none(),
+                "training diverged, and the model is as it was; lower train.lr"
+            );
+            let network = Network::new(preprocess.clone(), plan.clone(), run.weights)?;
+            let mut detector = old.detector.clone();
+            if detector.is_none() || rows.len() >= MIN_DETECTOR_ROWS.max(2 * network.dim()) {
+                detector = Some(Detector::fit(&network, data, rows, None, &settings.score)?);
+            }
+            detector.iter_mut().for_each(|detector| detector.calibrate(Vec::new()));
+            let codec = Codec {
+                network,
+                objective: old.objective.clone(),
+                detector,
+                momentum: run.momentum,
+            };
+            Ok(Model { method: Method::Autoencoder, body: Body::Codec(codec) })
+        })
+    }
+}

@@ -1,0 +1,41 @@
+//! The files of a model folder that record its run.
+
+use super::{Metrics, Settings, WordMetrics};
+use crate::data::Dataset;
+use crate::data::write::Format;
+use crate::train::Epoch;
+use anyhow::Result;
+use serde::Serialize;
+
+/// Files by name.
+pub type Records = Vec<(String, Vec<u8>)>;
+
+pub(super) fn of_run(
+    settings: &Settings,
+    metrics: &impl Serialize,
+    history: &[Epoch],
+    codes: &Dataset,
+    as_csv: bool,
+) -> Result<Records> {
+    let mut epochs = csv::Writer::from_writer(Vec::new());
+    history.iter().try_for_each(|epoch| epochs.serialize(epoch))?;
+    let mut records = vec![
+        ("config.yaml".into(), settings.to_yaml()?.into()),
+        ("metrics.json".into(), serde_json::to_vec_pretty(metrics)?),
+        ("history.csv".into(), epochs.into_inner()?),
+    ];
+    for (name, format) in [("codes.npy", Format::Npy), ("codes.csv", Format::Csv)] {
+        if format == Format::Npy || as_csv {
+            let mut bytes = Vec::new();
+            codes.write_to(&mut bytes, format)?;
+            records.push((name.into(), bytes));
+        }
+    }
+    Ok(records)
+}
+
+/// `metrics.json` as `fit` prints it.
+pub fn summary(metrics: &[u8]) -> Result<String> {
+    let of_words = serde_json::from_slice::<WordMetrics>(metrics).map(|it| it.to_string());
+    Ok(of_words.or_else(|_| serde_json::from_slice::<Metrics>(metrics).map(|it| it.to_string()))?)
+}

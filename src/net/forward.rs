@@ -1,0 +1,75 @@
+//! Inference, on our own kernels where they apply and otherwise on libtorch.
+
+use super::chain::Chain;
+use super::entrance::Entrance;
+use super::torch::Module;
+use super::{Plan, Preprocess, Weights};
+use crate::kernels::Matrix;
+use std::sync::{Mutex, PoisonError};
+
+#[expect(clippy::large_enum_variant, reason = "a network has one")]
+enum Engine {
+    Dense {
+        chain: Chain,
+        entrance: Entrance,
+    },
+    /// A tensor is not `Sync`, so each caller takes handles of its own.
+    Torch(Mutex<Module>),
+}
+
+pub struct Forward {
+    engine: Engine,
+    /// Of the matrices that a pass fills: the input first, the codes at `code`, the output last.
+    widths: Vec<usize>,
+    pub code: usize,
+}
+
+impl Forward {
+    pub fn new(plan: &Plan, weights: &Weights, preprocess: &Preprocess) -> Self {
+        let (plan, weights) = plan.without_variances(weights);
+        if !plan.is_dense() {
+            let engine = Engine::Torch(Module::new(&plan, &weights).into());
+            return Self { engine, widths: vec![plan.inputs, plan.dim(), plan.outputs()], code: 1 };
+        }
+        let chain = Chain::new(&plan, &weights);
+        let (widths, code) = (chain.widths(0..chain.stages.len()), chain.depth);
+        Self { engine: Engine::Dense { chain, entrance: Entrance::new(preprocess) }, widths, code }
+    }
+
+    /// Whether it brings threads of its own.
+    pub fn is_torch(&self) -> bool {
+        matches!(self.engine, Engine::Torch(_))
+    }
+
+    pub fn buffers(&self) -> Vec<Matrix> {
+        self.widths.iter().map(|&width| Matrix::zeros(0, width)).collect()
+    }
+
+    /// Fills the codes from the input, which it may change. `ahead` is fetched meanwhile.
+    pub fn encode(&self, values: &mut [Matrix], ahead: &[u8]) {
+        match &self.engine {
+            Engine::Dense { chain, entrance } => entrance.infer(chain, values, ahead),
+            Engine::Torch(module) => on_torch(module, Module::encode, values),
+        }
+    }
+
+    /// Fills the output from the codes.
+    pub fn decode(&self, values: &mut [Matrix]) {
+        match &self.engine {
+            Engine::Dense { chain, .. } => {
+                chain.infer(self.code..chain.stages.len(), &mut values[self.code..])
+            }
+            Engine::Torch(module) => on_torch(module, Module::decode, &mut values[1..]),
+        }
+    }
+}
+
+fn on_torch(
+    module: &Mutex<Module>,
+    half: fn(&Module, &tch::Tensor) -> tch::Tensor,
+    values: &mut [Matrix],
+) {
+    let module = module.lock().unwrap_or_else(PoisonError::into_inner).shallow_clone();
+    let result = tch::no_grad(|| half(&module, &values[0].to_tensor()));
+    values[1].copy_from_tensor(&result);
+}

@@ -1,0 +1,96 @@
+//! What training minimises: a loss on the reconstruction of corrupted rows, and terms on the codes.
+
+mod corruption;
+mod loss;
+pub(crate) mod penalty;
+mod settings;
+
+pub(crate) use loss::Criterion;
+pub use settings::{Corruption, Latent, Loss, ObjectiveSettings};
+
+use crate::data::Statistics;
+use crate::net::Preprocess;
+use crate::noise::Noise;
+use corruption::Corrupter;
+
+/// Which noise a pass gets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Draw {
+    /// That of this training step.
+    Step(usize),
+    /// The same at every epoch, so that validation compares like with like.
+    Fixed,
+    /// None, and no penalties: the pass measures the squared error.
+    Clean,
+}
+
+/// What noise is for. Each purpose has its own stream.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Corruption,
+    Binarization,
+    Code,
+    Critic,
+    Likelihood,
+}
+
+/// Settled settings, in the units of one network.
+pub struct Objective {
+    pub settings: ObjectiveSettings,
+    criterion: Criterion,
+    pub(crate) corrupter: Option<Corrupter>,
+    noise: Noise,
+}
+
+impl Default for Objective {
+    fn default() -> Self {
+        let settings = ObjectiveSettings::default();
+        Self { settings, criterion: Criterion::Squared, corrupter: None, noise: Noise::new(0) }
+    }
+}
+
+impl Objective {
+    /// `statistics` are those of the training rows.
+    pub fn new(
+        settings: &ObjectiveSettings,
+        preprocess: &Preprocess,
+        statistics: &Statistics,
+        seed: u64,
+    ) -> Self {
+        let unit = preprocess.common_scale().unwrap_or(1.0);
+        let criterion = match settings.loss.get().unwrap_or(Loss::Squared) {
+            Loss::Squared => Criterion::Squared,
+            Loss::CrossEntropy => Criterion::CrossEntropy,
+            Loss::Correntropy => Criterion::Correntropy {
+                bandwidth: (settings.bandwidth.get().unwrap_or(unit) / unit) as f32,
+            },
+        };
+        let corrupter = Corrupter::new(settings, preprocess, statistics);
+        Self { settings: settings.clone(), criterion, corrupter, noise: Noise::new(seed) }
+    }
+
+    /// Whether training leaves out the output's sigmoid, which the loss then applies.
+    pub fn takes_logits(&self) -> bool {
+        self.criterion == Criterion::CrossEntropy
+    }
+
+    pub(crate) fn criterion(&self, draw: Draw) -> Criterion {
+        match draw {
+            Draw::Clean if self.takes_logits() => Criterion::SquaredAfterSigmoid,
+            Draw::Clean => Criterion::Squared,
+            Draw::Step(_) | Draw::Fixed => self.criterion,
+        }
+    }
+
+    /// The parent of each row's stream.
+    pub(crate) fn noise(&self, purpose: Purpose, draw: Draw) -> Option<Noise> {
+        let index = match draw {
+            Draw::Step(step) => step as u64 + 1,
+            Draw::Fixed => 0,
+            Draw::Clean => return None,
+        };
+        Some(self.noise.child(purpose as u64).child(index))
+    }
+}
+
+pub(crate) use corruption::binarize;

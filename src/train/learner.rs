@@ -1,0 +1,64 @@
+//! Weights on libtorch, with their optimiser's state.
+
+use super::Update;
+use crate::kernels::{self, Lanes};
+use crate::net::torch::Module;
+use crate::net::{Plan, Weights};
+use pulp::Simd;
+use tch::Tensor;
+
+use super::optimizer::LaneUpdate;
+
+pub struct Learner {
+    pub module: Module,
+    moments: [Module; 2],
+}
+
+impl Learner {
+    pub fn new(plan: &Plan, weights: &Weights, moments: &[Weights; 2]) -> Self {
+        let module = Module::new(plan, weights);
+        module.parameters.iter().for_each(|weight| _ = weight.set_requires_grad(true));
+        Self { module, moments: moments.each_ref().map(|moment| Module::new(plan, moment)) }
+    }
+
+    pub fn moments(&self) -> [Weights; 2] {
+        self.moments.each_ref().map(Module::weights)
+    }
+
+    /// One update down the gradient of `loss`, in a single pass over the weights.
+    pub fn descend(&mut self, loss: &Tensor, update: &Update) {
+        let gradients = Tensor::run_backward(&[loss], &self.module.parameters, false, false);
+        let [first, second] = self.moments.each_mut().map(|moment| &mut moment.parameters);
+        let state = self.module.parameters.iter_mut().zip(first).zip(second);
+        for (((weight, first), second), mut gradient) in state.zip(gradients) {
+            if gradient.stride() != weight.stride() {
+                let unaligned = std::mem::replace(&mut gradient, first.empty_like());
+                gradient.copy_(&unaligned);
+            }
+            let cells = [weight, first, second, &mut gradient].map(kernels::cells);
+            pulp::Arch::new().dispatch(Descent(update.narrowed(), cells));
+        }
+    }
+}
+
+/// Weights, their two moments and their gradients.
+struct Descent<'a>(LaneUpdate, [&'a mut [f32]; 4]);
+
+impl pulp::WithSimd for Descent<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let [weights, first, second, gradients] = self.1.map(S::as_mut_simd_f32s);
+        for (((weight, first), second), &mut gradient) in
+            weights.0.iter_mut().zip(first.0).zip(second.0).zip(gradients.0)
+        {
+            self.0.apply([weight, first, second], Lanes(simd, gradient));
+        }
+        for (((weight, first), second), &mut gradient) in
+            weights.1.iter_mut().zip(first.1).zip(second.1).zip(gradients.1)
+        {
+            self.0.apply([weight, first, second], Lanes(pulp::Scalar, gradient));
+        }
+    }
+}
