@@ -15,11 +15,14 @@ export PYO3_PYTHON := $(CURDIR)/.venv/bin/python
 BIN := .venv/bin
 AUTOENC := target/release/autoenc
 CARGO := --release --locked
+RUNS := weights/runs
+SCRIPTS := experiments/applications
+APPLICATIONS := denoise classify anomalies generate online svd1988
 
-.PHONY: help build demo test lint table1 papers bench quality wheel notebooks
+.PHONY: help build demo test lint table1 table2 papers applications $(APPLICATIONS) variants bench quality wheel notebooks
 
 help: ## List the targets
-	@sed -n 's/^\([a-z0-9]*\):.*## /\1:/p' Makefile | awk -F: '{printf "  make %-10s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z0-9]*\):.*## /\1:/p' Makefile | awk -F: '{printf "  make %-13s %s\n", $$1, $$2}'
 	@echo "Choose torch on the first run: TORCH=cpu, or TORCH=/path/to/python. To change it, remove .venv."
 
 .venv/torch.stamp:
@@ -52,7 +55,33 @@ test: lint ## Run the linters and all tests
 table1: build ## Table 1 of Bourlard and Kabil (2022), into weights/runs/table1
 	$(AUTOENC) run experiments/table1.yaml --out weights/runs/table1
 
-papers: table1 ## Every experiment of the papers
+table2: build ## The protocol of their Table 2, on spoken digits
+	$(AUTOENC) run experiments/table2.yaml --out $(RUNS)/table2
+
+# The binary is the prerequisite, so that a result is made again only when that has changed.
+$(AUTOENC): build ;
+
+$(RUNS)/%/result.md: $(SCRIPTS)/%.py $(SCRIPTS)/common.py $(AUTOENC)
+	$(BIN)/python $< $(@D)
+
+$(RUNS)/variants/result.md: $(RUNS)/variants/results.csv
+$(RUNS)/variants/results.csv: experiments/variants.yaml $(AUTOENC)
+	$(AUTOENC) run $< --out $(@D)
+$(RUNS)/generate/result.md: experiments/vae.yaml
+
+variants: ## Every variant on MNIST, with the effect that it exists for
+denoise: ## Noise reduction for images and for signals
+classify: ## A convolutional encoder as the start of a classifier
+anomalies: ## One-class MNIST, and faults in a time series
+generate: ## New digits, and a VAE's likelihood
+online: ## Online adaptation beside incremental PCA
+svd1988: ## The experiment of Bourlard and Kamp (1988)
+variants $(APPLICATIONS): %: $(RUNS)/%/result.md
+	@cat $<
+
+applications: $(APPLICATIONS) ## The six targets above
+
+papers: table1 table2 variants applications ## Every experiment of the papers
 
 bench: build ## Time autoenc beside PyTorch
 	$(BIN)/python benches/speed.py

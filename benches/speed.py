@@ -1,13 +1,15 @@
 """Times autoenc beside PyTorch in one run, on a machine that is otherwise idle.
 
-    python benches/speed.py [epochs] [grid] [default] [python] [readers]
+    python benches/speed.py [epochs] [variants] [words] [grid] [default] [python] [readers]
 
 Prints the Markdown tables of docs/performance.md. Each contender runs in a process of its own.
 """
 
 import csv
+import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -30,6 +32,8 @@ BINARY = HERE.parent / "target/release/autoenc"
 PAPER = HERE.parent / "experiments/recipes/bourlard-2022.yaml"
 DEEP = ["model.hidden=[500]"]
 GRID_EPOCHS = 30
+VARIANTS = """deep expansion overcomplete sparse-l1 sparse-kl dictionary contractive denoising robust
+binary variational adversarial convolutional lstm"""
 
 
 def run(command: list[Any], cores: int = 2) -> tuple[float, float, str]:
@@ -49,6 +53,11 @@ def fit(data: str, *flags: Any, cores: int = 2) -> tuple[float, float, dict[str,
     command = [BINARY, "fit", data, "--out=m", "--force", "--json", "--quiet", *flags]
     seconds, megabytes, output = run(command, cores)
     return seconds, megabytes, json.loads(output)
+
+
+def best_epoch() -> float:
+    with open("m/history.csv") as file:
+        return min(float(row["seconds"]) for row in list(csv.DictReader(file))[1:])
 
 
 def pytorch(data: str, way: str, threads: int, settings: list[str], cores: int) -> list[float]:
@@ -74,8 +83,7 @@ def epochs() -> None:
         for cores in (1, 2):
             flags = [f"--set={setting}" for setting in settings]
             megabytes = fit(data, "--config", PAPER, *flags, cores=cores)[1]
-            with open("m/history.csv") as file:
-                ours = min(float(row["seconds"]) for row in list(csv.DictReader(file))[1:])
+            ours = best_epoch()
             theirs = [
                 min(pytorch(data, way, cores, settings, cores)) for way in ("loader", "fused")
             ]
@@ -84,6 +92,46 @@ def epochs() -> None:
                 [name, str(cores), *times, f"{min(theirs) / ours:.2f}", f"{megabytes:.0f}"]
             )
     show(["Network", "Cores", "autoenc", "DataLoader", "Fused", "Ratio", "Our MB"], table)
+
+
+def variants() -> None:
+    """The best of three epochs of 12,800 digits, with each recipe's own network and optimiser."""
+    np.save("digits.npy", reference.read_rows("mnist")[:12_800].reshape(-1, 28, 28))
+    table = []
+    for recipe in os.environ.get("RECIPES", VARIANTS).split():
+        flags = ["--config", recipe, "--set=data.validation=0", "--set=train.epochs=3"]
+        if not recipe.startswith(("overcomplete", "sparse", "dictionary")):
+            flags.append("--dim=50")
+        cells = []
+        for cores in (1, 2):
+            engine = fit("digits.npy", *flags, "--set=likelihood.rows=0", cores=cores)[2]["engine"]
+            peer = [sys.executable, HERE / "variant_peer.py", "digits.npy", "m", cores]
+            ours, theirs = best_epoch(), min(json.loads(run(peer, cores)[2]))
+            cells += [f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.2f}"]
+        table.append([recipe, engine, *cells])
+    sides = [f"{name}, {cores}" for cores in (1, 2) for name in ("autoenc", "PyTorch", "Ratio")]
+    show(["Recipe", "Engine", *sides], table)
+
+
+def words() -> None:
+    """Five epochs of 100 codes on $AUTOENC_TEXT, from the file to the vectors."""
+    source = Path(os.environ.get("AUTOENC_TEXT", "/usr/share/dictd/gcide.dict.dz"))
+    if not source.exists():
+        print(f"Skipped: no {source}. Install dict-gcide, or set AUTOENC_TEXT.\n")
+        return
+    raw = source.read_bytes()
+    text = (gzip.decompress(raw) if raw[:2] == b"\x1f\x8b" else raw).decode(errors="ignore")
+    # Both sides get the same tokens: a paragraph a line, without the dictionary's markup.
+    paragraphs = re.sub(r"\[[^]]*]|\\[^\\\n]*\\", "", text).lower().split("\n\n")
+    Path("text.txt").write_text("\n".join(" ".join(re.findall("[a-z]+", it)) for it in paragraphs))
+    table = []
+    for recipe in ("skip-gram", "cbow"):
+        ours = fit("text.txt", "--config", recipe, "--set=train.epochs=5")[0]
+        peer = [sys.executable, HERE / "gensim_peer.py", "text.txt", recipe, "m/vectors.txt"]
+        theirs, *scores = json.loads(run(peer)[2])
+        judged = [f"{own:.3f}, {other:.3f}" for own, other in zip(*scores, strict=True)]
+        table.append([recipe, f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.2f}", *judged])
+    show(["Method", "autoenc", "gensim", "Ratio", "WordSim-353", "SimLex-999", "Analogies"], table)
 
 
 def grid() -> None:
@@ -187,7 +235,10 @@ def readers() -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (epochs, grid, default, python, readers)}
+    sections = {
+        section.__name__: section
+        for section in (epochs, variants, words, grid, default, python, readers)
+    }
     if "AUTOENC_DATA" in os.environ:
         os.environ["AUTOENC_DATA"] = os.path.abspath(os.environ["AUTOENC_DATA"])
     with tempfile.TemporaryDirectory() as scratch:

@@ -55,6 +55,8 @@ struct OfCodec {
     #[serde(default)]
     objective: ObjectiveSettings,
     detector: Option<Detector>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    prototypes: Vec<Vec<f32>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,11 +94,17 @@ fn check_schema(schema: &Schema) -> Result<()> {
 
 impl OfCodec {
     fn with_weights(self, state: State) -> Result<Codec> {
-        let Self { layers, data, preprocessing, objective, detector } = self;
+        let Self { layers, data, preprocessing, objective, detector, prototypes } = self;
         let plan = check_schema(&data).and_then(|()| layers.checked()).context(DESCRIPTION)?;
         detector.iter().try_for_each(|detector| detector.check(plan.dim())).context(DESCRIPTION)?;
+        ensure!(
+            prototypes.iter().all(|code| code.len() == plan.dim()),
+            "{DESCRIPTION}: a prototype does not have {} codes",
+            plan.dim()
+        );
         let codec = Codec {
             detector,
+            prototypes,
             ..Codec::new(state.into_network(data, plan).context(WEIGHTS)?, objective)
         };
         ensure!(
@@ -119,6 +127,7 @@ impl Model {
                     preprocessing: buffer_names(codec),
                     objective: objective.clone(),
                     detector: detector.clone(),
+                    prototypes: codec.prototypes.clone(),
                 };
                 serde_json::to_string_pretty(&Description { stamp, method, body })
             }

@@ -1,26 +1,46 @@
 //! The codes of new rows.
 
-use crate::anomaly::Detector;
-use crate::data::{Dataset, Missing};
+use crate::data::{Dataset, Missing, Values};
 use crate::kernels::{self, Matrix};
 use crate::net::Network;
 use crate::net::torch::Module;
 use crate::noise::Noise;
 use crate::objective::{Latent, ObjectiveSettings};
-use crate::text::{WrongCall, require};
-use anyhow::{Context, Result};
+use crate::text::require;
+use anyhow::Result;
 use tch::{Kind, Tensor};
 
-/// Rounds of a contractive model's walk, from a start that is no real row.
-const ROUNDS: u64 = 8;
+const MAX_PROTOTYPES: usize = 100;
+/// Rows that a prototype is the mean of, at least, so that a model file holds no single row.
+const MIN_MEMBERS: i64 = 10;
 /// The length of a step along the Jacobian, over that of the row.
 const STEP: f64 = 0.3;
+
+/// Typical codes of `rows`, for a contractive model to sample near: the means of k-means clusters.
+pub fn prototypes(network: &Network, data: &Dataset, rows: &[usize]) -> Result<Vec<Vec<f32>>> {
+    let rows: Vec<_> =
+        rows.iter().copied().step_by(rows.len().div_ceil(50 * MAX_PROTOTYPES)).collect();
+    let codes = Tensor::from_slice(&network.encode(data, &rows)?).view([rows.len() as i64, -1]);
+    let count = (rows.len() / (3 * MIN_MEMBERS as usize)).clamp(1, MAX_PROTOTYPES);
+    let mut means = codes.slice(0, 0, None, rows.len().div_ceil(count) as i64);
+    for _ in 0..10 {
+        let members = Tensor::cdist(&codes, &means, 2.0, None)
+            .argmin(1, false)
+            .one_hot(means.size()[0])
+            .to_kind(Kind::Float)
+            .tr();
+        let sizes = members.sum_dim_intlist(1, true, Kind::Float);
+        let large = sizes.ge(MIN_MEMBERS.min(rows.len() as i64)).squeeze_dim(1);
+        means = (members.mm(&codes) / sizes).index(&[Some(large)]);
+    }
+    Ok(kernels::cells(&mut means.contiguous()).chunks(network.dim()).map(<[f32]>::to_vec).collect())
+}
 
 /// `[count, dim]`, row-major. The first rows do not depend on `count`.
 pub fn codes(
     network: &Network,
     objective: &ObjectiveSettings,
-    detector: Option<&Detector>,
+    prototypes: &[Vec<f32>],
     near: Option<&Dataset>,
     count: usize,
     seed: u64,
@@ -43,45 +63,39 @@ pub fn codes(
             "only a variational, adversarial or contractive model can be sampled; fit one with --config variational"
         }
     );
-    near.map(|data| {
-        data.check_cells(
-            network.preprocess().fill.as_ref().map_or(Missing::Refuse, |_| Missing::Fill),
-        )
-    })
-    .transpose()?;
+    require!(
+        near.is_some() || !prototypes.is_empty(),
+        "this model has not seen rows; give some to sample near, with --near"
+    );
     let (module, preprocess, mut codes) =
         (Module::new(network.plan(), network.weights()), network.preprocess(), Vec::new());
-    let decode = |codes: &Tensor| {
-        let mut rows = Matrix::zeros(0, network.plan().inputs);
-        rows.copy_from_tensor(&module.decode(codes));
-        (0..rows.rows()).for_each(|at| preprocess.apply_clamp(rows.row_mut(at)));
-        rows
-    };
-    for block in rows.chunks(256) {
-        let mut start = Matrix::zeros(block.len(), network.plan().inputs);
-        if let Some(data) = near {
-            for (at, row) in block.iter().enumerate() {
-                preprocess.target(&data.rows, row % data.rows.count(), start.row_mut(at));
-                preprocess.impute(start.row_mut(at));
-            }
-        } else {
-            let typical =
-                detector.and_then(|it| it.typical_codes(noise.normal_rows(block, dim).view()));
-            let typical = typical.context(WrongCall("this model does not record how its codes spread; give rows to start from, with --near".into()))?;
-            start = decode(&Matrix::from_view(typical.view()).to_tensor());
+    let typical;
+    let starts = match near {
+        Some(data) => data,
+        None => {
+            let rows = network.rebuild(prototypes.concat())?;
+            typical = Dataset::described(Values::F64(rows.into()), preprocess.schema.clone())?;
+            &typical
         }
-        let round = |rows: &Matrix, at| {
-            stepped(&module, rows, &noise.child(u64::MAX - at).normal_rows(block, dim))
-        };
-        let rounds = if near.is_some() { 1 } else { ROUNDS };
-        let last = (1..rounds).fold(round(&start, 0), |codes, at| round(&decode(&codes), at));
-        codes.extend_from_slice(kernels::cells(&mut last.contiguous()));
+    };
+    starts.check_cells(if preprocess.fill.is_some() { Missing::Fill } else { Missing::Refuse })?;
+    for block in rows.chunks(256) {
+        let mut inputs = Matrix::zeros(block.len(), network.plan().inputs);
+        for (at, &row) in block.iter().enumerate() {
+            let turn =
+                if near.is_some() { row } else { noise.child(!(row as u64)).bits() as usize };
+            preprocess.target(&starts.rows, turn % starts.rows.count(), inputs.row_mut(at));
+            preprocess.impute(inputs.row_mut(at));
+        }
+        codes.extend_from_slice(kernels::cells(
+            &mut stepped(&module, &inputs, &noise.normal_rows(block, dim)).contiguous(),
+        ));
     }
     Ok(codes)
 }
 
 /// The codes of `rows` moved by `Jᵀ normal`: along the directions that the encoder has not
-/// contracted, which are those of the data (Rifai et al. 2012).
+/// contracted, which are those of the data (Bourlard and Kabil, section 9.6).
 fn stepped(module: &Module, rows: &Matrix, normal: &Matrix) -> Tensor {
     let rows = rows.to_tensor().set_requires_grad(true);
     let projected = (module.encode(&rows) * normal.to_tensor()).sum(Kind::Float);

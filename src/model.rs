@@ -51,13 +51,23 @@ pub struct Codec {
     pub objective: ObjectiveSettings,
     /// An imported model has none.
     pub detector: Option<Detector>,
+    /// Typical codes, which a contractive model samples near.
+    pub prototypes: Vec<Vec<f32>>,
     /// Where the weights are those of the last step. It is not saved.
     pub momentum: Option<Momentum>,
 }
 
 impl Codec {
     pub fn new(network: Network, objective: ObjectiveSettings) -> Self {
-        Self { network, objective, detector: None, momentum: None }
+        Self { network, objective, detector: None, prototypes: Vec::new(), momentum: None }
+    }
+
+    /// With the prototypes of `rows`, if it is contractive.
+    pub(crate) fn with_prototypes(mut self, data: &Dataset, rows: &[usize]) -> Result<Self> {
+        if self.objective.contraction > 0.0 {
+            self.prototypes = generate::prototypes(&self.network, data, rows)?;
+        }
+        Ok(self)
     }
 
     fn fitted_detector(&self) -> Result<&Detector> {
@@ -135,8 +145,8 @@ impl Model {
         seed: u64,
         near: Option<&Dataset>,
     ) -> Result<Dataset<'static>> {
-        let Codec { network, objective, detector, .. } = self.codec()?;
-        let codes = generate::codes(network, objective, detector.as_ref(), near, count, seed)?;
+        let Codec { network, objective, prototypes, .. } = self.codec()?;
+        let codes = generate::codes(network, objective, prototypes, near, count, seed)?;
         self.decode(&Dataset::new(Values::F32(codes.into()), &[count, self.dim()])?)
     }
 

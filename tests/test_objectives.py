@@ -63,8 +63,12 @@ class Transposed(nn.Module):
     def __init__(self, source, bias):
         super().__init__()
         self.source, weight = [source], source.weight
-        bound = (weight.numel() // weight.shape[1] if weight.ndim == 2 else weight[0].numel()) ** -0.5
-        self.bias = nn.Parameter(torch.empty(weight.shape[1]).uniform_(-bound, bound)) if bias else None
+        bound = (
+            weight.numel() // weight.shape[1] if weight.ndim == 2 else weight[0].numel()
+        ) ** -0.5
+        self.bias = (
+            nn.Parameter(torch.empty(weight.shape[1]).uniform_(-bound, bound)) if bias else None
+        )
 
     def forward(self, x):
         weight = self.source[0].weight
@@ -82,9 +86,14 @@ def build(case):
     functions = {"sinusoid": torch.sin, "quadratic": torch.square, "linear": None}
     functions |= {"tanh": torch.tanh, "sigmoid": torch.sigmoid, "relu": torch.relu}
     between, code, output = (
-        functions[case.get(f"model__{key}", "linear")] for key in ("activation", "code_activation", "output")
+        functions[case.get(f"model__{key}", "linear")]
+        for key in ("activation", "code_activation", "output")
     )
-    dim, hidden, bias = case["model__dim"], case.get("model__hidden", []), case.get("model__bias", True)
+    dim, hidden, bias = (
+        case["model__dim"],
+        case.get("model__hidden", []),
+        case.get("model__bias", True),
+    )
     head = dim * (2 if case.get("objective__latent") == "variational" else 1)
     tied, shape = case.get("model__tied"), [COLUMNS]
     torch.manual_seed(SEED)
@@ -101,10 +110,14 @@ def build(case):
         encoder = dense([COLUMNS, *hidden, head], between, code, bias)
         if tied:
             sources = [layer for layer in encoder if isinstance(layer, nn.Linear)][::-1]
-            decoder = [it for source in sources for it in (Transposed(source, bias), Function(between))][:-1]
+            decoder = [
+                it for source in sources for it in (Transposed(source, bias), Function(between))
+            ][:-1]
         else:
             decoder = dense([dim, *hidden[::-1], COLUMNS], between, output, bias)
-    return nn.ModuleDict({"encoder": nn.Sequential(*encoder), "decoder": nn.Sequential(*decoder)}), shape
+    return nn.ModuleDict(
+        {"encoder": nn.Sequential(*encoder), "decoder": nn.Sequential(*decoder)}
+    ), shape
 
 
 def objective(case, network, shape, critic, x, draw):
@@ -124,7 +137,9 @@ def objective(case, network, shape, critic, x, draw):
         0: x,
         "gaussian": x + level * noise(normal, CORRUPTION, draw, COLUMNS),
         "masking": x * (chance > level),
-        "salt-and-pepper": torch.where(chance > level, x, torch.where(chance > level / 2, x.max(), x.min())),
+        "salt-and-pepper": torch.where(
+            chance > level, x, torch.where(chance > level / 2, x.max(), x.min())
+        ),
     }[given("noise")]
     sums = encode(seen)
     codes = decoded = sums[:, :dim]
@@ -133,7 +148,9 @@ def objective(case, network, shape, critic, x, draw):
         rates = distributions.Bernoulli(torch.tensor(0.1)), distributions.Bernoulli(codes.mean(0))
         total += given("kl") * distributions.kl_divergence(*rates).sum()
     if given("contraction"):
-        jacobian = torch.autograd.functional.jacobian(lambda rows: encode(rows)[:, :dim].sum(0), seen, create_graph=True)
+        jacobian = torch.autograd.functional.jacobian(
+            lambda rows: encode(rows)[:, :dim].sum(0), seen, create_graph=True
+        )
         total += given("contraction") * jacobian.square().sum() / ROWS
     if given("latent") == "variational":
         posterior = distributions.Normal(codes, (sums[:, dim:] / 2).exp())
@@ -141,7 +158,9 @@ def objective(case, network, shape, critic, x, draw):
         total += given("prior_weight") * divergence.sum(1).mean()
         decoded = codes + posterior.stddev * noise(normal, CODE, draw, dim)
     if given("latent") == "adversarial":
-        total += given("prior_weight") * F.binary_cross_entropy_with_logits(critic(codes), torch.ones(ROWS, 1))
+        total += given("prior_weight") * F.binary_cross_entropy_with_logits(
+            critic(codes), torch.ones(ROWS, 1)
+        )
     output = network["decoder"](decoded).flatten(1)
     if given("loss") == "cross-entropy":
         cells = F.binary_cross_entropy(output, x, reduction="none")
@@ -158,10 +177,13 @@ LOGISTIC = dict(objective__loss="cross-entropy", model__output="sigmoid")
 VARIATIONAL = dict(objective__latent="variational", objective__prior_weight=0.7)
 GAUSSIAN = dict(objective__noise="gaussian", objective__noise_level=0.3)
 CONTRACTION = dict(objective__contraction=2.0)
-CONVOLUTIONAL = dict(model__architecture="convolutional", model__channels=[3], model__activation="tanh")
+CONVOLUTIONAL = dict(
+    model__architecture="convolutional", model__channels=[3], model__activation="tanh"
+)
 LSTM = dict(model__architecture="lstm", model__hidden=[6])
 DENSE_CASES = {
     "l1": dict(objective__l1=0.3, model__code_activation="relu", model__dim=50) | DEEP,
+    "l1 and wide": dict(objective__l1=0.3, model__code_activation="relu", model__dim=150),
     "kl": dict(objective__kl=0.5, objective__sparsity=0.1) | SIGMOID,
     "contractive": CONTRACTION | SIGMOID,
     "contractive, wide and tied": CONTRACTION | SIGMOID | dict(model__dim=50, model__tied=True),
@@ -171,12 +193,19 @@ DENSE_CASES = {
     "masking": dict(objective__noise="masking", objective__noise_level=0.3),
     "salt-and-pepper": dict(objective__noise="salt-and-pepper", objective__noise_level=0.3),
     "dictionary": dict(objective__l1=0.2, model__tied=True, model__bias=False, model__dim=50),
-    "tied, deep and square": dict(model__tied=True, model__hidden=[35, 40], model__activation="tanh"),
+    "tied, deep and square": dict(
+        model__tied=True, model__hidden=[35, 40], model__activation="tanh"
+    ),
     "binary": LOGISTIC | DEEP,
     "variational": VARIATIONAL | LOGISTIC | DEEP | dict(objective__binarize=True),
-    "adversarial": dict(objective__latent="adversarial", objective__prior_weight=1.5, objective__critic=[9]) | DEEP,
+    "adversarial": dict(
+        objective__latent="adversarial", objective__prior_weight=1.5, objective__critic=[9]
+    )
+    | DEEP,
     "robust": dict(objective__loss="correntropy", objective__bandwidth=0.3) | DEEP,
-    "sinusoid": dict(model__hidden=[19], model__activation="sinusoid", model__code_activation="quadratic"),
+    "sinusoid": dict(
+        model__hidden=[19], model__activation="sinusoid", model__code_activation="quadratic"
+    ),
 }
 OTHER_CASES = {
     "contractive and deep": CONTRACTION | DEEP | SIGMOID,
@@ -191,7 +220,8 @@ OTHER_CASES = {
 
 @pytest.mark.parametrize(
     ("name", "engine"),
-    [(name, "dense") for name in DENSE_CASES] + [(name, "autograd") for name in DENSE_CASES | OTHER_CASES],
+    [(name, "dense") for name in DENSE_CASES]
+    + [(name, "autograd") for name in DENSE_CASES | OTHER_CASES],
 )
 def test_losses_and_gradients_are_pytorchs(autoenc, rng, name, engine):
     """Two steps of SGD on all rows, since a critic's update shows only in the second."""
@@ -207,17 +237,30 @@ def test_losses_and_gradients_are_pytorchs(autoenc, rng, name, engine):
     for draw in range(1, 3 if name == "adversarial" else 2):
         loss, codes = objective(case, network, shape, critic, x, draw)
         losses.append(loss.item())
-        updates = list(zip(network.parameters(), torch.autograd.grad(loss, network.parameters()), strict=True))
+        updates = list(
+            zip(network.parameters(), torch.autograd.grad(loss, network.parameters()), strict=True)
+        )
         if name == "adversarial":
-            wrong = F.softplus(-critic(noise(normal, CRITIC, draw, 4))) + F.softplus(critic(codes.detach()))
-            updates += zip(critic.parameters(), torch.autograd.grad(wrong.mean(), critic.parameters()), strict=True)
+            wrong = F.softplus(-critic(noise(normal, CRITIC, draw, 4))) + F.softplus(
+                critic(codes.detach())
+            )
+            updates += zip(
+                critic.parameters(),
+                torch.autograd.grad(wrong.mean(), critic.parameters()),
+                strict=True,
+            )
         for weight, gradient in updates:
             weight.data -= rate * gradient
     autoenc("fit x.npy --config plain --out m", *flags, *sets(train__epochs=len(losses) - 1))
-    assert [float(row["train_loss"]) for row in read_csv("m/history.csv")] == pytest.approx(losses, rel=1e-5)
+    assert [float(row["train_loss"]) for row in read_csv("m/history.csv")] == pytest.approx(
+        losses, rel=1e-5
+    )
     ours, theirs = load_file("m/weights.safetensors"), network.state_dict()
     assert ours.keys() == theirs.keys()
-    moves = [torch.cat([(state[key] - start[key]).flatten() for key in start]) for state in (ours, theirs)]
+    moves = [
+        torch.cat([(state[key] - start[key]).flatten() for key in start])
+        for state in (ours, theirs)
+    ]
     assert_close(*moves)
 
 
@@ -226,29 +269,55 @@ def test_initial_weights_are_pytorchs_bits(autoenc, rng, case):
     np.save("x.npy", rng.random((9, 5, 7), "f4"))
     autoenc("fit x.npy --config plain --dim 4 --out m", *sets(**case, seed=SEED, train__epochs=0))
     ours = load_file("m/weights.safetensors")
-    assert all(torch.equal(ours[key], value) for key, value in build(case | dict(model__dim=4))[0].state_dict().items())
+    assert all(
+        torch.equal(ours[key], value)
+        for key, value in build(case | dict(model__dim=4))[0].state_dict().items()
+    )
 
 
 @pytest.mark.parametrize("logistic", [False, True])
 def test_the_likelihood_is_that_of_torch_distributions(autoenc, rng, logistic):
     x = torch.from_numpy((rng.random((ROWS, COLUMNS)) > 0.5).astype("f4") * (1 if logistic else 50))
     np.save("x.npy", x)
-    case = dict(model__dim=4) | VARIATIONAL | DEEP | (LOGISTIC if logistic else dict(data__scale="minmax"))
-    autoenc("fit x.npy --test x.npy --config plain --out m", *sets(**case, seed=SEED, likelihood__samples=300))
+    case = (
+        dict(model__dim=4)
+        | VARIATIONAL
+        | DEEP
+        | (LOGISTIC if logistic else dict(data__scale="minmax"))
+    )
+    autoenc(
+        "fit x.npy --test x.npy --config plain --out m",
+        *sets(**case, seed=SEED, likelihood__samples=300),
+    )
     network = build(case)[0]
     network.load_state_dict(load_file("m/weights.safetensors"), strict=False)
     mean, log_variance = network["encoder"](x / x.max()).chunk(2, 1)
-    posterior, prior = distributions.Normal(mean, (log_variance / 2).exp()), distributions.Normal(0, 1)
-    keys = [[child(0, SEED, LIKELIHOOD, 0, row, sample) for row in range(ROWS)] for sample in range(300)]
-    codes = mean + posterior.stddev * torch.tensor(np.array([[normal(key, 4) for key in it] for it in keys])).float()
+    posterior, prior = (
+        distributions.Normal(mean, (log_variance / 2).exp()),
+        distributions.Normal(0, 1),
+    )
+    keys = [
+        [child(0, SEED, LIKELIHOOD, 0, row, sample) for row in range(ROWS)] for sample in range(300)
+    ]
+    codes = (
+        mean
+        + posterior.stddev
+        * torch.tensor(np.array([[normal(key, 4) for key in it] for it in keys])).float()
+    )
     output = network["decoder"](codes)
-    decoder = distributions.Bernoulli(output) if logistic else distributions.Normal(50 * output, 50 * 0.35**0.5)
+    decoder = (
+        distributions.Bernoulli(output)
+        if logistic
+        else distributions.Normal(50 * output, 50 * 0.35**0.5)
+    )
     fit = decoder.log_prob(x).sum(2)
     weights = fit + (prior.log_prob(codes) - posterior.log_prob(codes)).sum(2)
     found = json.loads(Path("m/metrics.json").read_text())["likelihood"]
     elbo = fit.mean() - distributions.kl_divergence(posterior, prior).sum(1).mean()
     assert found["elbo"] == pytest.approx(elbo.item(), rel=1e-5)
-    assert found["log_likelihood"] == pytest.approx(weights.logsumexp(0).mean().item() - np.log(300), rel=1e-5)
+    assert found["log_likelihood"] == pytest.approx(
+        weights.logsumexp(0).mean().item() - np.log(300), rel=1e-5
+    )
     assert (found["on"], found["normalized"]) == ("test", True)
 
 
@@ -269,7 +338,10 @@ def test_the_likelihood_is_that_of_torch_distributions(autoenc, rng, logistic):
         ("--config lstm --set model.tied=true", "no transpose"),
         ("--config dictionary --set model.init=greedy", "no bias"),
         ("--config expansion --set model.init=hierarchical-pca", "cannot widen"),
-        ("--config denoising --set objective.noise=masking --set objective.noise_level=1.5", "fraction"),
+        (
+            "--config denoising --set objective.noise=masking --set objective.noise_level=1.5",
+            "fraction",
+        ),
         ("--set objective.noise_level=0.3", "objective.noise"),
         ("--set objective.bandwidth=1", "correntropy"),
         ("--set objective.binarize=true", "cross-entropy"),
@@ -279,5 +351,7 @@ def test_the_likelihood_is_that_of_torch_distributions(autoenc, rng, logistic):
 )
 def test_senseless_combinations_are_refused_before_training(autoenc, rng, flags, says):
     np.save("x.npy", rng.random((30, COLUMNS), "f4"))
-    autoenc.fails(f"fit x.npy --dim 3 --out m --set train.epochs=99999999 {flags}", status=2, says=says)
+    autoenc.fails(
+        f"fit x.npy --dim 3 --out m --set train.epochs=99999999 {flags}", status=2, says=says
+    )
     assert not Path("m").exists()

@@ -47,7 +47,9 @@ def check_exports(autoenc, rows):
     autoenc("export m --format onnx --out onnx")
     onnx.checker.check_model("onnx/encoder.onnx", full_check=True)
     onnx.checker.check_model("onnx/decoder.onnx", full_check=True)
-    encoder, decoder = (onnxruntime.InferenceSession(f"onnx/{half}.onnx") for half in ("encoder", "decoder"))
+    encoder, decoder = (
+        onnxruntime.InferenceSession(f"onnx/{half}.onnx") for half in ("encoder", "decoder")
+    )
     assert_close(encoder.run(None, {"rows": rows.reshape(len(rows), -1)})[0], codes)
     assert_close(decoder.run(None, {"codes": codes})[0], rebuilt)
     return codes
@@ -71,7 +73,9 @@ def test_every_recipe_trains_saves_reloads_and_exports(autoenc, small_digits, re
     autoenc("import w.pt --config m --out back")
     assert np.array_equal(load("back").transform(rows), codes)
     autoenc("fit x.npy --config m/config.yaml --out again")
-    assert Path("again/weights.safetensors").read_bytes() == Path("m/weights.safetensors").read_bytes()
+    assert (
+        Path("again/weights.safetensors").read_bytes() == Path("m/weights.safetensors").read_bytes()
+    )
 
 
 @pytest.mark.parametrize("shape", [(7, 9, 3), (3, 10, 5), (1, 23), (2, 2), (33, 20), (49,)])
@@ -79,7 +83,9 @@ def test_convolutions_take_any_image(autoenc, rng, shape):
     np.save("x.npy", rng.random((40, *shape), "f4"))
     autoenc("fit x.npy --config convolutional --dim 3 --set train.epochs=1 --out m")
     check_exports(autoenc, rng.random((3, *shape), "f4"))
-    assert load_file("m/weights.safetensors")["encoder.0.weight"].shape[1] == (3 if 3 in shape else 1)
+    assert load_file("m/weights.safetensors")["encoder.0.weight"].shape[1] == (
+        3 if 3 in shape else 1
+    )
 
 
 def test_a_table_with_gaps_and_categories_takes_a_variant(autoenc, wine):
@@ -113,7 +119,13 @@ def test_penalties_make_codes_sparse_and_contracted(small_digits):
 
     def jacobian(**settings):
         module = fitted(train, "contractive", **settings).to_torch()
-        return torch.autograd.functional.jacobian(lambda x: module.encode(x).sum(0), torch.from_numpy(test)).square().sum()
+        return (
+            torch.autograd.functional.jacobian(
+                lambda x: module.encode(x).sum(0), torch.from_numpy(test)
+            )
+            .square()
+            .sum()
+        )
 
     assert activity("sparse-l1") < 0.8 * activity("overcomplete")
     assert activity("sparse-kl") < 0.5 * activity("sparse-kl", objective__kl=0)
@@ -124,7 +136,9 @@ def test_penalties_make_codes_sparse_and_contracted(small_digits):
 def test_denoising_cleans_and_correntropy_resists_outliers(small_digits, rng):
     train, test = np.split(small_digits, [1500])
     noisy = test + rng.normal(0, 0.3, test.shape).astype("f4")
-    errors = [error(fitted(train, name).reconstruct(noisy), test) for name in ("denoising", "network")]
+    errors = [
+        error(fitted(train, name).reconstruct(noisy), test) for name in ("denoising", "network")
+    ]
     assert errors[0] < 0.8 * errors[1]
     spoilt = np.where(rng.random(train.shape) < 0.03, np.float32(6), train)
     errors = [error(fitted(spoilt, name).reconstruct(test), test) for name in ("robust", "network")]
@@ -147,7 +161,11 @@ def test_only_generative_models_are_sampled(autoenc, small_digits):
     np.save("x.npy", small_digits)
     autoenc("fit x.npy --config contractive --dim 30 --out m")
     near = autoenc.array("sample m --count 1797 --near x.npy")
-    assert error(autoenc.array("reconstruct m x.npy"), small_digits) < error(near, small_digits) < small_digits.var(0).sum() / 2
+    assert (
+        error(autoenc.array("reconstruct m x.npy"), small_digits)
+        < error(near, small_digits)
+        < small_digits.var(0).sum() / 2
+    )
     free = autoenc.array("sample m --count 500")
     assert free.var(0).sum() == pytest.approx(small_digits.var(0).sum(), rel=0.5)
     autoenc("fit x.npy --method pca --dim 3 --out pca")
@@ -161,7 +179,9 @@ def test_an_objective_is_never_swapped_for_pca_and_carries_over(autoenc, rng):
     autoenc("fit x.npy --from m --set train.steps=5 --set objective.noise=none --out n")
     before, after = (json.loads(Path(it, "model.json").read_text())["objective"] for it in "mn")
     assert after == before | {"noise": "none", "noise_level": "auto"}
-    autoenc.fails("fit x.npy --from m --set objective.latent=plain --out o", status=2, says="is variational")
+    autoenc.fails(
+        "fit x.npy --from m --set objective.latent=plain --out o", status=2, says="is variational"
+    )
 
 
 def test_the_epoch_is_chosen_by_the_whole_objective(autoenc, small_digits):
@@ -169,7 +189,9 @@ def test_the_epoch_is_chosen_by_the_whole_objective(autoenc, small_digits):
     metrics = autoenc.json("fit x.npy --config denoising --dim 8 --set train.epochs=6 --out m")
     history = pd.read_csv("m/history.csv")
     assert history["validation_loss"].idxmin() == metrics["best_epoch"]
-    assert history["validation_error"][metrics["best_epoch"]] == pytest.approx(metrics["error"]["validation"], rel=1e-4)
+    assert history["validation_error"][metrics["best_epoch"]] == pytest.approx(
+        metrics["error"]["validation"], rel=1e-4
+    )
     assert (history["validation_loss"] > history["validation_error"]).all()
 
 
@@ -179,12 +201,17 @@ def test_layerwise_starts(autoenc, small_digits):
 
     def start(init, **settings):
         flags = sets(model__init=init, model__hidden=[30], train__epochs=0, **settings)
-        return autoenc.json("fit x.npy --config plain --dim 8 --out m --force", *flags)["error"]["train"]
+        return autoenc.json("fit x.npy --config plain --dim 8 --out m --force", *flags)["error"][
+            "train"
+        ]
 
     pca = PCA(8).fit(rows)
     wanted = error(pca.inverse_transform(pca.transform(rows)), rows)
     assert start("hierarchical-pca", model__activation="linear") == pytest.approx(wanted, rel=1e-4)
-    assert start("greedy", model__activation="tanh", train__pretrain_epochs=100, train__lr=0.01) < 1.2 * wanted
+    assert (
+        start("greedy", model__activation="tanh", train__pretrain_epochs=100, train__lr=0.01)
+        < 1.2 * wanted
+    )
 
 
 def test_partial_fit_goes_on_as_one_run_would(rng):
@@ -205,7 +232,10 @@ def test_partial_fit_goes_on_as_one_run_would(rng):
 def test_a_convolutional_encoder_is_fine_tuned_as_a_classifier(autoenc, small_digits):
     np.savez("x.npz", x=small_digits, y=load_digits().target)
     autoenc("fit x.npz --config convolutional+variational --dim 2 --set train.epochs=3 --out m")
-    frozen, tuned = (autoenc.json(f"probe m x.npz --set probe.hidden=[] --set probe.epochs=15 {it}") for it in ("", "--fine-tune"))
+    frozen, tuned = (
+        autoenc.json(f"probe m x.npz --set probe.hidden=[] --set probe.epochs=15 {it}")
+        for it in ("", "--fine-tune")
+    )
     assert tuned["accuracy"] > frozen["accuracy"] + 10
 
 
@@ -250,7 +280,9 @@ def test_foreign_networks_of_each_family_are_imported(autoenc, small_digits, kin
     if kind is not Vae:
         autoenc.fails("import w.pt --out m", *told, status=2, says="model.shape")
     autoenc("import w.pt --set model.shape=[8,8] --out m", *told)
-    assert_close(autoenc.array("reconstruct m x.npy"), module(torch.from_numpy(rows)).reshape(rows.shape))
+    assert_close(
+        autoenc.array("reconstruct m x.npy"), module(torch.from_numpy(rows)).reshape(rows.shape)
+    )
 
 
 def test_an_lstm_denoises_a_table_of_signals(autoenc, rng):

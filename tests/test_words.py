@@ -25,14 +25,21 @@ def lines(rng, autoenc):
 @pytest.mark.parametrize("negatives", [5, 0])
 @pytest.mark.parametrize("recipe", ["skip-gram", "cbow"])
 def test_words_of_one_topic_become_neighbours(autoenc, lines, recipe, negatives):
-    autoenc(f"fit text.txt --config {recipe} --dim 10 --out m", *sets(words__negatives=negatives, train__epochs=10))
+    autoenc(
+        f"fit text.txt --config {recipe} --dim 10 --out m",
+        *sets(words__negatives=negatives, train__epochs=10),
+    )
     vectors = KeyedVectors.load_word2vec_format("m/vectors.txt")
     assert np.array_equal(vectors.vectors, np.load("m/codes.npy"))
     for topic in TOPICS:
         assert {word for word, _ in vectors.most_similar(topic[0], topn=11)} == set(topic[1:])
     losses = [float(row["train_loss"]) for row in read_csv("m/history.csv")]
     # Under the full softmax, the least is that of a guess among the topic's twelve words.
-    assert losses[-1] < 0.6 * losses[0] if negatives else losses[-1] == pytest.approx(np.log(12), rel=0.03)
+    assert (
+        losses[-1] < 0.6 * losses[0]
+        if negatives
+        else losses[-1] == pytest.approx(np.log(12), rel=0.03)
+    )
 
 
 def test_word_vectors_encode_decode_export_and_import(autoenc, lines):
@@ -49,7 +56,10 @@ def test_word_vectors_encode_decode_export_and_import(autoenc, lines):
     for module in (python_model("m"), torch.jit.load("m/model.pt")):
         assert_close(module.encode(indices), vectors.vectors[[5, 0]])
     autoenc("export m --format onnx --out onnx")
-    assert_close(onnxruntime.InferenceSession("onnx/encoder.onnx").run(None, {"rows": indices.numpy()})[0], vectors.vectors[[5, 0]])
+    assert_close(
+        onnxruntime.InferenceSession("onnx/encoder.onnx").run(None, {"rows": indices.numpy()})[0],
+        vectors.vectors[[5, 0]],
+    )
     vectors.save_word2vec_format("gensim.txt")
     autoenc("import gensim.txt --out theirs")
     autoenc("import m/weights.safetensors --config m --out ours")
@@ -73,12 +83,21 @@ def test_python_fits_the_same_vectors_on_any_number_of_threads(autoenc, lines):
 def test_a_tables_categories_are_embedded(autoenc, rng):
     country = rng.integers(0, 3, 3000)
     cities = [f"St {it}-{rng.integers(60)}" for it in country]
-    frame = pd.DataFrame({"order": [f"o{at}" for at in range(3000)], "city": cities, "country": [f"c{it}" for it in country]})
+    frame = pd.DataFrame(
+        {
+            "order": [f"o{at}" for at in range(3000)],
+            "city": cities,
+            "country": [f"c{it}" for it in country],
+        }
+    )
     frame.assign(price=rng.random(3000)).to_csv("sales.csv", index=False)
     autoenc("fit sales.csv --config skip-gram --out m")
     vectors = KeyedVectors.load_word2vec_format("m/vectors.txt")
     assert len(vectors) == 183
-    assert all(word.startswith("city=st\u00a01-") for word, _ in vectors.most_similar("city=st\u00a01-7", topn=20))
+    assert all(
+        word.startswith("city=st\u00a01-")
+        for word, _ in vectors.most_similar("city=st\u00a01-7", topn=20)
+    )
     frame.iloc[:2, ::-1].to_csv("new.csv", index=False)
     autoenc("encode m new.csv --categorical city --out codes.csv")
     assert read_csv("codes.csv")[1]["order"] == "o1"

@@ -8,7 +8,9 @@ __version__: str
 RECORDS: list[str]
 
 _Path: TypeAlias = str | PathLike[str]
-_Input: TypeAlias = NDArray[Any] | list[str] | tuple[list[str], list[NDArray[np.float64] | list[str]]]
+_Input: TypeAlias = (
+    NDArray[Any] | list[str] | tuple[list[str], list[NDArray[np.float64] | list[str]]]
+)
 _Records: TypeAlias = list[tuple[str, bytes]]
 
 class Model:

@@ -81,7 +81,9 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         rows = self._rows(X) if start else _inputs.convert(X, min_rows=2)
         return self._train(X, rows, start, online=True)
 
-    def _train(self, X: Any, rows: _inputs.Input, start: _native.Model | None, online: bool) -> Self:
+    def _train(
+        self, X: Any, rows: _inputs.Input, start: _native.Model | None, online: bool
+    ) -> Self:
         seed = self.random_state
         if seed is not None and not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)

@@ -9,7 +9,7 @@ use crate::net::{Network, Pass};
 use crate::text::require;
 use anyhow::{Result, anyhow, ensure};
 use faer::{Mat, MatRef, Side};
-use ndarray::{Array2, ArrayView2, aview1};
+use ndarray::aview1;
 use serde::{Deserialize, Serialize};
 
 /// Rows that the codes' covariance is measured on, and that calibrate the threshold, at most.
@@ -158,18 +158,6 @@ impl Detector {
             .iter()
             .map(|axis| f64::from(aview1(axis).dot(&aview1(&centred))).powi(2))
             .sum()
-    }
-
-    /// Turns rows of standard normal values into codes with the training codes' mean and covariance.
-    pub fn typical_codes(&self, normal: ArrayView2<f32>) -> Option<Array2<f32>> {
-        let dim = Some(self.code_mean.len()).filter(|&dim| dim > 0)?;
-        let mut codes = aview1(&self.code_mean).broadcast((normal.nrows(), dim))?.to_owned();
-        for (mut code, draws) in codes.rows_mut().into_iter().zip(normal.rows()) {
-            for (axis, draw) in self.whitening.iter().map(|axis| aview1(axis)).zip(draws) {
-                code.scaled_add(draw / axis.dot(&axis), &axis);
-            }
-        }
-        Some(codes)
     }
 
     fn score(&self, pass: &Pass) -> f32 {

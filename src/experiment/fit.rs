@@ -112,8 +112,10 @@ impl<'a> Fitting<'a> {
             network: kept.model(choice).clone(),
             objective: learnt.map(|it| it.objective.settings.clone()).unwrap_or_default(),
             detector: Some(self.detector(kept, &judges, choice)?),
+            prototypes: Vec::new(),
             momentum: learnt.and_then(|it| it.run.momentum.clone()),
-        };
+        }
+        .with_prototypes(data, &kept.split.train)?;
         let (model, preprocess) =
             (Model { method, body: Body::Codec(codec) }, kept.model(choice).preprocess());
         let errors = |choice| self.errors(choice, kept, &main, &held_out);

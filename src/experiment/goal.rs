@@ -70,17 +70,18 @@ impl Fitting<'_> {
                     .unwrap_or(total.sqrt())
             };
             settle(&mut objective.bandwidth, "bandwidth", "--set objective.bandwidth=X", &|| {
-                unit * spread()
+                unit * spread() / 2.0
             });
         }
         // A Gaussian decoder of variance v has the weight 2v. PCA's residual is the likeliest v for
-        // a linear one, and a network leaves less.
+        // a linear one, and a network leaves less. A critic's loss does not grow with the codes, as the
+        // divergence does, so its weight must.
         let natural =
             if loss == Some(Loss::CrossEntropy) { 1.0 } else { unexplained.max(0.01 * total) };
         let weight = match objective.latent {
             Latent::Plain => return,
             Latent::Variational => natural,
-            Latent::Adversarial => natural * CRITIC_WEIGHT * basis.pca.axes.nrows() as f64,
+            Latent::Adversarial => natural * basis.pca.axes.nrows() as f64,
         };
         settle(&mut objective.prior_weight, "prior", "--set objective.prior_weight=X", &|| weight);
     }
@@ -135,9 +136,6 @@ impl Fitting<'_> {
         crate::train::engine(&self.settings.train, plan, objective.contraction).map(|_| ())
     }
 }
-
-/// For each code, against a variational model's weight.
-const CRITIC_WEIGHT: f64 = 1.0;
 
 /// How far from its column's median nine cells in ten stay, in the network's units. Unlike a
 /// deviation, outliers do not stretch it.

@@ -87,16 +87,19 @@ impl Grid {
             seeds.is_none() || !keys.iter().any(|key| key == "seed"),
             "give `seeds`, or `seed` in the grid, not both"
         );
-        let common = Recipe::on_its_base(file, folder)?;
         let (mut runs, mut folders) = (Vec::new(), HashSet::new());
         for (case, mut own) in cases {
             let (paper, reduce) = (
                 take(&mut own, "paper")?.unwrap_or_default(),
                 take(&mut own, "reduce")?.unwrap_or(true),
             );
+            // A case's own base takes the place of the file's.
+            let mut shared = file.clone();
+            shared.extend(own.shift_remove_entry("base"));
+            let mut common = Recipe::on_its_base(shared, folder)?;
+            common.merge("", own).with_context(|| format!("case {case}"))?;
             for point in &points {
                 let mut recipe = common.clone();
-                recipe.merge("", own.clone()).with_context(|| format!("case {case}"))?;
                 keys.iter().zip(point).try_for_each(|(key, value)| recipe.set(key, value))?;
                 assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;
                 let (settings, values) =

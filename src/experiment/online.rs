@@ -75,17 +75,13 @@ impl Fitting<'_> {
                 "training diverged, and the model is as it was; lower train.lr"
             );
             let network = Network::new(preprocess.clone(), plan.clone(), run.weights)?;
-            let mut detector = old.detector.clone();
-            if detector.is_none() || rows.len() >= MIN_DETECTOR_ROWS.max(2 * network.dim()) {
-                detector = Some(Detector::fit(&network, data, rows, None, &settings.score)?);
+            let mut codec = Codec { network, momentum: run.momentum, ..old.clone() };
+            if codec.detector.is_none() || rows.len() >= MIN_DETECTOR_ROWS.max(2 * plan.dim()) {
+                codec.detector =
+                    Some(Detector::fit(&codec.network, data, rows, None, &settings.score)?);
+                codec = codec.with_prototypes(data, rows)?;
             }
-            detector.iter_mut().for_each(|detector| detector.calibrate(Vec::new()));
-            let codec = Codec {
-                network,
-                objective: old.objective.clone(),
-                detector,
-                momentum: run.momentum,
-            };
+            codec.detector.iter_mut().for_each(|detector| detector.calibrate(Vec::new()));
             Ok(Model { method: Method::Autoencoder, body: Body::Codec(codec) })
         })
     }

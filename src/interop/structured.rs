@@ -52,8 +52,8 @@ impl Modules {
             modules.sort_by_cached_key(|module| natural(&module.stem));
         }
         if modules.iter().all(|module| side_of(&module.stem) != 0) {
- modules.sort_by_key(|module| side_of(&module.stem));
-}
+            modules.sort_by_key(|module| side_of(&module.stem));
+        }
         Self(modules)
     }
 

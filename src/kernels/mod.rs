@@ -12,7 +12,9 @@ mod tensors;
 pub use lanes::Lanes;
 pub use matrix::{Line, Matrix, vectors, vectors_mut};
 pub use products::{GradientSink, contract, expand, outer};
-pub use sparse::{SparseRows, WORD, add_sparse, differing};
+pub use sparse::{
+    SparseColumns, SparseRows, WORD, add_sparse, differing, outer_sparse, transpose_masks,
+};
 pub use tensors::{cells, stacked, unstack};
 
 /// Makes this thread treat denormal numbers as zero.

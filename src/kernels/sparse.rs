@@ -1,9 +1,10 @@
-//! The product for rows that are mostly zero.
+//! The products for rows that are mostly zero.
 
 #![allow(clippy::needless_range_loop)]
 
-use super::{Ahead, Line, Matrix, vectors, vectors_mut};
+use super::{Ahead, GradientSink, Lanes, Line, Matrix, vectors, vectors_mut};
 use pulp::Simd;
+use std::ops::Range;
 
 /// Features that one mask covers. Their weights stay in the nearest cache while all rows pass.
 pub const WORD: usize = 64;
@@ -97,6 +98,115 @@ fn panel<S: Simd, const C: usize>(
                 mask &= mask - 1;
             }
             stored.copy_from_slice(&totals);
+        }
+    }
+    C
+}
+
+/// From each of `rows` rows' masks over the columns, to each column's masks over the rows.
+#[inline(always)]
+pub fn transpose_masks(by_row: &[u64], rows: usize, by_column: &mut Vec<u64>) {
+    let (across, down) = (by_row.len() / rows, rows.div_ceil(WORD));
+    by_column.resize(across * WORD * down, 0);
+    for (word, block) in (0..across).flat_map(|word| (0..down).map(move |block| (word, block))) {
+        let mut square: [u64; WORD] = std::array::from_fn(|at| {
+            by_row.get((block * WORD + at) * across + word).copied().unwrap_or(0)
+        });
+        // Swaps the off-diagonal halves, then their quarters, and so on.
+        for size in [32, 16, 8, 4, 2, 1] {
+            let low = u64::MAX / ((1 << size) + 1);
+            for pair in square.chunks_exact_mut(2 * size) {
+                let (upper, lower) = pair.split_at_mut(size);
+                for (upper, lower) in upper.iter_mut().zip(lower) {
+                    let swapped = ((*upper >> size) ^ *lower) & low;
+                    (*upper, *lower) = (*upper ^ (swapped << size), *lower ^ swapped);
+                }
+            }
+        }
+        for (at, mask) in square.into_iter().enumerate() {
+            by_column[(word * WORD + at) * down + block] = mask;
+        }
+    }
+}
+
+/// Part of a batch: its sparse values, and what they are multiplied by.
+pub struct SparseColumns<'a> {
+    pub values: &'a Matrix,
+    /// From [`transpose_masks`].
+    pub masks: &'a [u64],
+    pub wide: &'a Matrix,
+}
+
+/// `gradient[n, w] = Σ_b values[b, n] * wide[b, w]` for `n` in `rows`, over the `b` in the masks of
+/// all `parts`. The sum starts from the outer product of the two rows in `first`.
+#[inline(always)]
+pub fn outer_sparse<S: Simd>(
+    simd: S,
+    parts: &[SparseColumns],
+    first: Option<(&[f32], &[S::f32s])>,
+    rows: Range<usize>,
+    sink: &mut impl GradientSink<S>,
+) {
+    let (mut column, columns) = (0, parts[0].wide.width().div_ceil(S::F32_LANES));
+    while column < columns {
+        column += match columns - column {
+            8.. => outer_panel::<S, 8>(simd, parts, first, rows.clone(), column, sink),
+            4.. => outer_panel::<S, 4>(simd, parts, first, rows.clone(), column, sink),
+            2.. => outer_panel::<S, 2>(simd, parts, first, rows.clone(), column, sink),
+            _ => outer_panel::<S, 1>(simd, parts, first, rows.clone(), column, sink),
+        };
+    }
+}
+
+#[inline(always)]
+fn outer_panel<S: Simd, const C: usize>(
+    simd: S,
+    parts: &[SparseColumns],
+    first: Option<(&[f32], &[S::f32s])>,
+    rows: Range<usize>,
+    column: usize,
+    sink: &mut impl GradientSink<S>,
+) -> usize {
+    for row in rows.clone() {
+        sink.expect((row + 2).min(rows.end - 1), column..column + C);
+        let mut sums = [simd.splat_f32s(0.0); C];
+        if let Some((scalars, total)) = first {
+            for c in 0..C {
+                sums[c] = simd.mul_f32s(simd.splat_f32s(scalars[row]), total[column + c]);
+            }
+        }
+        for &SparseColumns { values, masks, wide } in parts {
+            let (count, words) = (values.rows(), values.rows().div_ceil(WORD));
+            let (down, stride) = (
+                values.stride() * size_of::<Line>() / size_of::<f32>(),
+                wide.stride() * size_of::<Line>() / size_of::<S::f32s>(),
+            );
+            assert!(row < down && column + C <= stride && wide.rows() == count);
+            let (values, wide): (&[f32], _) =
+                (bytemuck::cast_slice(values.lines()), vectors::<S>(wide.lines()));
+            for word in 0..words {
+                let mut mask = masks[row * words + word];
+                assert!((word + 1) * WORD - mask.leading_zeros() as usize <= count);
+                while mask != 0 {
+                    let example = word * WORD + mask.trailing_zeros() as usize;
+                    // SAFETY: the assertions keep `example` within both matrices' rows, and `row` and
+                    // the `C` vectors within a row of each.
+                    let (value, others) = unsafe {
+                        (
+                            *values.get_unchecked(example * down + row),
+                            wide.get_unchecked(example * stride + column..).get_unchecked(..C),
+                        )
+                    };
+                    for c in 0..C {
+                        sums[c] = simd.mul_add_e_f32s(simd.splat_f32s(value), others[c], sums[c]);
+                    }
+                    mask &= mask - 1;
+                }
+            }
+        }
+        let gradient = std::hint::black_box(sums);
+        for c in 0..C {
+            sink.take(row, column + c, Lanes(simd, gradient[c]));
         }
     }
     C

@@ -1,4 +1,4 @@
-//! A chain of dense layers on our own kernels. One forward pass serves training and inference.
+//! A chain of dense layers on our own kernels.
 
 use super::{Activation, Layer, Link, Plan, Weights};
 use crate::kernels::{self, Lanes, Matrix, vectors, vectors_mut};
@@ -60,8 +60,9 @@ pub struct Chain {
 }
 
 impl Chain {
-    /// For a dense `plan`. A Gaussian layer is left to the caller.
-    pub fn new(plan: &Plan, weights: &Weights) -> Self {
+    /// For a dense `plan`. A Gaussian layer is left to the caller. `widens` may say of a stage which way
+    /// its matrix lies, whatever its shape.
+    pub fn new(plan: &Plan, weights: &Weights, widens: impl Fn(usize) -> Option<bool>) -> Self {
         assert!(plan.is_dense());
         let stages_in = |layers: &[Layer]| layers.iter().filter_map(|layer| layer.link()).count();
         let mut chain =
@@ -80,7 +81,7 @@ impl Chain {
                     None => {
                         let (weight, widens) = (
                             next().view().into_dimensionality().expect("a matrix"),
-                            link.outputs > link.inputs,
+                            widens(chain.stages.len()).unwrap_or(link.outputs > link.inputs),
                         );
                         chain.matrices.push(Matrix::from_view(if widens {
                             weight.reversed_axes()
@@ -148,31 +149,24 @@ impl Chain {
         }
     }
 
-    /// Fills `values[1..]` from `values[0]`, the input of `stages`. Training also passes a matrix
-    /// of `slopes` for each stage.
+    /// Fills `values[1..]` from `values[0]`, the input of `stages`.
     #[inline(always)]
-    pub fn forward<S: Simd>(
-        &self,
-        simd: S,
-        stages: Range<usize>,
-        values: &mut [Matrix],
-        slopes: &mut [Matrix],
-    ) {
+    pub fn forward<S: Simd>(&self, simd: S, stages: Range<usize>, values: &mut [Matrix]) {
         for (at, stage) in self.stages[stages].iter().enumerate() {
             let (before, after) = values.split_at_mut(at + 1);
             self.multiply(simd, stage, &before[at], &mut after[0], false, &[]);
-            stage.activate(simd, &mut after[0], slopes.get_mut(at));
+            stage.activate(simd, &mut after[0], None);
         }
     }
 
-    /// [`Self::forward`] for inference, with the best instructions that the processor has.
+    /// [`Self::forward`] with the best instructions that the processor has.
     pub fn infer(&self, stages: Range<usize>, values: &mut [Matrix]) {
         struct Infer<'a>(&'a Chain, Range<usize>, &'a mut [Matrix]);
         impl pulp::WithSimd for Infer<'_> {
             type Output = ();
             #[inline(always)]
             fn with_simd<S: Simd>(self, simd: S) {
-                self.0.forward(simd, self.1, self.2, &mut []);
+                self.0.forward(simd, self.1, self.2);
             }
         }
         pulp::Arch::new().dispatch(Infer(self, stages, values));

@@ -14,6 +14,14 @@ const MIN_FEATURES: usize = 2 * WORD;
 /// Taking a larger rest value apart would cost digits.
 const MAX_REST: f64 = 16.0;
 
+/// What a row of zeros becomes.
+pub fn rest_of(preprocess: &Preprocess) -> Matrix {
+    let zeros = preprocess.scaled(&vec![0.0; preprocess.schema.features()]);
+    Matrix::from_row(&Vec::from_iter(
+        zeros.into_iter().map(|rest| if rest.abs() <= MAX_REST { rest as f32 } else { 0.0 }),
+    ))
+}
+
 pub struct Entrance {
     /// One row.
     rest: Matrix,
@@ -23,10 +31,7 @@ pub struct Entrance {
 
 impl Entrance {
     pub fn new(preprocess: &Preprocess) -> Self {
-        let zeros = preprocess.scaled(&vec![0.0; preprocess.schema.features()]);
-        let rest =
-            zeros.into_iter().map(|rest| if rest.abs() <= MAX_REST { rest as f32 } else { 0.0 });
-        Self { rest: Matrix::from_row(&rest.collect::<Vec<_>>()), tables: OnceLock::new() }
+        Self { rest: rest_of(preprocess), tables: OnceLock::new() }
     }
 
     /// As [`Chain::infer`] for the encoder, but it may change `values[0]`. `ahead` is fetched meanwhile.
@@ -116,6 +121,6 @@ impl pulp::WithSimd for Inference<'_> {
             );
         }
         first.activate(simd, sums, None);
-        chain.forward(simd, 1..chain.depth, &mut values[1..], &mut []);
+        chain.forward(simd, 1..chain.depth, &mut values[1..]);
     }
 }

@@ -31,7 +31,7 @@ impl Forward {
             let engine = Engine::Torch(Module::new(&plan, &weights).into());
             return Self { engine, widths: vec![plan.inputs, plan.dim(), plan.outputs()], code: 1 };
         }
-        let chain = Chain::new(&plan, &weights);
+        let chain = Chain::new(&plan, &weights, |_| None);
         let (widths, code) = (chain.widths(0..chain.stages.len()), chain.depth);
         Self { engine: Engine::Dense { chain, entrance: Entrance::new(preprocess) }, widths, code }
     }

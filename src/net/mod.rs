@@ -17,6 +17,7 @@ pub(crate) mod torch;
 
 pub use activation::Activation;
 pub use bounds::Bounds;
+pub(crate) use entrance::rest_of;
 pub use fill::Fill;
 pub(crate) use forward::Forward;
 pub use layer::{Filter, Layer, Link};

@@ -106,9 +106,14 @@ impl Training<'_> {
         let Momentum { moments, steps: earlier } =
             self.momentum.cloned().unwrap_or_else(|| Momentum::none(&weights));
         let step: &mut dyn Step = match engine {
-            Engine::Dense => {
-                &mut DenseStep::new(&plan, &weights, &moments, self.examples, pulp::Arch::new())?
-            }
+            Engine::Dense => &mut DenseStep::new(
+                &plan,
+                &weights,
+                &moments,
+                self.examples,
+                self.train,
+                pulp::Arch::new(),
+            )?,
             Engine::Autograd => {
                 &mut autograd::AutogradStep::new(&plan, &weights, &moments, self.examples)?
             }

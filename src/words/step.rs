@@ -2,6 +2,7 @@
 
 use crate::kernels::{self, GradientSink, Lanes, Matrix, vectors, vectors_mut};
 use crate::objective::Criterion;
+use bytemuck::Zeroable;
 use pulp::Simd;
 use std::ops::Range;
 
@@ -39,28 +40,28 @@ pub struct WordStep {
     pub tables: [Matrix; 2],
     /// An example's code is the mean of these symbols' vectors.
     pub inputs: Bags,
-    /// Under the full softmax, what each example must predict.
+    /// What each example must predict. Under negative sampling that is one symbol, and the examples
+    /// have at most `group` different ones, each in a run.
     pub targets: Bags,
-    /// Under negative sampling, the symbol that all examples must predict, and then others.
+    /// The negatives that all examples share. Learning adds the targets to them.
     pub candidates: Vec<u32>,
     codes: Matrix,
     chosen: Matrix,
     /// Logits, and then their gradient times the negative rate.
     scores: Matrix,
-    /// Two rows over the candidates: which is right, and which count.
-    marks: Matrix,
+    /// For each example: which candidate is right, and which count.
+    marks: [Matrix; 2],
     back: Matrix,
 }
 
 impl WordStep {
     /// With no `negatives`, every symbol is scored.
-    pub fn new(tables: [Matrix; 2], negatives: usize) -> Self {
+    pub fn new(tables: [Matrix; 2], negatives: usize, group: usize) -> Self {
         let (dim, scored) =
-            (tables[0].width(), if negatives == 0 { tables[0].rows() } else { negatives + 1 });
-        let mut marks = Matrix::zeros(2, scored);
-        marks.row_mut(0)[0] = 1.0;
+            (tables[0].width(), if negatives == 0 { tables[0].rows() } else { negatives + group });
+        let marks = [(); 2].map(|()| Matrix::zeros(0, scored));
         let (inputs, targets, candidates) = Default::default();
-        let [codes, chosen, back] = [0, negatives + 1, 0].map(|rows| Matrix::zeros(rows, dim));
+        let [codes, chosen, back] = [0, negatives + group, 0].map(|rows| Matrix::zeros(rows, dim));
         Self {
             tables,
             inputs,
@@ -87,7 +88,7 @@ impl WordStep {
             codes,
             chosen,
             scores,
-            marks,
+            marks: [right, counted],
             back,
         } = self;
         codes.set_rows(inputs.count());
@@ -98,9 +99,30 @@ impl WordStep {
                 add(simd, code, table, symbol as usize, (bag.len() as f32).recip());
             }
         }
+        let negatives = candidates.len();
+        if negatives > 0 {
+            right.set_rows(inputs.count());
+            counted.set_rows(inputs.count());
+            right.lines_mut().fill(Zeroable::zeroed());
+            counted.lines_mut().fill(Zeroable::zeroed());
+            for (at, &target) in targets.symbols.iter().enumerate() {
+                if at == 0 || target != targets.symbols[at - 1] {
+                    candidates.push(target);
+                }
+                for (mark, &negative) in
+                    counted.row_mut(at).iter_mut().zip(&candidates[..negatives])
+                {
+                    *mark = f32::from(negative != target);
+                }
+                (
+                    right.row_mut(at)[candidates.len() - 1],
+                    counted.row_mut(at)[candidates.len() - 1],
+                ) = (1.0, 1.0);
+            }
+            candidates.resize(chosen.rows(), 0);
+        }
         for (at, &symbol) in candidates.iter().enumerate() {
             chosen.padded_mut(at).copy_from_slice(outputs.padded(symbol as usize));
-            marks.row_mut(1)[at] = f32::from(at == 0 || symbol != candidates[0]);
         }
         let scored = if candidates.is_empty() { &*outputs } else { &*chosen };
         kernels::contract(simd, codes, scored, scores, &[]);
@@ -111,7 +133,7 @@ impl WordStep {
                 total += softmax(simd, scores, at, targets.get(at), rate);
                 continue;
             }
-            let marks = vectors::<S>(marks.padded(0)).iter().zip(vectors::<S>(marks.padded(1)));
+            let marks = vectors::<S>(right.padded(at)).iter().zip(vectors::<S>(counted.padded(at)));
             for (score, (&right, &counts)) in
                 vectors_mut::<S>(scores.padded_mut(at)).iter_mut().zip(marks)
             {
@@ -199,7 +221,7 @@ mod tests {
                 &Tensor::from_slice(&rows.iter().map(|&it| it.into()).collect::<Vec<i64>>()),
             )
         };
-        for (candidates, arch) in [&[][..], &[2, 7, 2, 7, 18]]
+        for (candidates, arch) in [&[][..], &[7, 2, 7, 18]]
             .into_iter()
             .flat_map(|it| kernels::instruction_sets().into_iter().map(move |arch| (it, arch)))
         {
@@ -208,10 +230,11 @@ mod tests {
             let [table, outputs] =
                 tables.each_ref().map(|it| it.to_tensor().set_requires_grad(true));
             let (mut step, mut loss) =
-                (WordStep::new(tables, candidates.len().saturating_sub(1)), Tensor::from(0.0_f32));
+                (WordStep::new(tables, candidates.len(), 4), Tensor::from(0.0_f32));
             step.candidates = candidates.to_vec();
             for (inputs, targets) in bags {
                 step.inputs.push(inputs.iter().copied());
+                let targets = if candidates.is_empty() { targets } else { &targets[..1] };
                 step.targets.push(targets.iter().copied());
                 // The value of the mean, with the gradient of the sum.
                 let sum = rows(&table, inputs).sum_dim_intlist(0, false, Kind::Float);
@@ -219,8 +242,12 @@ mod tests {
                     outputs.mv(&(sum.detach() / inputs.len() as f64 + (&sum - sum.detach())));
                 let likelihoods = match candidates {
                     [] => rows(&logits.log_softmax(0, Kind::Float), targets),
-                    _ => Tensor::cat(&[rows(&logits, &[2]), -rows(&logits, &[7, 7, 18])], 0)
-                        .log_sigmoid(),
+                    _ => {
+                        let others: Vec<_> =
+                            candidates.iter().copied().filter(|&it| it != targets[0]).collect();
+                        Tensor::cat(&[rows(&logits, targets), -rows(&logits, &others)], 0)
+                            .log_sigmoid()
+                    }
                 };
                 loss = loss - likelihoods.sum(Kind::Float);
             }

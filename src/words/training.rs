@@ -15,8 +15,9 @@ use pulp::Simd;
 use serde::{Deserialize, Serialize};
 use std::time::Instant;
 
-/// Positions that share one pass over all the predicting weights, under the full softmax.
-const SOFTMAX_BATCH: usize = 6;
+/// Examples that are learnt together, and share their negatives. Skip-gram has about as many at each
+/// position.
+const GROUP: usize = 6;
 /// Tokens between two looks at the progress, and between two learning rates.
 const STRETCH: usize = 2048;
 const MAX_CELLS: usize = 250_000_000;
@@ -86,6 +87,7 @@ impl WordTraining<'_> {
         let mut step = WordStep::new(
             [Matrix::from_view(vectors.view()), Matrix::zeros(count, self.dim)],
             self.settings.negatives,
+            if self.averages { GROUP } else { 1 },
         );
         self.progress.plan(self.epochs * (self.corpus.tokens.len() / STRETCH));
         // With zero weights, every answer is as likely as any other.
@@ -186,7 +188,12 @@ impl pulp::WithSimd for Sweep<'_> {
             corpus.sentences().flat_map(|sentence| sentence.chunks(STRETCH)).collect();
         Rng::new(noise.bits()).shuffle(&mut sentences);
         let (mut loss, mut predictions, mut seen, mut rate) = (0.0, 0, 0, 0.0);
-        let (mut kept, mut negatives) = (Vec::new(), Vec::new());
+        let (mut kept, mut negatives) = (
+            Vec::new(),
+            Vec::from_iter(
+                (0..settings.negatives).map(|_| text.negatives[below(text.negatives.len())]),
+            ),
+        );
         for sentence in sentences {
             let done =
                 (epoch as f64 + seen as f64 / corpus.tokens.len() as f64) / training.epochs as f64;
@@ -202,16 +209,26 @@ impl pulp::WithSimd for Sweep<'_> {
             if kept.len() < 2 {
                 continue;
             }
-            negatives.clear();
-            negatives.extend(
-                (0..kept.len() * settings.negatives)
-                    .map(|_| text.negatives[below(text.negatives.len())]),
-            );
-            let negatives_of =
-                |at: usize| negatives.chunks(settings.negatives.max(1)).nth(at).unwrap_or_default();
             for (at, &centre) in kept.iter().enumerate() {
-                for &symbol in negatives_of(at + 1).iter().chain(kept.get(at + 1)) {
-                    step.tables[1].padded(symbol as usize).iter().for_each(kernels::prefetch);
+                for (table, ahead) in [(0, 1 + settings.window), (1, 1)] {
+                    if let Some(&symbol) = kept.get(at + ahead) {
+                        step.tables[table]
+                            .padded(symbol as usize)
+                            .iter()
+                            .for_each(kernels::prefetch);
+                    }
+                }
+                if step.inputs.count() == 0 {
+                    // Drawn one update ahead, so that their rows are in the cache by then.
+                    step.candidates.append(&mut negatives);
+                    negatives.extend(
+                        (0..settings.negatives)
+                            .map(|_| text.negatives[below(text.negatives.len())]),
+                    );
+                    negatives
+                        .iter()
+                        .flat_map(|&symbol| step.tables[1].padded(symbol as usize))
+                        .for_each(kernels::prefetch);
                 }
                 let reach =
                     if corpus.columns.is_empty() { 1 + below(settings.window) } else { kept.len() };
@@ -231,13 +248,12 @@ impl pulp::WithSimd for Sweep<'_> {
                         step.targets.push(context);
                     }
                     // The same pairs the other way round, so that they can share their negatives.
-                    (false, _) => context.for_each(|symbol| step.inputs.push([symbol])),
+                    (false, _) => context.for_each(|symbol| {
+                        step.inputs.push([symbol]);
+                        step.targets.push([centre]);
+                    }),
                 }
-                if settings.negatives > 0 {
-                    step.candidates.push(centre);
-                    step.candidates.extend_from_slice(negatives_of(at));
-                }
-                if settings.negatives > 0 || step.inputs.count() == SOFTMAX_BATCH {
+                if step.inputs.count() >= GROUP || (!averages && settings.negatives > 0) {
                     loss += f64::from(step.learn(simd, rate));
                 }
             }

@@ -10,6 +10,7 @@
 mod loss;
 mod part;
 mod share;
+mod zeros;
 
 use super::code::{self, CodeStage, Jacobian};
 use super::{Examples, Step, Update};
@@ -25,6 +26,7 @@ use part::{Part, Pass, Phase, Work};
 use pulp::Arch;
 use rayon::prelude::*;
 use tch::{Kind, Tensor};
+use zeros::{Operand, Outlook};
 
 /// The most rows in a part, so that its activations stay in the cache.
 const PART_ROWS: usize = 128;
@@ -40,6 +42,7 @@ pub struct DenseStep<'a> {
     code: Option<(CodeStage<'a>, TorchThreads)>,
     /// The gradient of the contraction is the first layer's weights times this row, a value a unit.
     pull: Option<Matrix>,
+    outlook: Outlook,
     parts: Vec<Part>,
     multiplications: usize,
     arch: Arch,
@@ -51,14 +54,18 @@ impl<'a> DenseStep<'a> {
         plan.is_dense() && (contraction == 0.0 || code::is_shallow(plan))
     }
 
+    /// `rows` are those that it will train on.
     pub fn new(
         plan: &Plan,
         weights: &Weights,
         moments: &[Weights; 2],
         examples: Examples<'a>,
+        rows: &[usize],
         arch: Arch,
     ) -> Result<Self> {
-        let (mut chain, mut code) = (Chain::new(plan, weights), None);
+        let outlook = Outlook::new(plan, &examples, rows);
+        let widens = |stage: usize| outlook.sparse[stage].map(|operand| operand == Operand::Input);
+        let (mut chain, mut code) = (Chain::new(plan, weights, widens), None);
         if examples.objective.settings.acts_on_codes() {
             code = Some((CodeStage::new(plan, examples.objective)?, TorchThreads::set(1)));
             chain.stages[chain.depth - 1].activation = Activation::Linear;
@@ -66,10 +73,11 @@ impl<'a> DenseStep<'a> {
         Ok(Self {
             examples,
             chain,
-            moments: moments.each_ref().map(|moment| Chain::new(plan, moment)),
+            moments: moments.each_ref().map(|moment| Chain::new(plan, moment, widens)),
             limits: Limits::new(examples.preprocess),
             code,
             pull: None,
+            outlook,
             parts: Vec::new(),
             multiplications: plan.multiplications(),
             arch,
@@ -98,6 +106,7 @@ impl<'a> DenseStep<'a> {
             examples: &self.examples,
             chain: &self.chain,
             limits: &self.limits,
+            outlook: &self.outlook,
             draw,
             gradient_scale,
         };
@@ -182,6 +191,7 @@ impl Step for DenseStep<'_> {
             &mut self.chain,
             &mut self.moments,
             &self.parts[..parts],
+            &self.outlook,
             self.pull.as_ref(),
             update,
             threads,

@@ -1,6 +1,7 @@
 //! The forward and backward pass of some rows of a batch.
 
 use super::loss::{self, Limits};
+use super::zeros::{Operand, Outlook, Pattern};
 use crate::kernels::{Matrix, vectors, vectors_mut};
 use crate::net::Activation;
 use crate::net::chain::Chain;
@@ -50,7 +51,31 @@ impl Segment {
     }
 
     #[inline(always)]
-    fn backward<S: Simd>(&mut self, simd: S, chain: &Chain) {
+    fn forward<S: Simd>(&mut self, simd: S, pass: &Pass, patterns: &mut [Pattern]) {
+        let Pass { chain, outlook, .. } = pass;
+        for (at, index) in self.stages.clone().enumerate() {
+            let (stage, [input, output, ..]) = (&chain.stages[index], &mut self.values[at..])
+            else {
+                break;
+            };
+            if outlook.sparse[index] == Some(Operand::Input) {
+                patterns[index].expand(
+                    simd,
+                    input,
+                    (index == 0).then_some(&outlook.rest),
+                    &chain.matrices[stage.matrix],
+                    output,
+                );
+            } else {
+                chain.multiply(simd, stage, input, output, false, &[]);
+            }
+            stage.activate(simd, output, pass.gradient_scale.map(|_| &mut self.slopes[at]));
+        }
+    }
+
+    #[inline(always)]
+    fn backward<S: Simd>(&mut self, simd: S, pass: &Pass, patterns: &mut [Pattern]) {
+        let Pass { chain, outlook, .. } = pass;
         let (mut delta, mut lower) = (&mut self.values[self.stages.len()], self.deltas.iter_mut());
         for (at, slopes) in self.stages.clone().zip(&self.slopes).rev() {
             if chain.stages[at].activation != Activation::Linear {
@@ -61,7 +86,17 @@ impl Segment {
                 }
             }
             let Some(next) = lower.next_back().filter(|_| at > 0) else { break };
-            chain.multiply(simd, &chain.stages[at], delta, next, true, &[]);
+            if outlook.sparse[at] == Some(Operand::Gradient) {
+                patterns[at].expand(
+                    simd,
+                    delta,
+                    None,
+                    &chain.matrices[chain.stages[at].matrix],
+                    next,
+                );
+            } else {
+                chain.multiply(simd, &chain.stages[at], delta, next, true, &[]);
+            }
             delta = next;
         }
     }
@@ -71,6 +106,8 @@ impl Segment {
 pub struct Part {
     /// The whole chain or, where the objective acts on the codes, its encoder and its decoder.
     pub segments: Vec<Segment>,
+    /// For each stage.
+    pub patterns: Vec<Pattern>,
     targets: Matrix,
     batch: Batch,
     /// One for each row.
@@ -85,6 +122,11 @@ impl Part {
         Self {
             targets: segments[0].values[0].clone(),
             segments,
+            patterns: chain
+                .stages
+                .iter()
+                .map(|stage| Pattern::new(&chain.matrices[stage.matrix]))
+                .collect(),
             batch: Batch::default(),
             losses: Vec::new(),
         }
@@ -114,6 +156,7 @@ pub struct Pass<'a> {
     pub examples: &'a Examples<'a>,
     pub chain: &'a Chain,
     pub limits: &'a Limits,
+    pub outlook: &'a Outlook,
     pub draw: Draw,
     /// One over the batch's size, or `None` to compute the losses alone.
     pub gradient_scale: Option<f32>,
@@ -131,15 +174,14 @@ impl pulp::WithSimd for Work<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Pass { examples, chain, limits, draw, gradient_scale } = *self.pass;
-        let Part { segments, targets, batch, losses } = self.part;
+        let Pass { examples, limits, draw, gradient_scale, .. } = *self.pass;
+        let Part { segments, patterns, targets, batch, losses } = self.part;
         let (at, learns) = (usize::from(self.phase == Phase::Finish), gradient_scale.is_some());
         if self.phase == Phase::Start {
             *batch = examples.gather(self.rows, draw, segments[0].input_mut(), targets);
         }
         if self.phase != Phase::Return {
-            let Segment { stages, values, slopes, .. } = &mut segments[at];
-            chain.forward(simd, stages.clone(), values, if learns { slopes } else { &mut [] });
+            segments[at].forward(simd, self.pass, patterns);
             if at + 1 < segments.len() {
                 return;
             }
@@ -166,7 +208,7 @@ impl pulp::WithSimd for Work<'_> {
             *segments[at].output_mut() = outputs;
         }
         if learns {
-            segments[at].backward(simd, chain);
+            segments[at].backward(simd, self.pass, patterns);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One thread's share of the gradient and of the optimiser's update.
 
 use super::part::Part;
+use super::zeros::{Outlook, Pattern};
 use crate::kernels::{self, GradientSink, Lanes, Line, Matrix, vectors, vectors_mut};
 use crate::net::chain::Chain;
 use crate::train::optimizer::{LaneUpdate, Update};
@@ -77,6 +78,7 @@ enum Task {
 
 pub struct Share<'a> {
     parts: &'a [Part],
+    outlook: &'a Outlook,
     tasks: Vec<(Task, Band<'a>)>,
 }
 
@@ -86,11 +88,13 @@ pub fn divide<'a>(
     chain: &'a mut Chain,
     [first, second]: &'a mut [Chain; 2],
     parts: &'a [Part],
+    outlook: &'a Outlook,
     pull: Option<&'a Matrix>,
     update: &Update,
     count: usize,
 ) -> Vec<Share<'a>> {
-    let mut shares: Vec<_> = (0..count).map(|_| Share { parts, tasks: Vec::new() }).collect();
+    let mut shares: Vec<_> =
+        (0..count).map(|_| Share { parts, outlook, tasks: Vec::new() }).collect();
     let update = update.narrowed();
     let matrices = chain.matrices.iter_mut().zip(&mut first.matrices).zip(&mut second.matrices);
     // The last stage's buffers are the ones still in the cache.
@@ -125,31 +129,49 @@ impl pulp::WithSimd for Share<'_> {
             match task {
                 Task::Weights(users) => {
                     operands.clear();
-                    for (stage, widens) in users {
+                    for &(stage, widens) in &users {
                         for (input, delta) in self.parts.iter().map(|part| part.operands(stage)) {
                             operands.push(if widens { (input, delta) } else { (delta, input) });
                         }
                     }
-                    kernels::outer(simd, &operands, band.rows.clone(), &mut band);
+                    let stage = users[0].0;
+                    let patterns = self.parts.iter().map(|part| &part.patterns[stage]);
+                    if self.outlook.sparse[stage].is_none()
+                        || patterns.clone().any(Pattern::is_dense)
+                    {
+                        kernels::outer(simd, &operands, band.rows.clone(), &mut band);
+                        continue;
+                    }
+                    let parts: Vec<_> = patterns
+                        .zip(&operands)
+                        .map(|(pattern, &pair)| pattern.columns(pair))
+                        .collect();
+                    if stage == 0 {
+                        sum_deltas(simd, self.parts, 0, &mut sums);
+                    }
+                    let at_rest = (stage == 0).then(|| (self.outlook.rest.row(0), &sums[..]));
+                    kernels::outer_sparse(simd, &parts, at_rest, band.rows.clone(), &mut band);
                 }
                 Task::Bias(stage) => {
-                    sums.clear();
-                    sums.resize(
-                        vectors::<S>(self.parts[0].operands(stage).1.padded(0)).len(),
-                        simd.splat_f32s(0.0),
-                    );
-                    for delta in self.parts.iter().map(|part| part.operands(stage).1) {
-                        for row in 0..delta.rows() {
-                            for (sum, &cell) in sums.iter_mut().zip(vectors::<S>(delta.padded(row)))
-                            {
-                                *sum = simd.add_f32s(*sum, cell);
-                            }
-                        }
-                    }
+                    sum_deltas(simd, self.parts, stage, &mut sums);
                     for (column, &sum) in sums.iter().enumerate() {
                         band.take(0, column, Lanes(simd, sum));
                     }
                 }
+            }
+        }
+    }
+}
+
+/// The gradient before a stage's activation, summed over the batch.
+#[inline(always)]
+fn sum_deltas<S: Simd>(simd: S, parts: &[Part], stage: usize, sums: &mut Vec<S::f32s>) {
+    sums.clear();
+    sums.resize(vectors::<S>(parts[0].operands(stage).1.padded(0)).len(), simd.splat_f32s(0.0));
+    for delta in parts.iter().map(|part| part.operands(stage).1) {
+        for row in 0..delta.rows() {
+            for (sum, &cell) in sums.iter_mut().zip(vectors::<S>(delta.padded(row))) {
+                *sum = simd.add_f32s(*sum, cell);
             }
         }
     }
