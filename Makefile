@@ -18,8 +18,9 @@ CARGO := --release --locked
 RUNS := weights/runs
 SCRIPTS := experiments/applications
 APPLICATIONS := denoise classify anomalies generate online svd1988
+WANG := mnist-weights faces-weights mnist-sizes mnist-near-10 faces-sizes stacked
 
-.PHONY: help build demo test lint table1 table2 papers applications $(APPLICATIONS) variants bench quality wheel notebooks
+.PHONY: help build demo test lint table1 table2 papers applications $(APPLICATIONS) variants wang bench quality wheel notebooks
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /\1:/p' Makefile | awk -F: '{printf "  make %-13s %s\n", $$1, $$2}'
@@ -50,6 +51,7 @@ lint: build ## Run rustfmt, clippy, ruff and mypy
 
 test: lint ## Run the linters and all tests
 	cargo test $(CARGO)
+	scripts/browser.sh
 	$(BIN)/pytest --quiet
 
 table1: build ## Table 1 of Bourlard and Kabil (2022), into weights/runs/table1
@@ -69,6 +71,11 @@ $(RUNS)/variants/results.csv: experiments/variants.yaml $(AUTOENC)
 	$(AUTOENC) run $< --out $(@D)
 $(RUNS)/generate/result.md: experiments/vae.yaml
 
+$(RUNS)/wang/result.md: $(WANG:%=$(RUNS)/wang/%/results.csv) experiments/wang/curves.yaml
+$(RUNS)/wang/%/results.csv: experiments/wang/%.yaml experiments/wang/network.yaml experiments/wang/classified.yaml $(AUTOENC)
+	$(AUTOENC) run $< --out $(@D)
+
+wang: ## Every figure of Wang, Yao and Zhao (2016)
 variants: ## Every variant on MNIST, with the effect that it exists for
 denoise: ## Noise reduction for images and for signals
 classify: ## A convolutional encoder as the start of a classifier
@@ -76,15 +83,16 @@ anomalies: ## One-class MNIST, and faults in a time series
 generate: ## New digits, and a VAE's likelihood
 online: ## Online adaptation beside incremental PCA
 svd1988: ## The experiment of Bourlard and Kamp (1988)
-variants $(APPLICATIONS): %: $(RUNS)/%/result.md
+wang variants $(APPLICATIONS): %: $(RUNS)/%/result.md
 	@cat $<
 
 applications: $(APPLICATIONS) ## The six targets above
 
-papers: table1 table2 variants applications ## Every experiment of the papers
+papers: table1 table2 variants applications wang ## Every experiment of the papers
 
-bench: build ## Time autoenc beside PyTorch
+bench: build ## Time autoenc beside PyTorch, gensim and scikit-learn
 	$(BIN)/python benches/speed.py
+	$(BIN)/python benches/classical.py
 
 quality: build ## Measure the default recipe against PCA, and the anomaly scores
 	$(BIN)/python benches/quality.py

@@ -32,8 +32,8 @@ BINARY = HERE.parent / "target/release/autoenc"
 PAPER = HERE.parent / "experiments/recipes/bourlard-2022.yaml"
 DEEP = ["model.hidden=[500]"]
 GRID_EPOCHS = 30
-VARIANTS = """deep expansion overcomplete sparse-l1 sparse-kl dictionary contractive denoising robust
-binary variational adversarial convolutional lstm"""
+VARIANTS = """deep expansion overcomplete sparse-l1 sparse-kl dictionary contractive denoising
+robust binary variational adversarial convolutional lstm"""
 
 
 def run(command: list[Any], cores: int = 2) -> tuple[float, float, str]:

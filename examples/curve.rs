@@ -19,6 +19,6 @@ fn main() -> anyhow::Result<()> {
     let model = Model::load(folder.path())?;
     let codes = model.encode(&data)?;
     assert_eq!(codes.to_array::<f32>().shape(), [500, 1]);
-    assert!(model.error(&data)? < fit.metrics.pca_error.train / 10.0);
+    assert!(model.error(&data)? < fit.metrics.pca_error.map_or(0.0, |pca| pca.train) / 10.0);
     Ok(())
 }

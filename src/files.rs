@@ -1,6 +1,6 @@
 //! Reading files that may be gzipped, and writing files whole or not at all.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -90,6 +90,50 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> 
 
 pub fn replace_with(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     replace(path, |out| Ok(out.write_all(bytes.as_ref())?))
+}
+
+/// A folder of results, which a `marker` file shows to be ours.
+pub struct Marked<'a> {
+    pub path: &'a Path,
+    pub marker: &'a str,
+    /// Every name that we may write there.
+    pub names: &'a [&'a str],
+}
+
+impl Marked<'_> {
+    pub fn is_ours(&self) -> bool {
+        self.path.join(self.marker).exists()
+    }
+
+    /// `force` allows a folder that has files in it, but never replaces one that we did not write.
+    pub fn check(&self, force: bool) -> Result<()> {
+        let shown = self.path.display();
+        if let Some(existing) = self.path.ancestors().find(|path| path.exists()) {
+            ensure!(existing.is_dir(), "{} is a file, not a folder", existing.display());
+        }
+        let occupied = self.path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        ensure!(force || !occupied, "{shown} is not empty; give --force to use it");
+        let foreign = self
+            .names
+            .iter()
+            .find(|name| !self.is_ours() && self.path.join(name).symlink_metadata().is_ok());
+        foreign.map_or(Ok(()), |name| {
+            bail!(
+                "{shown} has a {name} that autoenc did not write; move it, or choose another --out"
+            )
+        })
+    }
+
+    /// Writes `files`, and removes our earlier ones that are not among them.
+    pub fn write(&self, files: &[(String, Vec<u8>)]) -> Result<()> {
+        replace_with(&self.path.join(self.marker), "")?;
+        files.iter().try_for_each(|(name, bytes)| replace_with(&self.path.join(name), bytes))?;
+        let stale = self.names.iter().filter(|name| files.iter().all(|(own, _)| own != *name));
+        Ok(stale
+            .map(|name| self.path.join(name))
+            .filter(|path| path.exists())
+            .try_for_each(fs::remove_file)?)
+    }
 }
 
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {

@@ -6,7 +6,7 @@ use crate::data::{Framing, MAX_FEATURES, Schema};
 use crate::files::{self, same_file};
 use crate::interop::{self, Portable, State};
 use crate::model::{Body, Codec, Method, Model};
-use crate::net::Plan;
+use crate::net::{ModelSettings, Plan};
 use crate::objective::ObjectiveSettings;
 use crate::words::Vocabulary;
 use anyhow::{Context, Result, bail, ensure};
@@ -24,9 +24,13 @@ const DERIVED: [&str; 3] = ["model.pt", "model.py", "vectors.txt"];
 pub const RECORDS: [&str; 5] =
     ["config.yaml", "codes.npy", "codes.csv", "history.csv", "metrics.json"];
 
+/// The report, and its figures.
+const REPORT: [&str; 5] =
+    ["report.html", "learning-curve.svg", "map.svg", "reconstructions.png", "weights.png"];
+
 /// Every name that a folder of ours may hold.
 fn names() -> impl Iterator<Item = &'static str> {
-    [DESCRIPTION, WEIGHTS].into_iter().chain(DERIVED).chain(RECORDS)
+    [DESCRIPTION, WEIGHTS].into_iter().chain(DERIVED).chain(RECORDS).chain(REPORT)
 }
 
 /// The start of `model.json`, which every format version keeps.
@@ -52,6 +56,8 @@ struct OfCodec {
     data: Schema,
     /// The buffers in the weights file that shift, scale, fill and clamp.
     preprocessing: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    design: Option<ModelSettings>,
     #[serde(default)]
     objective: ObjectiveSettings,
     detector: Option<Detector>,
@@ -63,6 +69,12 @@ struct OfCodec {
 struct OfWords {
     layers: Plan,
     vocabulary: Vocabulary,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OfNeighbors {
+    data: Schema,
+    neighbors: usize,
 }
 
 fn buffer_names(codec: &Codec) -> Vec<String> {
@@ -94,7 +106,7 @@ fn check_schema(schema: &Schema) -> Result<()> {
 
 impl OfCodec {
     fn with_weights(self, state: State) -> Result<Codec> {
-        let Self { layers, data, preprocessing, objective, detector, prototypes } = self;
+        let Self { layers, data, preprocessing, design, objective, detector, prototypes } = self;
         let plan = check_schema(&data).and_then(|()| layers.checked()).context(DESCRIPTION)?;
         detector.iter().try_for_each(|detector| detector.check(plan.dim())).context(DESCRIPTION)?;
         ensure!(
@@ -103,6 +115,7 @@ impl OfCodec {
             plan.dim()
         );
         let codec = Codec {
+            design,
             detector,
             prototypes,
             ..Codec::new(state.into_network(data, plan).context(WEIGHTS)?, objective)
@@ -125,10 +138,16 @@ impl Model {
                     layers: network.plan().clone(),
                     data: network.preprocess().schema.clone(),
                     preprocessing: buffer_names(codec),
+                    design: codec.design.clone(),
                     objective: objective.clone(),
                     detector: detector.clone(),
                     prototypes: codec.prototypes.clone(),
                 };
+                serde_json::to_string_pretty(&Description { stamp, method, body })
+            }
+            Body::Neighbors(map) => {
+                let body =
+                    OfNeighbors { data: map.preprocess.schema.clone(), neighbors: map.neighbors };
                 serde_json::to_string_pretty(&Description { stamp, method, body })
             }
             Body::Words(words) => {
@@ -141,7 +160,14 @@ impl Model {
 
     /// The contents of `model.json` and of `weights.safetensors`.
     pub fn to_parts(&self) -> Result<(String, Vec<u8>)> {
-        Ok((self.describe(Vec::new())?, Portable::of(self)?.state.to_safetensors()?))
+        Ok((self.describe(Vec::new())?, self.tensors()?))
+    }
+
+    fn tensors(&self) -> Result<Vec<u8>> {
+        match &self.body {
+            Body::Neighbors(map) => State::of_map(map).to_safetensors(),
+            Body::Codec(_) | Body::Words(_) => Portable::of(self)?.state.to_safetensors(),
+        }
     }
 
     pub fn from_parts(description: &str, weights: &[u8]) -> Result<Self> {
@@ -157,7 +183,17 @@ impl Model {
         let Description { method, .. } = body::<Description<IgnoredAny>>(description)?;
         let state = State::from_safetensors(weights).context(WEIGHTS)?;
         let body = match method {
-            Method::Autoencoder | Method::Pca => {
+            Method::Lle | Method::Isomap => {
+                let OfNeighbors { data, neighbors } = body(description)?;
+                check_schema(&data).context(DESCRIPTION)?;
+                Body::Neighbors(
+                    state
+                        .into_map(data, neighbors, method == Method::Isomap)
+                        .context(WEIGHTS)?
+                        .into(),
+                )
+            }
+            Method::Autoencoder | Method::Pca | Method::Lda => {
                 Body::Codec(body::<OfCodec>(description)?.with_weights(state)?)
             }
             Method::SkipGram | Method::Cbow => Body::Words(
@@ -255,14 +291,17 @@ impl Destination {
             .tempdir_in(&self.path)
             .with_context(cannot)?;
         let aside = |name: &str| staging.path().join(name);
-        let portable = Portable::of(model)?;
-        files::replace_with(&aside(WEIGHTS), portable.state.to_safetensors()?)?;
-        files::replace_with(&aside("model.pt"), interop::torchscript(&portable)?)?;
-        files::replace_with(&aside("model.py"), interop::python_module(&portable))?;
+        files::replace_with(&aside(WEIGHTS), model.tensors()?)?;
+        if let Ok(portable) = Portable::of(model) {
+            files::replace_with(&aside("model.pt"), interop::torchscript(&portable)?)?;
+            files::replace_with(&aside("model.py"), interop::python_module(&portable))?;
+        }
         if let Body::Words(words) = &model.body {
             files::replace_with(&aside("vectors.txt"), words.to_text())?;
         }
-        for (name, bytes) in records.iter().filter(|(name, _)| RECORDS.contains(&name.as_str())) {
+        for (name, bytes) in
+            records.iter().filter(|(name, _)| RECORDS.iter().chain(&REPORT).any(|it| it == name))
+        {
             files::replace_with(&aside(name), bytes)?;
         }
         let is_written = |name: &String| name == DESCRIPTION || aside(name).exists();

@@ -1,9 +1,10 @@
 //! A fitted model, and what it does with rows.
 
 use crate::anomaly::{self, Culprit, Detector, Scores, Threshold};
+use crate::classical::NeighborMap;
 use crate::data::{DataSettings, Dataset, Schema, Values};
 use crate::generate;
-use crate::net::Network;
+use crate::net::{ModelSettings, Network, Preprocess};
 use crate::objective::ObjectiveSettings;
 use crate::text::WrongCall;
 use crate::train::Momentum;
@@ -11,6 +12,7 @@ use crate::words::WordVectors;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -18,11 +20,27 @@ pub enum Method {
     #[default]
     Autoencoder,
     Pca,
+    Lda,
+    Lle,
+    Isomap,
     SkipGram,
     Cbow,
 }
 
 impl Method {
+    /// In a sentence.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Autoencoder => "autoencoder",
+            Self::Pca => "PCA",
+            Self::Lda => "LDA",
+            Self::Lle => "LLE",
+            Self::Isomap => "Isomap",
+            Self::SkipGram => "skip-gram",
+            Self::Cbow => "CBOW",
+        }
+    }
+
     pub fn is_of_words(self) -> bool {
         matches!(self, Self::SkipGram | Self::Cbow)
     }
@@ -40,6 +58,7 @@ pub struct Model {
 #[expect(clippy::large_enum_variant, reason = "a model has one")]
 pub enum Body {
     Codec(Codec),
+    Neighbors(Arc<NeighborMap>),
     Words(WordVectors),
 }
 
@@ -47,6 +66,8 @@ pub enum Body {
 #[derive(Clone)]
 pub struct Codec {
     pub network: Network,
+    /// The settings that its layers were built from, if it was fitted here.
+    pub design: Option<ModelSettings>,
     /// What it was trained for.
     pub objective: ObjectiveSettings,
     /// An imported model has none.
@@ -59,7 +80,14 @@ pub struct Codec {
 
 impl Codec {
     pub fn new(network: Network, objective: ObjectiveSettings) -> Self {
-        Self { network, objective, detector: None, prototypes: Vec::new(), momentum: None }
+        Self {
+            network,
+            design: None,
+            objective,
+            detector: None,
+            prototypes: Vec::new(),
+            momentum: None,
+        }
     }
 
     /// With the prototypes of `rows`, if it is contractive.
@@ -81,19 +109,28 @@ impl Model {
     pub fn codec(&self) -> Result<&Codec> {
         match &self.body {
             Body::Codec(codec) => Ok(codec),
-            Body::Words(_) => bail!(WrongCall("word vectors encode text and decode to words; they take and rebuild no rows of numbers".into())),
+Body::Neighbors(_) => bail!(WrongCall(format!("{} is no network: it only encodes, and cannot be decoded, scored, exported or trained further", self.method.name()))),
+            Body::Words(_) => bail!(WrongCall("word vectors encode text and decode to words; they take no rows of numbers, and cannot be scored or trained further".into())),
         }
     }
 
     /// Of the rows that it takes.
     pub fn schema(&self) -> Result<&Schema> {
-        Ok(&self.codec()?.network.preprocess().schema)
+        Ok(&self.preprocess()?.schema)
+    }
+
+    pub fn preprocess(&self) -> Result<&Preprocess> {
+        match &self.body {
+            Body::Neighbors(map) => Ok(&map.preprocess),
+            Body::Codec(_) | Body::Words(_) => Ok(self.codec()?.network.preprocess()),
+        }
     }
 
     /// The number of codes a row.
     pub fn dim(&self) -> usize {
         match &self.body {
             Body::Codec(codec) => codec.network.dim(),
+            Body::Neighbors(map) => map.dim(),
             Body::Words(words) => words.dim(),
         }
     }
@@ -113,7 +150,12 @@ impl Model {
 
     /// Rows to codes.
     pub fn encode(&self, data: &Dataset) -> Result<Dataset<'static>> {
-        let codes = self.codec()?.network.encode(data, &data.rows.all())?;
+        let codes = match &self.body {
+            Body::Neighbors(map) => map.encode(data)?,
+            Body::Codec(_) | Body::Words(_) => {
+                self.codec()?.network.encode(data, &data.rows.all())?
+            }
+        };
         data.derive(Values::F32(codes.into()), self.code_schema())
     }
 

@@ -80,6 +80,14 @@ pub fn aligned(rows: &[Vec<String>]) -> String {
     rows.iter().map(line).collect()
 }
 
+/// Leaves out the columns that have nothing under their name in the first row.
+pub fn without_empty_columns(table: Vec<Vec<String>>) -> Vec<Vec<String>> {
+    let used: Vec<_> = (0..table[0].len())
+        .filter(|&at| table[1..].iter().any(|row| !row[at].is_empty()))
+        .collect();
+    table.iter().map(|row| used.iter().map(|&at| row[at].clone()).collect()).collect()
+}
+
 /// How a settings file spells a keyword.
 pub fn keyword(value: &impl serde::Serialize) -> String {
     serde_yaml::to_string(value).unwrap_or_default().trim().to_owned()

@@ -10,6 +10,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+import yaml
 from autoenc import Autoencoder, load
 from conftest import ROOT, assert_close, curved, python_model, read_csv, sets
 from safetensors.numpy import load_file
@@ -25,7 +26,8 @@ MIXTURES = [
     "convolutional+binary --set model.tied=true --set model.kernel=3",
     "lstm+adversarial --set model.hidden=[9,7]",
     "deep --set model.init=greedy --set model.activation=sinusoid",
-    "deep --set model.init=hierarchical-pca --set model.hidden=[20] --set model.activation=quadratic",
+    "network --set model.init=hierarchical-pca --set model.hidden=[20]",
+    "network --set model.activation=quadratic",
 ]
 
 
@@ -293,3 +295,40 @@ def test_an_lstm_denoises_a_table_of_signals(autoenc, rng):
     autoenc("reconstruct m s.csv --out clean.csv")
     assert error(pd.read_csv("clean.csv").to_numpy(), clean.to_numpy()) < 2 * 0.3**2 / 3
     assert len(read_csv("m/codes.csv")) == 3000
+
+
+def test_a_model_that_goes_on_drops_bounds_that_the_new_rows_pass(small_digits):
+    stream = Autoencoder(8).partial_fit(small_digits[:200] / 4)
+    for _ in range(5):
+        stream.partial_fit(small_digits)
+    warm = Autoencoder(8, config="network", warm_start=True, settings={"train.steps": 200})
+    with pytest.warns(UserWarning, match="unit"):
+        warm.fit(small_digits / 40).fit(small_digits)
+    assert min(model.reconstruct(small_digits).max() for model in (stream, warm)) > 0.9
+    with pytest.raises(ValueError, match="scaling of its first rows"):
+        Autoencoder(8, config="binary").partial_fit(small_digits).partial_fit(2 * small_digits)
+
+
+def test_mixed_recipes_keep_each_others_kinds(autoenc, small_digits):
+    np.save("x.npy", small_digits[:60])
+
+    def resolved(recipe):
+        autoenc(f"fit x.npy --config {recipe} --dim 3 --set train.epochs=0 --out m --force")
+        return yaml.safe_load(Path("m/config.yaml").read_text())
+
+    assert resolved("robust+variational")["objective"]["loss"] == "correntropy"
+    assert resolved("deep+contractive")["model"]["hidden"] == [512, 256]
+    assert resolved("lstm+contractive")["model"]["hidden"] == [64]
+    for recipe in ("variational+adversarial", "convolutional+lstm", "binary+robust"):
+        autoenc.fails(f"fit x.npy --config {recipe} --out n", status=2, says="only one")
+
+
+def test_a_continued_fit_records_the_layers_that_it_has(autoenc, wine):
+    wine.assign(constant=5).to_csv("w.csv", index=False)
+    said = autoenc("fit w.csv --config dictionary --set train.steps=5 --out d").stdout
+    assert "reduce nothing" in said
+    autoenc("fit w.csv --from d --set train.steps=5 --out e")
+    first, second = (yaml.safe_load(Path(it, "config.yaml").read_text())["model"] for it in "de")
+    assert first == second
+    autoenc("fit w.csv --config variational --dim 2 --set train.steps=5 --out v")
+    assert autoenc.array("sample v --count 9")[:, -1] == pytest.approx(5)

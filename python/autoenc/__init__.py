@@ -6,14 +6,22 @@ from ._native import __version__
 
 if TYPE_CHECKING:
     from .estimator import Autoencoder, load
+    from .metrics import continuity, intrinsic_dimension, trustworthiness
 
-__all__ = ["Autoencoder", "__version__", "load"]
+__all__ = [
+    "Autoencoder",
+    "__version__",
+    "continuity",
+    "intrinsic_dimension",
+    "load",
+    "trustworthiness",
+]
 
 
 def __getattr__(name: str) -> Any:
     # The command starts in this package too, and must not wait for scikit-learn.
     if name in __all__:
-        from . import estimator
+        from . import estimator, metrics
 
-        return getattr(estimator, name)
+        return getattr(metrics if hasattr(metrics, name) else estimator, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

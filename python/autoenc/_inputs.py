@@ -27,7 +27,7 @@ def convert(data: Any, min_rows: int = 1) -> Input:
             raise ValueError("X has several columns of the same name")
         return names, [_column(column) for column in series]
     if _is_text(data):
-        return list(data)
+        return [line if isinstance(line, str) else " ".join(line) for line in data]
     if hasattr(data, "detach"):
         data = data.detach().cpu()
         data = (data.float() if data.is_floating_point() and data.itemsize < 4 else data).numpy()
@@ -55,9 +55,22 @@ def as_table(data: Any) -> Input:
 
 
 def _is_text(data: Any) -> bool:
-    """A list, an array or a Series of sentences."""
+    """A list, an array or a Series of sentences, each a string or a list of words."""
     flat = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1
-    return flat and len(data) > 0 and all(isinstance(line, str) for line in data)
+
+    def is_sentence(line: Any) -> bool:
+        return isinstance(line, str) or (
+            isinstance(line, list) and all(isinstance(word, str) for word in line)
+        )
+
+    return flat and len(data) > 0 and all(map(is_sentence, data))
+
+
+def labels(y: Any) -> list[str]:
+    """Missing ones are empty."""
+    return [
+        "" if it is None or str(it) in ("nan", "<NA>") else str(it) for it in np.ravel(y).tolist()
+    ]
 
 
 def _is_ready(array: NDArray[Any], min_rows: int) -> bool:

@@ -1,6 +1,7 @@
 """The scikit-learn estimator. All arithmetic is done in Rust."""
 
 import csv
+import io
 import json
 import math
 import warnings
@@ -33,7 +34,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     Parameters
     ----------
     n_components : codes a row; by default, the corner of the L-curve.
-    method : "autoencoder" or "pca"; by default, that of `config`.
+    method : "autoencoder", "pca", "lda", "lle" or "isomap"; by default, that of `config`.
     config : a recipe's name or a YAML file, as `--config`.
     settings : overrides, as `--set`: `{"train.epochs": 20}` or `{"train": {"epochs": 20}}`.
     random_state : the seed; by default, that of `config`, which is 0.
@@ -70,19 +71,26 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.warm_start = warm_start
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Releases the GIL, and stops on Ctrl-C. `y` is ignored."""
+        """Releases the GIL, and stops on Ctrl-C. Only LDA uses `y`, as the classes."""
         start = getattr(self, "_model", None) if self.warm_start else None
-        return self._train(X, _inputs.convert(X, min_rows=2), start, online=False)
+        return self._train(X, y, _inputs.convert(X, min_rows=2), start, online=False)
+
+    def fit_transform(self, X: Any, y: Any = None) -> NDArray[np.float32]:
+        """The fit has already found these codes."""
+        if self.fit(X, y)._symbols:
+            return self.transform(X)
+        codes: NDArray[np.float32] = np.load(io.BytesIO(self._records["codes.npy"]))
+        return codes
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """One pass over `X`, for data that come in batches. The first batch fixes the scaling and
         the layers. No rows are held out, so there is no verdict and no anomaly threshold."""
         start = getattr(self, "_model", None)
         rows = self._rows(X) if start else _inputs.convert(X, min_rows=2)
-        return self._train(X, rows, start, online=True)
+        return self._train(X, y, rows, start, online=True)
 
     def _train(
-        self, X: Any, rows: _inputs.Input, start: _native.Model | None, online: bool
+        self, X: Any, y: Any, rows: _inputs.Input, start: _native.Model | None, online: bool
     ) -> Self:
         seed = self.random_state
         if seed is not None and not isinstance(seed, Integral):
@@ -100,7 +108,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 flags |= {"data.id": "none", "data.label": "none"}
         given = {key: value for key, value in flags.items() if value is not None}
         settings = json.dumps(given | (self.settings or {}), default=_plain, allow_nan=False)
-        model, records = _native.fit(rows, self.config, settings, start, online)
+        labels = None if y is None else _inputs.labels(y)
+        model, records = _native.fit(rows, labels, self.config, settings, start, online)
         self._adopt(model, dict(records))
         used = {column["name"] for column in self._schema["columns"]}
         if not start and (left_out := [it for it in self._schema["layout"] if it not in used]):
@@ -167,10 +176,11 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         rows = self._rows(X)
         return self._with_categories(self._model.reconstruct(rows, self._threads()))
 
-    def sample(self, n_samples: int = 1, random_state: int = 0) -> NDArray[Any]:
+    def sample(self, n_samples: int = 1, random_state: int | None = None) -> NDArray[Any]:
         """New rows from a variational, adversarial or contractive model."""
         check_is_fitted(self)
-        return self._with_categories(self._model.sample(n_samples, random_state, self._threads()))
+        seed = random_state or 0
+        return self._with_categories(self._model.sample(max(n_samples, 0), seed, self._threads()))
 
     def _with_categories(self, rows: NDArray[Any]) -> NDArray[Any]:
         for at, column in enumerate(self._schema["columns"]):

@@ -2,8 +2,9 @@
 
 mod rows;
 
-use autoenc::data::{Dataset, Tokens, Values};
-use autoenc::experiment::{Records, WordFit};
+use autoenc::data::{Dataset, Passenger, Tokens, Values};
+use autoenc::eval::Space;
+use autoenc::experiment::{Dimensions, Records, WordFit};
 use autoenc::folder::Destination;
 use autoenc::interop::{self, Portable};
 use autoenc::model::Body;
@@ -106,10 +107,18 @@ impl Model {
         autoenc::Model::load(folder).map(Self).map_err(raise)
     }
 
-    fn save(&self, folder: PathBuf, force: bool, records: Vec<(String, Vec<u8>)>) -> PyResult<()> {
-        Destination::claim(&folder, force)
-            .and_then(|place| place.write(&self.0, &records))
-            .map_err(raise)
+    fn save(
+        &self,
+        py: Python,
+        folder: PathBuf,
+        force: bool,
+        records: Vec<(String, Vec<u8>)>,
+    ) -> PyResult<()> {
+        compute(py, usize::MAX, None, || {
+            let place = Destination::claim(&folder, force)?;
+            let report = autoenc::report::of_fit(&self.0, &records, None)?;
+            place.write(&self.0, &[records, report].concat())
+        })
     }
 
     fn describe(&self) -> String {
@@ -212,6 +221,7 @@ fn interruptibly<T: Send>(
 fn fit(
     py: Python,
     rows: Input,
+    labels: Option<Vec<String>>,
     config: PathBuf,
     settings: &str,
     start: Option<&Model>,
@@ -245,13 +255,16 @@ fn fit(
         let records = fit.records().map_err(raise)?;
         return Ok((Model(fit.model), records));
     }
-    let data = rows.read(
+    let mut data = rows.read(
         py,
         &settings.data,
         from.map(autoenc::Model::schema).transpose().map_err(raise)?,
         threads,
     )?;
     warn(py, &data.warnings, 3)?;
+    if let Some(labels) = labels.filter(|_| settings.method == autoenc::Method::Lda) {
+        data.set_labels(Passenger::new("label", labels)).map_err(raise)?;
+    }
     let settings = if online { settings.online() } else { settings };
     if online && from.is_some() {
         let adapted = interruptibly(py, |progress| {
@@ -265,6 +278,35 @@ fn fit(
     let records = compute(py, data.rows.count(), threads, || fit.records())?;
     warn(py, fit.metrics.failure().as_slice(), 2)?;
     Ok((Model(fit.model), records))
+}
+
+#[pyfunction]
+fn trustworthiness(py: Python, rows: Input, codes: Input, neighbors: usize) -> PyResult<f64> {
+    let [rows, codes] = [&rows, &codes].map(|it| it.read(py, &Default::default(), None, None));
+    let (rows, codes) = (rows?, codes?);
+    interruptibly(py, |progress| {
+        workers::pool(None)?.install(|| {
+            Space::of(&rows)?.agreement(
+                &Space::of(&codes)?.neighbors(neighbors, progress)?,
+                neighbors,
+                progress,
+            )
+        })
+    })
+}
+
+/// As JSON.
+#[pyfunction]
+fn dimensions(py: Python, rows: Input, scale: &str) -> PyResult<String> {
+    let mut recipe = Recipe::default();
+    let settings =
+        recipe.set("data.scale", scale).and_then(|()| recipe.settings()).map_err(raise)?;
+    let data = rows.read(py, &settings.data, None, None)?;
+    interruptibly(py, |progress| {
+        Ok(serde_json::to_string(
+            &workers::pool(None)?.install(|| Dimensions::of(&data, &settings, progress))?,
+        )?)
+    })
 }
 
 /// `metrics.json` as the command prints it.
@@ -282,6 +324,8 @@ fn main(py: Python, arguments: Vec<OsString>) -> u8 {
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Model>()?;
     module.add_function(wrap_pyfunction!(fit, module)?)?;
+    module.add_function(wrap_pyfunction!(trustworthiness, module)?)?;
+    module.add_function(wrap_pyfunction!(dimensions, module)?)?;
     module.add_function(wrap_pyfunction!(verdict, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add("RECORDS", autoenc::folder::RECORDS)?;

@@ -16,9 +16,6 @@ use serde::{Deserialize, Serialize};
 const SAMPLE: usize = 10_000;
 /// More codes than this are scored by the residual alone.
 const MAX_WHITENED: usize = 256;
-/// Of the residual and of the distance. More distance finds other kinds of rows better, and wrong
-/// cells worse.
-const SHARES: [f64; 2] = [1.0, 0.75];
 /// Fewer rows than this do not show how much worse new rows are rebuilt.
 const MIN_UNSEEN: usize = 100;
 const MAX_FALSE_ALARM: f64 = 0.2;
@@ -45,7 +42,7 @@ pub fn check_false_alarm(rate: f64) -> Result<()> {
     Ok(())
 }
 
-/// Scores a row by its squared residual plus three quarters of its code's squared Mahalanobis
+/// Scores a row by its squared residual plus its code's squared Mahalanobis
 /// distance, each over its standard deviation among normal rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Detector {
@@ -120,7 +117,7 @@ impl Detector {
         };
         // A residual that is only rounding must not be stretched into a signal.
         let floors = [1e-6 * moments(2).0 + 1e-30, 1.0];
-        detector.weights = [0, 1].map(|term| SHARES[term] / moments(term).1.max(floors[term]));
+        detector.weights = [0, 1].map(|term| moments(term).1.max(floors[term]).recip());
         if let Some(unseen) = unseen.filter(|rows| rows.len() >= MIN_UNSEEN) {
             let errors =
                 network.measure(data, &sample(unseen), 1, |pass, out| out[0] = pass.error())?;

@@ -1,6 +1,15 @@
 //! The methods that autoencoders are measured against.
 
+mod dimension;
+mod isomap;
+mod lda;
+mod lle;
+mod map;
 mod pca;
 mod spectrum;
+mod subspace;
 
+pub use dimension::IntrinsicDimension;
+pub use isomap::Isomap;
+pub use map::{Mapped, Mapping, NeighborMap, Placement};
 pub use pca::{Pca, Sample, Variances};

@@ -1,7 +1,7 @@
 //! Principal component analysis, with moments in f64 and fixed signs.
 
-use super::spectrum::{Centred, Spectrum};
-use crate::data::{Affine, Rows, Statistics};
+use super::spectrum::{Centred, Spectrum, fix_sign};
+use crate::data::{Affine, Precision, Rows, Statistics};
 use crate::net::{Activation, Fill, Layer, Network, Plan, Preprocess, Scaling};
 use crate::workers::Progress;
 use anyhow::Result;
@@ -30,7 +30,7 @@ pub struct Pca {
 }
 
 /// What the leading components explain, in the units of the error.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Variances {
     pub explained_variance: Vec<f64>,
     pub explained_variance_ratio: Vec<f64>,
@@ -62,6 +62,11 @@ impl Sample<'_> {
             }
         }
         Ok(pca)
+    }
+
+    /// Whether the values have no more digits than 32 bits hold.
+    pub(super) fn is_single(&self) -> bool {
+        self.preprocess.schema.precision == Precision::Float32
     }
 
     /// The same in one pass, with missing cells at their mean.
@@ -96,15 +101,19 @@ impl Sample<'_> {
                 .zip(mean.as_slice().into_iter().flatten())
                 .for_each(|(value, mean)| *value -= mean);
         };
-        let Spectrum { values, vectors } =
-            Centred { rows: which.len(), features, read: &read, progress }.spectrum(count)?;
-        let mut axes = Array2::from_shape_fn((count, features), |(axis, at)| vectors[(at, axis)]);
-        for mut axis in axes.rows_mut() {
-            // Of entries that are equal but for rounding, the first decides.
-            let largest = axis.fold(0.0, |most: f64, entry| most.max(entry.abs()));
-            let leader = axis.iter().find(|entry| entry.abs() >= largest * (1.0 - 1e-9));
-            axis *= leader.map_or(1.0, |entry| entry.signum());
+        let Spectrum { values, vectors } = Centred {
+            rows: which.len(),
+            features,
+            read: &read,
+            single: self.is_single(),
+            progress,
         }
+        .spectrum(count)?;
+        let mut axes = Array2::from_shape_fn((count, features), |(axis, at)| vectors[(at, axis)]);
+        axes.rows_mut()
+            .into_iter()
+            .filter_map(|axis| axis.into_slice())
+            .for_each(|axis| _ = fix_sign(axis));
         let freedom = (which.len() as f64 - 1.0).max(1.0);
         centred.fill = preprocess.fill.clone();
         Ok(Pca {

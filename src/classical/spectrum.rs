@@ -11,12 +11,19 @@ use rayon::prelude::*;
 /// The largest symmetric matrix that is decomposed outright.
 const MAX_DIRECT: usize = 3000;
 
+/// From this many multiplications on, the covariance of 32-bit rows is taken in 32 bits.
+const MIN_SINGLE_WORK: usize = 2_000_000_000;
+/// The most entries in all threads' sums together.
+const MAX_SINGLE_CELLS: usize = 1 << 26;
+
 /// A centred matrix `X`, of which a few rows are in memory at a time.
 pub struct Centred<'a> {
     pub rows: usize,
     pub features: usize,
     /// Writes one row.
     pub read: &'a (dyn Fn(usize, &mut [f64]) + Sync),
+    /// Whether the rows were 32-bit numbers before they were centred.
+    pub single: bool,
     pub progress: &'a Progress,
 }
 
@@ -59,9 +66,56 @@ impl Centred<'_> {
     }
 
     fn by_covariance(&self, count: usize) -> Result<Spectrum> {
+        if self.single && self.rows * self.features * self.features >= MIN_SINGLE_WORK {
+            let scatter = self.single_scatter()?;
+            // Squares of values near the limit of 32 bits overflow, and tiny ones vanish.
+            if (1e-20..f64::INFINITY).contains(&scatter.norm_l1()) {
+                return leading(scatter.as_ref(), count);
+            }
+        }
         let mut scatter = Mat::zeros(self.features, self.features);
-        self.blocks(self.block_size(), |block, _| add_outer(&mut scatter, block))?;
+        self.blocks(self.block_size(), |block, _| add_outer(&mut scatter, block, Par::rayon(0)))?;
         leading(scatter.as_ref(), count)
+    }
+
+    /// The lower triangle of `XᵀX`, at twice the speed. Rows are centred in f64 and then narrowed, and
+    /// only a block of them is summed in f32, so each entry keeps about seven digits.
+    fn single_scatter(&self) -> Result<Mat<f64>> {
+        const BLOCK: usize = 2048;
+        let part = |blocks: &[usize]| {
+            let (mut total, mut sum) = (
+                Mat::<f64>::zeros(self.features, self.features),
+                Mat::<f32>::zeros(self.features, self.features),
+            );
+            let (mut row, mut cells) = (vec![0.0; self.features], Vec::new());
+            for &first in blocks {
+                self.progress.advance(0)?;
+                cells.clear();
+                for at in first..self.rows.min(first + BLOCK) {
+                    (self.read)(at, &mut row);
+                    cells.extend(row.iter().map(|&value| value as f32));
+                }
+                sum.fill(0.0);
+                add_outer(
+                    &mut sum,
+                    MatRef::from_column_major_slice(
+                        &cells,
+                        self.features,
+                        cells.len() / self.features,
+                    ),
+                    Par::Seq,
+                );
+                faer::zip!(&mut total, &sum)
+                    .for_each(|faer::unzip!(total, part)| *total += f64::from(*part));
+            }
+            Ok(total)
+        };
+        let firsts = Vec::from_iter((0..self.rows).step_by(BLOCK));
+        let threads =
+            rayon::current_num_threads().min(MAX_SINGLE_CELLS / self.features.pow(2)).max(1);
+        let parts: Vec<_> =
+            firsts.par_chunks(firsts.len().div_ceil(threads)).map(part).collect::<Result<_>>()?;
+        Ok(parts.into_iter().reduce(|sum, part| sum + part).expect("there are rows"))
     }
 
     /// For fewer rows than features: `XXᵀ u = λu` gives the axis `Xᵀu / √λ`.
@@ -69,7 +123,7 @@ impl Centred<'_> {
         let mut result = Err(anyhow!("no rows"));
         self.blocks(self.rows, |whole, _| {
             let mut gram = Mat::zeros(self.rows, self.rows);
-            add_outer(&mut gram, whole.transpose());
+            add_outer(&mut gram, whole.transpose(), Par::rayon(0));
             result = leading(gram.as_ref(), count).map(|Spectrum { values, vectors }| {
                 let mut vectors = whole * vectors;
                 for (axis, &value) in vectors.col_iter_mut().zip(&values) {
@@ -109,7 +163,7 @@ impl Centred<'_> {
 }
 
 /// `sum += block blockᵀ`, in the lower triangle.
-fn add_outer(sum: &mut Mat<f64>, block: MatRef<f64>) {
+fn add_outer<T: faer::traits::ComplexField>(sum: &mut Mat<T>, block: MatRef<T>, par: Par) {
     use BlockStructure::{Rectangular, TriangularLower};
     triangular::matmul(
         sum,
@@ -119,13 +173,25 @@ fn add_outer(sum: &mut Mat<f64>, block: MatRef<f64>) {
         Rectangular,
         block.transpose(),
         Rectangular,
-        1.0,
-        Par::rayon(0),
+        T::one_impl(),
+        par,
     );
 }
 
+/// Makes the largest entry positive, as scikit-learn does. Gives the factor.
+pub fn fix_sign(axis: &mut [f64]) -> f64 {
+    // Of entries that are equal but for rounding, the first decides.
+    let largest = axis.iter().fold(0.0, |most: f64, entry| most.max(entry.abs()));
+    let sign = axis
+        .iter()
+        .find(|entry| entry.abs() >= largest * (1.0 - 1e-9))
+        .map_or(1.0, |entry| entry.signum());
+    axis.iter_mut().for_each(|entry| *entry *= sign);
+    sign
+}
+
 /// From the lower triangle. Past the matrix's size, values and vectors are zero.
-fn leading(matrix: MatRef<f64>, count: usize) -> Result<Spectrum> {
+pub fn leading(matrix: MatRef<f64>, count: usize) -> Result<Spectrum> {
     let eigen =
         matrix.self_adjoint_eigen(Side::Lower).map_err(|why| anyhow!("PCA failed: {why:?}"))?;
     let source = |at: usize| matrix.nrows().checked_sub(at + 1);
@@ -149,8 +215,13 @@ mod tests {
         let read = |row: usize, out: &mut [f64]| {
             out.iter_mut().zip(data.row(row).iter()).for_each(|(to, from)| *to = *from)
         };
-        let centred =
-            Centred { rows: 90, features: 70, read: &read, progress: &Progress::default() };
+        let centred = Centred {
+            rows: 90,
+            features: 70,
+            read: &read,
+            single: false,
+            progress: &Progress::default(),
+        };
         let exact = centred.by_covariance(4).unwrap();
         for other in [centred.by_gram(4).unwrap(), centred.by_iteration(4).unwrap()] {
             let overlap = exact.vectors.transpose() * &other.vectors;

@@ -5,6 +5,8 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use std::path::PathBuf;
 
+const METHODS: [&str; 5] = ["autoencoder", "pca", "lda", "lle", "isomap"];
+
 /// Reduces data with autoencoders, and tells the truth about whether they beat PCA.
 #[derive(Parser)]
 #[command(
@@ -62,6 +64,12 @@ pub enum Command {
   autoenc probe m mnist --test mnist:test
   autoenc probe m table.csv --label species --set probe.hidden=[] --fine-tune")]
     Probe(Probe),
+    /// Measure every method at each number of codes, and say which to use
+    #[command(after_help = "Example:\n  autoenc compare table.csv --dim 2,5,10 --out methods")]
+    Compare(Compare),
+    /// Estimate how many dimensions the data need
+    #[command(after_help = "Example:\n  autoenc dim table.csv --out l-curve.svg")]
+    Dim(Dim),
     /// Run a grid of fits, skipping those that are finished
     #[command(after_help = "Example:\n  autoenc run experiments/table1.yaml --out runs")]
     Run(Run),
@@ -91,20 +99,70 @@ pub struct Fit {
     pub dim: Option<usize>,
     #[command(flatten)]
     pub folder: Folder,
-    #[arg(long, value_parser = ["autoencoder", "pca"])]
+    #[arg(long, value_parser = METHODS)]
     pub method: Option<String>,
     /// Go on training this model
     #[arg(long, value_name = "MODEL")]
     pub from: Option<PathBuf>,
+    #[command(flatten)]
+    pub preparing: Preparing,
+    #[command(flatten)]
+    pub config: Config,
+    #[command(flatten)]
+    pub labelled: Labelled,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Preparing {
     #[arg(long, value_name = "KIND", value_parser = ["auto", "none", "center", "shared", "each", "standard", "minmax"])]
     pub scale: Option<String>,
     /// What to do with empty and NaN cells [default: fill in tables, refuse in arrays]
     #[arg(long, value_parser = ["fill", "refuse"])]
     pub missing: Option<String>,
+}
+
+impl Preparing {
+    pub fn apply(&self, recipe: &mut Recipe) -> Result<()> {
+        set_given(recipe, "data.scale", self.scale.as_ref())?;
+        set_given(recipe, "data.missing", self.missing.as_ref())
+    }
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// Anything that fit reads; without --test, a fifth of the rows are held out
+    pub data: PathBuf,
+    /// Numbers of codes [default: 2,5,10]
+    #[arg(long, value_name = "P,...", value_delimiter = ',')]
+    pub dim: Vec<usize>,
+    #[command(flatten)]
+    pub folder: Folder,
+    /// Only these [default: all]
+    #[arg(long, value_name = "METHOD,...", value_delimiter = ',', value_parser = METHODS)]
+    pub methods: Vec<String>,
+    #[command(flatten)]
+    pub preparing: Preparing,
     #[command(flatten)]
     pub config: Config,
     #[command(flatten)]
     pub labelled: Labelled,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Dim {
+    /// Anything that fit reads
+    pub data: PathBuf,
+    /// Draw the L-curve, to a file that ends in .svg
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub preparing: Preparing,
+    #[command(flatten)]
+    pub config: Config,
     #[command(flatten)]
     pub reading: Reading,
 }

@@ -1,7 +1,7 @@
 //! Results go to standard output; progress and logs go to standard error.
 
 use crate::data::{Dataset, Note};
-use crate::text::aligned;
+use crate::text::{self, aligned, counted};
 use crate::workers::Progress;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -54,6 +54,12 @@ impl Console {
             vec![format!("  {:<10}  {:<width$}  {}", note.topic, note.finding, note.flag)]
         };
         print(&format!("{heading}{}", aligned(&notes.iter().map(line).collect::<Vec<_>>())))
+    }
+
+    /// What was read, and how.
+    pub fn introduce(&self, data: &Dataset) -> Result<()> {
+        let (rows, shape) = (counted(data.rows.count(), "row"), text::shape(&data.schema.shape));
+        self.notes(&format!("{}: {rows} of {shape} values\n", data.name), &data.notes)
     }
 
     pub fn warn_about(&self, data: &Dataset) {

@@ -3,7 +3,7 @@
 use super::console::Console;
 use crate::experiment;
 use crate::model::{Body, Codec, Model};
-use crate::net::{Layer, Plan};
+use crate::net::{Layer, Plan, Preprocess};
 use crate::objective::ObjectiveSettings;
 use crate::text::{self, aligned, counted, figure, keyword, listed};
 use anyhow::{Context, Result};
@@ -26,17 +26,29 @@ pub fn inspect(folder: &Path, console: &Console) -> Result<()> {
     let plan = match &model.body {
         Body::Codec(codec) => {
             lines.extend(of_codec(codec));
-            codec.network.plan().clone()
+            Some(codec.network.plan().clone())
         }
         Body::Words(words) => {
             lines.extend([
                 ("symbols", listed(&words.vocabulary.symbols)),
                 ("columns", listed(&words.vocabulary.columns)),
             ]);
-            words.plan()
+            Some(words.plan())
+        }
+        Body::Neighbors(map) => {
+            lines.extend(of_preprocess(&map.preprocess));
+            lines.push((
+                "holds",
+                format!(
+                    "{}, of which a new one takes its {} nearest",
+                    counted(map.rows(), "row"),
+                    map.neighbors
+                ),
+            ));
+            None
         }
     };
-    lines.extend(of_plan(&plan));
+    lines.extend(plan.iter().flat_map(of_plan));
     let threshold = model.threshold();
     lines.extend(threshold.map(|it| {
         (
@@ -52,7 +64,7 @@ pub fn inspect(folder: &Path, console: &Console) -> Result<()> {
     console.result(&(aligned(&table) + &summary.map_or(String::new(), |summary| format!("\n{summary}"))), || {
         let metrics: Option<Value> = metrics.and_then(|bytes| serde_json::from_slice(&bytes).ok());
         json!({
-            "method": model.method, "dim": model.dim(), "parameters": plan.parameter_count(), "layers": plan,
+            "method": model.method, "dim": model.dim(), "parameters": plan.as_ref().map(Plan::parameter_count), "layers": plan,
             "data": model.schema().ok(), "threshold": threshold, "metrics": metrics,
         })
     })
@@ -69,7 +81,17 @@ fn of_plan(plan: &Plan) -> Lines {
 }
 
 fn of_codec(codec: &Codec) -> Lines {
-    let preprocess = codec.network.preprocess();
+    let (objective, plain) = (json!(codec.objective), json!(ObjectiveSettings::default()));
+    let unusual =
+        objective.as_object().into_iter().flatten().filter(|(key, value)| plain[key] != **value);
+    let objective = unusual
+        .map(|(key, value)| format!("{key} {}", keyword(value)))
+        .collect::<Vec<_>>()
+        .join(", ");
+    [of_preprocess(codec.network.preprocess()), vec![("objective", objective)]].concat()
+}
+
+fn of_preprocess(preprocess: &Preprocess) -> Lines {
     let (schema, file) = (&preprocess.schema, preprocess.schema.of_file());
     let scaling = match (preprocess.scaling(), preprocess.common_scale()) {
         (None, _) => "none".into(),
@@ -77,9 +99,6 @@ fn of_codec(codec: &Codec) -> Lines {
         (Some(_), None) => "a shift and a scale for each column".into(),
     };
     let categorical = schema.columns.iter().filter(|column| !column.levels.is_empty());
-    let (objective, plain) = (json!(codec.objective), json!(ObjectiveSettings::default()));
-    let unusual =
-        objective.as_object().into_iter().flatten().filter(|(key, value)| plain[key] != **value);
     let windows = if schema.framing.is_some() { ", in sliding windows" } else { "" };
     vec![
         (
@@ -97,12 +116,5 @@ fn of_codec(codec: &Codec) -> Lines {
         ("scaling", scaling),
         ("missing", if preprocess.fill.is_some() { "filled" } else { "refused" }.into()),
         ("output", if preprocess.clamp.is_some() { "clamped" } else { "" }.into()),
-        (
-            "objective",
-            unusual
-                .map(|(key, value)| format!("{key} {}", keyword(value)))
-                .collect::<Vec<_>>()
-                .join(", "),
-        ),
     ]
 }

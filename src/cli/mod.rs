@@ -4,6 +4,7 @@ mod apply;
 mod args;
 mod console;
 mod exchange;
+mod explore;
 mod inspect;
 mod train;
 
@@ -32,6 +33,8 @@ fn run(cli: &Cli, console: &Console) -> Result<()> {
     crate::workers::pool(cli.threads)?.install(|| match &cli.command {
         Command::Fit(args) => train::fit(args, cli.threads, console),
         Command::Probe(args) => train::probe(args, cli.threads, console),
+        Command::Compare(args) => explore::compare(args, cli.threads, console),
+        Command::Dim(args) => explore::dim(args, console),
         Command::Run(args) => train::run(args, cli.threads, console),
         Command::Encode(args) => apply::encode(args, console),
         Command::Decode(args) => apply::decode(args, console),

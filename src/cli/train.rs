@@ -14,7 +14,7 @@ use serde_json::json;
 use std::path::Path;
 
 /// The data and the test rows, each with its labels; as `model` takes them, if there is one.
-fn load(
+pub fn load(
     path: &Path,
     labelled: &Labelled,
     settings: &DataSettings,
@@ -42,11 +42,8 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
         set_given(recipe, "threads", threads)?;
         set_given(recipe, "model.dim", args.dim)?;
         set_given(recipe, "from", args.from.as_ref())?;
-        for (key, flag) in
-            [("method", &args.method), ("data.scale", &args.scale), ("data.missing", &args.missing)]
-        {
-            set_given(recipe, key, flag.as_ref())?;
-        }
+        set_given(recipe, "method", args.method.as_ref())?;
+        args.preparing.apply(recipe)?;
         args.reading.apply(recipe)
     })?;
     let from = recipe.start().map(Model::load).transpose()?;
@@ -61,17 +58,13 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
     let reshapes = |assignment: &String| {
         assignment.starts_with("model") || assignment.starts_with("data.scale")
     };
-    let reshaped = args.scale.is_some() || args.config.assignments.iter().any(reshapes);
+    let reshaped = args.preparing.scale.is_some() || args.config.assignments.iter().any(reshapes);
     require!(
         from.is_none() || !reshaped,
         "--from keeps the model's layers and scaling; leave out --scale and model.*"
     );
     let (data, test) = load(&args.data, &args.labelled, &settings.data, from.as_ref(), console)?;
-    let rows = counted(data.rows.count(), "row");
-    console.notes(
-        &format!("{}: {rows} of {} values\n", data.name, text::shape(&data.schema.shape)),
-        &data.notes,
-    )?;
+    console.introduce(&data)?;
     let progress = Progress::default();
     let fitting = Fitting {
         settings,
@@ -81,14 +74,18 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
         progress: Some(&progress),
     };
     let fit = console.watch(&progress, || fitting.run())?;
-    destination.write(&fit.model, &fit.records()?)?;
+    let files = fit.files(Some(&data))?;
+    destination.write(&fit.model, &files)?;
     console.notes("", &fit.notes)?;
     let out = args.folder.out.display();
+    let shown = [
+        ("report.html, ", files.iter().any(|(name, _)| name == "report.html")),
+        ("codes.npy, ", true),
+        ("model.pt, model.py, ", fit.model.codec().is_ok()),
+    ];
+    let highlights: String = shown.into_iter().filter(|it| it.1).map(|it| it.0).collect();
     console.result(
-        &format!(
-            "\n{}Saved in {out}: codes.npy, model.pt, model.py, weights.safetensors and more.\n",
-            fit.metrics
-        ),
+        &format!("\n{}Saved in {out}: {}weights.safetensors and more.\n", fit.metrics, highlights),
         || {
             let mut result = json!(fit.metrics);
             result["inferred"] = json!([&data.notes[..], &fit.notes].concat());
@@ -129,7 +126,7 @@ fn fit_words(
         &[source],
     )?;
     let fit = console.watch(&progress, || WordFit::run(settings, &corpus, &progress))?;
-    destination.write(&fit.model, &fit.records()?)?;
+    destination.write(&fit.model, &fit.files()?)?;
     let text = format!(
         "\n{}Saved in {}: vectors.txt, which gensim opens, codes.npy and more.\n",
         fit.metrics,
@@ -160,13 +157,14 @@ pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> R
     let encoder =
         Some(&model).filter(|model| !model.method.is_of_words() || probe.settings.fine_tune);
     let accuracy = console.watch(&progress, || pool.install(|| probe.accuracy(encoder)))?;
-    let (Accuracy { percent: accuracy, train_rows, test_rows }, fine_tuned) =
+    let (Accuracy { percent: accuracy, frozen, train_rows, test_rows }, fine_tuned) =
         (accuracy, probe.settings.fine_tune);
-    let tuned = if fine_tuned { ", with the encoder fine-tuned" } else { "" };
+    let tuned = frozen
+        .map_or(String::new(), |it| format!(", with the encoder fine-tuned ({it:.2}% before)"));
     let text = format!(
         "Accuracy: {accuracy:.2}% on {test_rows} rows, after training on {train_rows} others{tuned}.\n"
     );
-    console.result(&text, || json!({"accuracy": accuracy, "train_rows": train_rows, "test_rows": test_rows, "fine_tuned": fine_tuned}))
+    console.result(&text, || json!({"accuracy": accuracy, "frozen_accuracy": frozen, "train_rows": train_rows, "test_rows": test_rows, "fine_tuned": fine_tuned}))
 }
 
 pub fn run(args: &args::Run, threads: Option<usize>, console: &Console) -> Result<()> {

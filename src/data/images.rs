@@ -50,6 +50,46 @@ pub fn read(
     Ok(data)
 }
 
+impl Dataset<'static> {
+    /// Brings an array of grey images to another height and width.
+    pub(super) fn resized(self, [height, width]: [u32; 2]) -> Result<Self> {
+        let &[old_height, old_width] = &self.schema.shape[..] else { return Ok(self) };
+        if [old_height, old_width] == [height as usize, width as usize]
+            || self.schema.framing.is_some()
+        {
+            return Ok(self);
+        }
+        files::check_size(
+            (4 * self.rows.count() as u64).saturating_mul(u64::from(height) * u64::from(width)),
+        )?;
+        self.check_cells(super::Missing::Refuse)?;
+        // The filter holds its results within [0, 1].
+        let [low, high] =
+            super::Statistics::of(&self.rows, &self.rows.all()).extent(0..self.rows.columns());
+        let span = (high - low).max(f64::MIN_POSITIVE);
+        let resize = |row| {
+            let level = |x: u32, y: u32| {
+                [((self.rows.cell(row, y as usize * old_width + x as usize) - low) / span) as f32]
+                    .into()
+            };
+            let image = image::ImageBuffer::<image::Luma<f32>, _>::from_fn(
+                old_width as u32,
+                old_height as u32,
+                level,
+            );
+            image::imageops::resize(&image, width, height, FilterType::Triangle)
+                .into_raw()
+                .into_iter()
+                .map(|it| (low + f64::from(it) * span) as f32)
+        };
+        let cells: Vec<_> = (0..self.rows.count()).into_par_iter().flat_map_iter(resize).collect();
+        self.derive(
+            Values::F32(cells.into()),
+            Schema::of_array(vec![height as usize, width as usize], super::Precision::Float32),
+        )
+    }
+}
+
 fn decoder(path: &Path) -> Result<impl ImageDecoder> {
     Ok(ImageReader::open(path)?.with_guessed_format()?.into_decoder()?)
 }

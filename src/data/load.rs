@@ -36,10 +36,10 @@ impl Dataset<'static> {
     /// Reads the test rows of a fit whose `settings` gave `fitted`. The schema has the columns'
     /// roles, so the file need not have its ids or label.
     pub fn load_test(path: &Path, settings: &DataSettings, fitted: &Schema) -> Result<Self> {
-        let DataSettings { header, separator, decimal, .. } = settings.clone();
+        let DataSettings { header, separator, decimal, resize, .. } = settings.clone();
         Self::load_for(
             path,
-            &DataSettings { header, separator, decimal, ..DataSettings::default() },
+            &DataSettings { header, separator, decimal, resize, ..DataSettings::default() },
             fitted,
         )
     }
@@ -60,7 +60,7 @@ impl Dataset<'static> {
                     );
                 }
                 data.labels.take_if(|_| settings.label.get().as_deref() == Some("none"));
-                Ok(data)
+                settings.resize.get().into_iter().try_fold(data, Dataset::resized)
             }
         };
         Ok(Self { name: name.clone(), ..attempt().context(name.clone())? })

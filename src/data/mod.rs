@@ -2,6 +2,7 @@
 
 pub(crate) mod array;
 mod checks;
+mod classes;
 mod corpus;
 mod folders;
 mod images;
@@ -18,6 +19,7 @@ pub mod table;
 mod windows;
 pub mod write;
 
+pub use classes::Classes;
 pub use corpus::{Corpus, Tokens};
 pub use named::NAMES as DATASET_NAMES;
 pub use rows::{Affine, MAX_FEATURES, Real, Rows, Values};
@@ -117,7 +119,7 @@ impl<'a> Dataset<'a> {
         Self::new(cells.into(), array.shape())
     }
 
-    fn from_array(array: array::Array) -> Result<Self> {
+    pub(crate) fn from_array(array: array::Array) -> Result<Self> {
         let mut data = Self::new(array.values, &array.shape)?;
         if !array.is_float64 {
             data.schema.precision = Precision::Float32;
@@ -129,6 +131,19 @@ impl<'a> Dataset<'a> {
     pub fn derive(&self, values: Values<'static>, schema: Schema) -> Result<Dataset<'static>> {
         let (name, ids, labels) = (self.name.clone(), self.ids.clone(), self.labels.clone());
         Ok(Dataset { name, ids, labels, ..Dataset::described(values, schema)? })
+    }
+
+    /// A copy of some rows, with their ids and labels.
+    pub fn select(&self, rows: &[usize]) -> Result<Dataset<'static>> {
+        let pick =
+            |it: &Passenger| Passenger::new(&it.name, rows.iter().map(|&row| it.cells.get(row)));
+        let (ids, labels) = (self.ids.iter().map(pick).collect(), self.labels.as_ref().map(pick));
+        Ok(Dataset {
+            name: self.name.clone(),
+            ids,
+            labels,
+            ..Dataset::of_rows(self.rows.select(rows), self.schema.clone())
+        })
     }
 
     pub fn set_labels(&mut self, labels: Passenger) -> Result<()> {

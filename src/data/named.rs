@@ -12,8 +12,17 @@ use std::io::{Cursor, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub const NAMES: [&str; 7] =
-    ["mnist", "mnist:train", "mnist:test", "olivetti", "fsdd", "fsdd:train", "fsdd:test"];
+pub const NAMES: [&str; 9] = [
+    "mnist",
+    "mnist:train",
+    "mnist:test",
+    "olivetti",
+    "olivetti:train",
+    "olivetti:test",
+    "fsdd",
+    "fsdd:train",
+    "fsdd:test",
+];
 
 const MNIST_MIRROR: &str = "https://ossci-datasets.s3.amazonaws.com/mnist";
 
@@ -45,14 +54,20 @@ pub fn load(
     settings: &DataSettings,
     fitted: Option<&Schema>,
 ) -> Result<Dataset<'static>> {
-    let (images, labels) = match name.split_once(':').unwrap_or((name, "train")) {
+    let (images, labels) = match name.split_once(':').unwrap_or((name, "")) {
         ("fsdd", part) => return spoken_digits(part == "test", settings, fitted),
         ("olivetti", _) => olivetti()?,
         (_, part) => mnist(part == "test")?,
     };
     let mut data = Dataset::from_array(images)?;
     data.set_labels(Passenger::new("label", labels))?;
-    Ok(data)
+    match name.strip_prefix("olivetti:") {
+        // Each person has ten faces in a row, of which the last two are for testing.
+        Some(part) => data.select(&Vec::from_iter(
+            (0..data.rows.count()).filter(|row| (row % 10 >= 8) == (part == "test")),
+        )),
+        None => Ok(data),
+    }
 }
 
 fn mnist(test: bool) -> Result<(Array, Vec<String>)> {
@@ -63,8 +78,8 @@ fn mnist(test: bool) -> Result<(Array, Vec<String>)> {
             checked(source, sum)
         })?)
     };
-    let [images, labels] = if test { MNIST_TEST.map(idx) } else { MNIST_TRAIN.map(cached) };
-    Ok((images?, labels?.into_labels()?))
+    let part = |at: usize| if test { idx(MNIST_TEST[at]) } else { cached(MNIST_TRAIN[at]) };
+    Ok((part(0)?, part(1)?.into_labels()?))
 }
 
 /// Each frame's label is its recording's digit.

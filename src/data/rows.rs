@@ -165,6 +165,36 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// A copy of some rows. Windows stay overlapping.
+    pub fn select(&self, rows: &[usize]) -> Rows<'static> {
+        fn pick<T: Clone + 'static>(
+            cells: &[T],
+            spans: &[std::ops::Range<usize>],
+        ) -> Cow<'static, [T]> {
+            spans.iter().flat_map(|span| &cells[span.clone()]).cloned().collect()
+        }
+        let starts =
+            self.starts.as_ref().map(|starts| rows.iter().map(|&row| starts[row]).collect());
+        let spans: Vec<_> = match starts {
+            Some(_) => std::iter::once(0..self.values.count()).collect(),
+            None => rows.iter().map(|&row| self.start(row)..self.start(row + 1)).collect(),
+        };
+        let values = match &self.values {
+            Values::Bytes { bytes, unit } => {
+                Values::Bytes { bytes: pick(bytes, &spans), unit: *unit }
+            }
+            Values::F32(cells) => Values::F32(pick(cells, &spans)),
+            Values::F64(cells) => Values::F64(pick(cells, &spans)),
+        };
+        Rows {
+            values,
+            levels: self.levels.clone(),
+            starts,
+            columns: self.columns,
+            features: self.features,
+        }
+    }
+
     pub fn into_values(self) -> Values<'a> {
         self.values
     }

@@ -54,7 +54,12 @@ impl Dataset<'_> {
         }
         ensure!(
             !kept.is_empty(),
-            "{setting} takes {count} of the {total} rows, which leaves none to train on"
+            "{setting} takes {count} of the {total} rows, which{} leaves none to train on",
+            if self.schema.framing.is_some() {
+                ", with the windows that overlap them (see --window),"
+            } else {
+                ""
+            }
         );
         Ok((kept, taken))
     }

@@ -51,6 +51,14 @@ impl<'a> Dataset<'a> {
                 Some(Auto::Auto) | None => Ok(self),
             };
         };
+        if let Some(Auto::Is(length)) = settings.window {
+            let own = fitted.framing.as_ref().map(|_| fitted.shape[0]);
+            require!(
+                own == Some(length),
+                "the model takes {}; leave out --window",
+                own.map_or("no windows".into(), |own| format!("windows of {own}"))
+            );
+        }
         let are_windows = self.schema.columns.is_empty() && self.schema.width() == fitted.width();
         match &fitted.framing {
             Some(Framing::Series { step }) if !are_windows => {
@@ -87,7 +95,7 @@ impl<'a> Dataset<'a> {
         let mut notes = self.notes;
         notes.push(Note::new(
             "window",
-            format!("each row with the {} before it", length - 1),
+            format!("{length} rows that end at each; the first {length} share one"),
             "--window N",
         ));
         Ok(Self { rows, schema, notes, ..self })

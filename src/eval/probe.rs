@@ -1,7 +1,7 @@
 //! How well codes classify. The default is the classifier of Bourlard and Kabil.
 
 use crate::auto::Auto;
-use crate::data::{Dataset, Missing, Scale, Share, Statistics};
+use crate::data::{Classes, Dataset, Missing, Scale, Share, Statistics};
 use crate::model::Model;
 use crate::net::{Activation, Forward, Layer, Network, Plan, Preprocess, Scaling, Weights};
 use crate::objective::{Draw, Objective};
@@ -9,11 +9,8 @@ use crate::rng::Rng;
 use crate::text::require;
 use crate::train::{Engine, Examples, Target, TrainSettings, Training};
 use crate::workers::Progress;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
-
-const MAX_CLASSES: usize = 10_000;
 
 /// The `probe` section of the settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +59,8 @@ pub struct Probe<'a> {
 /// On the rows that have a label.
 pub struct Accuracy {
     pub percent: f64,
+    /// Before the encoder was fine-tuned, if it was.
+    pub frozen: Option<f64>,
     pub train_rows: usize,
     pub test_rows: usize,
 }
@@ -83,25 +82,8 @@ impl Probe<'_> {
         let (train, rest) =
             self.data.hold_out(share, &self.data.rows.all(), self.seed, "the probe's split")?;
         let (scored, test) = self.test.map_or((self.data, rest), |test| (test, test.rows.all()));
-        let ((train_labels, train), (test_labels, test)) =
-            (labelled(self.data, &train)?, labelled(scored, &test)?);
-        let names =
-            Vec::from_iter(train.iter().map(|&row| &train_labels[row]).collect::<BTreeSet<_>>());
-        ensure!(
-            (2..=MAX_CLASSES).contains(&names.len()),
-            "the labels have {} classes; a probe takes 2 to {MAX_CLASSES}",
-            names.len()
-        );
-        let measured =
-            names.iter().any(|name| name.parse::<f64>().is_ok_and(|value| value.fract() != 0.0));
-        ensure!(
-            names.len() <= 20 || !(measured || names.len() * 3 > train.len() * 2),
-            "{} rows have {} different labels, which look like measurements and not classes",
-            train.len(),
-            names.len()
-        );
-        let classes: Vec<_> =
-            train_labels.iter().map(|label| names.binary_search(&label).unwrap_or(0)).collect();
+        let (Classes { rows: train, names, of_row: classes }, (test_labels, test)) =
+            (self.data.classes(&train)?, scored.labelled(&test)?);
 
         let encode = |data: &Dataset| -> Result<Option<Dataset<'static>>> {
             let Some(model) = model else {
@@ -115,7 +97,13 @@ impl Probe<'_> {
         let codes = train_codes.as_ref().unwrap_or(self.data);
         let mut classifier = self.head(codes, &train, names.len(), &mut rng)?;
         self.teach(&mut classifier, codes, &train, &classes, self.settings.lr, &mut rng)?;
-        let mut inputs = test_codes.as_ref().unwrap_or(scored);
+        let score = |classifier: &Classifier, inputs: &Dataset| {
+            let guesses = classifier.predict(inputs, &test).into_iter().zip(&test);
+            100.0 * guesses.filter(|&(class, &row)| names[class] == test_labels[row]).count() as f64
+                / test.len() as f64
+        };
+        let (mut percent, mut frozen) =
+            (score(&classifier, test_codes.as_ref().unwrap_or(scored)), None);
         if let Some(codec) = tuned {
             classifier = classifier.behind(&codec.network)?;
             self.teach(
@@ -126,19 +114,9 @@ impl Probe<'_> {
                 self.settings.lr / 10.0,
                 &mut rng,
             )?;
-            inputs = scored;
+            (percent, frozen) = (score(&classifier, scored), Some(percent));
         }
-        let guesses = classifier.predict(inputs, &test);
-        let right = guesses
-            .into_iter()
-            .zip(&test)
-            .filter(|&(class, &row)| *names[class] == test_labels[row])
-            .count();
-        Ok(Accuracy {
-            percent: 100.0 * right as f64 / test.len() as f64,
-            train_rows: train.len(),
-            test_rows: test.len(),
-        })
+        Ok(Accuracy { percent, frozen, train_rows: train.len(), test_rows: test.len() })
     }
 
     fn head(
@@ -213,26 +191,6 @@ impl Probe<'_> {
         classifier.weights = trained.weights;
         Ok(())
     }
-}
-
-/// Every row's label, and those of `rows` that have one.
-fn labelled(data: &Dataset, rows: &[usize]) -> Result<(Vec<String>, Vec<usize>)> {
-    let advice = || format!("{}: no labels; give --label COLUMN or --labels FILE", data.name);
-    let labels: Vec<_> =
-        data.labels.as_ref().with_context(advice)?.cells.iter().map(canonical).collect();
-    let rows: Vec<_> = rows.iter().copied().filter(|&row| !labels[row].is_empty()).collect();
-    ensure!(!rows.is_empty(), "{}: no row has a label", data.name);
-    Ok((labels, rows))
-}
-
-/// `3`, `3.0` and ` 3` are one label.
-fn canonical(label: &str) -> String {
-    let label = label.trim();
-    label
-        .split_once('.')
-        .filter(|(whole, rest)| whole.parse::<i64>().is_ok() && rest.bytes().all(|it| it == b'0'))
-        .map_or(label, |it| it.0)
-        .to_owned()
 }
 
 impl Classifier {

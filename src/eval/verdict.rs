@@ -89,6 +89,17 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    /// Each contender's name and error.
+    pub fn errors(&self) -> impl Iterator<Item = (&'static str, f64)> {
+        let all = [
+            ("autoencoder", Some(self.autoencoder)),
+            ("PCA", Some(self.pca)),
+            ("PCA, clamped", self.clamped_pca),
+            ("column means", Some(self.column_means)),
+        ];
+        all.into_iter().filter_map(|(name, error)| Some((name, error?)))
+    }
+
     /// `None` if there is no autoencoder, or fewer than two rows.
     pub fn new(errors: &HeldOut, judged_on: JudgedOn) -> Option<Self> {
         let rows = Some(errors.autoencoder.len()).filter(|&rows| rows >= 2)?;

@@ -14,7 +14,7 @@ use crate::workers::Progress;
 use anyhow::{Context, Result, ensure};
 
 /// The most codes that the L-curve chooses.
-const MAX_CHOSEN_DIM: usize = 128;
+pub(super) const MAX_CHOSEN_DIM: usize = 128;
 
 pub(super) struct Blueprint {
     pub split: Split,
@@ -32,37 +32,8 @@ impl Fitting<'_> {
     ) -> Result<Blueprint> {
         let (data, continued, asked) = (self.data, self.from.is_some(), self.settings.clone());
         let (rows, features) = (data.rows.count(), data.rows.features());
-        ensure!(rows >= 2, "{}: one row is too few to fit on", data.name);
-        require!(
-            !continued || asked.method == Method::Autoencoder,
-            "training goes on from a model (--from, warm_start) only with the method autoencoder"
-        );
-        require!(
-            continued || asked.from.is_none(),
-            "the setting `from` applies to a single fit, and not here"
-        );
-        require!(
-            !asked.method.is_of_words(),
-            "the method {} takes text or a table's symbols, and only in a single fit",
-            keyword(&asked.method)
-        );
+        self.settle_missing(notes)?;
         let start = self.from.map(|model| model.codec().map(|codec| &codec.network)).transpose()?;
-        let fills = !data.schema.of_file().columns.is_empty()
-            || start.is_some_and(|it| it.preprocess().fill.is_some());
-        let missing = self
-            .settings
-            .data
-            .missing
-            .settle(|| if fills { Missing::Fill } else { Missing::Refuse });
-        if data.check_cells(missing)? {
-            notes.push(Note::new(
-                "missing",
-                "some cells, which the loss leaves out",
-                "--missing fill|refuse",
-            ));
-        }
-        self.test.map(|test| test.check_cells(missing)).transpose()?;
-
         // PCA is no stand-in for a model that was asked for something other than a small error.
         self.settings.verdict.fallback &= asked.objective.is_plain();
         let falls_back = self.settings.verdict.fallback;
@@ -102,6 +73,7 @@ impl Fitting<'_> {
                 "the model in --from has {}; leave out --dim",
                 counted(model.dim(), "code")
             );
+            self.settings.model = model.codec()?.design.clone().unwrap_or(asked.model.clone());
             self.settings.model.dim = Auto::Is(model.dim());
         }
         if let Some(factor) = asked.model.overcomplete.filter(|_| !is_pca) {
@@ -138,7 +110,10 @@ impl Fitting<'_> {
             }
         };
         let network = match start {
-            Some(start) => Some((start.plan().clone(), Bounds::of(start.preprocess()))),
+            Some(start) => Some((
+                start.plan().clone(),
+                Bounds::of(&start.preprocess().clone().admitting(&statistics)),
+            )),
             None => (!is_pca)
                 .then(|| self.settle_network(&statistics, scale, dim, notes))
                 .transpose()?,
@@ -156,7 +131,47 @@ impl Fitting<'_> {
         Ok(Blueprint { split, basis, plan, bounds })
     }
 
-    fn settle_scale(&mut self, statistics: &Statistics, notes: &mut Vec<Note>) -> Scale {
+    /// Checks the rows, and that the method applies to them. Gives whether any cell is missing.
+    pub(super) fn settle_missing(&mut self, notes: &mut Vec<Note>) -> Result<bool> {
+        let (data, method, continued) = (self.data, self.settings.method, self.from.is_some());
+        ensure!(data.rows.count() >= 2, "{}: one row is too few to fit on", data.name);
+        require!(
+            !continued || method == Method::Autoencoder,
+            "training goes on from a model (--from, warm_start) only with the method autoencoder"
+        );
+        require!(
+            continued || self.settings.from.is_none(),
+            "the setting `from` applies to a single fit, and not here"
+        );
+        require!(
+            !method.is_of_words(),
+            "the method {} takes text or a table's symbols, and only in a single fit",
+            keyword(&method)
+        );
+        let start = self
+            .from
+            .map(|model| model.codec().map(|codec| codec.network.preprocess()))
+            .transpose()?;
+        let fills =
+            !data.schema.of_file().columns.is_empty() || start.is_some_and(|it| it.fill.is_some());
+        let missing = self
+            .settings
+            .data
+            .missing
+            .settle(|| if fills { Missing::Fill } else { Missing::Refuse });
+        let has_gaps = data.check_cells(missing)?;
+        if has_gaps {
+            notes.push(Note::new(
+                "missing",
+                "some cells, which the loss leaves out",
+                "--missing fill|refuse",
+            ));
+        }
+        self.test.map(|test| test.check_cells(missing)).transpose()?;
+        Ok(has_gaps)
+    }
+
+    pub(super) fn settle_scale(&mut self, statistics: &Statistics, notes: &mut Vec<Note>) -> Scale {
         let [low, high] = statistics.extent(0..statistics.min.len());
         let output = self
             .settings

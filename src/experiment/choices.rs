@@ -51,6 +51,9 @@ pub fn sizes(model: &mut ModelSettings, layout: Layout, rows: usize, features: u
             (height.max(width).div_ceil(8).next_power_of_two().ilog2() as usize).clamp(2, 6);
         model.channels.settle(|| (0..halvings).map(|at| (16 << at).min(64)).collect());
     }
+    if matches!(layout, Layout::Sequence { .. }) && model.hidden == Auto::Is(Vec::new()) {
+        model.hidden = Auto::Auto;
+    }
     let expanded =
         model.expansion.map(|factor| ((factor * features as f64).ceil() as usize).max(64));
     model.hidden.settle(|| match (expanded, layout) {

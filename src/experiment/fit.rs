@@ -55,7 +55,10 @@ impl<'a> Fitting<'a> {
         self.settings.check()?;
         let unwatched = Progress::default();
         let progress = self.progress.unwrap_or(&unwatched);
-        workers::pool(self.settings.threads.get())?.install(|| self.fit(progress))
+        workers::pool(self.settings.threads.get())?.install(|| match self.settings.method {
+            Method::Lda | Method::Lle | Method::Isomap => self.fit_baseline(progress),
+            _ => self.fit(progress),
+        })
     }
 
     pub(super) fn design<'b>(&'b self, progress: &'b Progress) -> Design<'b> {
@@ -95,7 +98,10 @@ impl<'a> Fitting<'a> {
         for trial in &judges {
             held_out.append(trial.errors(data, &trial.split.holdout)?);
         }
-        let verdict = self.verdict(&main, &held_out, !folds.is_empty())?;
+        // With more codes than features, PCA has nothing to leave out.
+        let verdict = self
+            .verdict(&main, &held_out, !folds.is_empty())?
+            .filter(|_| plan.dim() <= plan.inputs);
         let choice = self.choose(verdict.as_ref());
         let refit = choice != Choice::Network
             && self.settings.verdict.refit.get() == Some(true)
@@ -113,6 +119,7 @@ impl<'a> Fitting<'a> {
             objective: learnt.map(|it| it.objective.settings.clone()).unwrap_or_default(),
             detector: Some(self.detector(kept, &judges, choice)?),
             prototypes: Vec::new(),
+            design: learnt.map(|_| self.settings.model.clone()),
             momentum: learnt.and_then(|it| it.run.momentum.clone()),
         }
         .with_prototypes(data, &kept.split.train)?;
@@ -120,7 +127,8 @@ impl<'a> Fitting<'a> {
             (Model { method, body: Body::Codec(codec) }, kept.model(choice).preprocess());
         let errors = |choice| self.errors(choice, kept, &main, &held_out);
         let run = main.network.as_ref().map(|it| &it.run);
-        let (error, pca_error) = (errors(choice)?, errors(Choice::Pca)?);
+        let pca_error = errors(Choice::Pca)?;
+        let error = if choice == Choice::Pca { pca_error.clone() } else { errors(choice)? };
         ensure!(
             error.is_finite() && pca_error.is_finite(),
             "{}: its squared errors overflow 32-bit numbers; give --scale auto",
@@ -134,8 +142,9 @@ impl<'a> Fitting<'a> {
             continued: self.from.is_some(),
             dim: model.dim(),
             features: data.rows.features(),
-            error,
-            pca_error,
+            error: Some(error),
+            pca_error: Some(pca_error),
+            graph_parts: None,
             in_data_units: preprocess.common_scale().is_some(),
             verdict,
             other_objective: learnt.is_some_and(|it| !it.objective.settings.is_plain()),
@@ -296,7 +305,12 @@ fn reported_history(
 impl Fit {
     /// Writes the whole model folder, which must be new or empty.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
-        Destination::claim(folder.as_ref(), false)?.write(&self.model, &self.records()?)
+        Destination::claim(folder.as_ref(), false)?.write(&self.model, &self.files(None)?)
+    }
+
+    /// The records and the report, which shows rows if it gets the `data` that were fitted.
+    pub fn files(&self, data: Option<&Dataset>) -> Result<Records> {
+        records::with_report(&self.model, &self.settings, self.records()?, data)
     }
 
     /// The files that record the run, by name.

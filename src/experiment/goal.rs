@@ -4,7 +4,7 @@ use super::Fitting;
 use super::trial::Basis;
 use crate::auto::Auto;
 use crate::data::{Note, Statistics};
-use crate::net::{Activation, Layer, Output, Plan};
+use crate::net::{Activation, Layer, Output, Plan, Preprocess};
 use crate::objective::{Corruption, Latent, Loss};
 use crate::text::{figure, keyword, require};
 use anyhow::Result;
@@ -121,19 +121,34 @@ impl Fitting<'_> {
                 "cross-entropy needs probabilities, so model.output must be sigmoid, not {}",
                 keyword(&output)
             );
-            let ends = [&basis.statistics.min, &basis.statistics.max]
-                .map(|end| basis.preprocess.scaled(end))
-                .concat();
-            let (low, high) =
-                ends.into_iter().fold((0.0, 1.0), |(low, high), end| (end.min(low), end.max(high)));
-            require!(
-                low >= -1e-6 && high <= 1.0 + 1e-6,
-                "cross-entropy needs values from 0 to 1, and the network would see {} to {}; give --scale minmax",
-                figure(low),
-                figure(high)
-            );
+            self.check_probabilities(&basis.preprocess, &basis.statistics)?;
         }
         crate::train::engine(&self.settings.train, plan, objective.contraction).map(|_| ())
+    }
+
+    /// For cross-entropy.
+    pub(super) fn check_probabilities(
+        &self,
+        preprocess: &Preprocess,
+        statistics: &Statistics,
+    ) -> Result<()> {
+        let ends = [&statistics.min, &statistics.max]
+            .map(|end| preprocess.scaled(end).into_iter().zip(&statistics.count));
+        let present = ends.into_iter().flatten().filter(|&(_, &count)| count > 0.0);
+        let (low, high) =
+            present.fold((0.0, 1.0), |(low, high), (end, _)| (end.min(low), end.max(high)));
+        let advice = if self.from.is_some() {
+            "the model keeps the scaling of its first rows, so bring all the rows into [0, 1] yourself"
+        } else {
+            "give --scale minmax"
+        };
+        require!(
+            low >= -1e-6 && high <= 1.0 + 1e-6,
+            "cross-entropy needs values from 0 to 1, and the network would see {} to {}; {advice}",
+            figure(low),
+            figure(high)
+        );
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::classical::Variances;
 use crate::eval::{JudgedOn, Likelihood, Outcome, Verdict};
 use crate::model::Method;
-use crate::text::{aligned, counted, figure};
+use crate::text::{aligned, counted, figure, without_empty_columns};
 use crate::train::Engine;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -41,7 +41,7 @@ pub struct LikelihoodOn {
     pub figures: Likelihood,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Metrics {
     /// Of the saved model.
     pub method: Method,
@@ -51,10 +51,15 @@ pub struct Metrics {
     /// The values that a row's error is summed over.
     #[serde(default)]
     pub features: usize,
-    /// Of the saved model.
-    pub error: Errors,
+    /// Of the saved model. LLE and Isomap cannot decode, and have neither this nor the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Errors>,
     /// Of plain PCA on the same rows and scaling.
-    pub pca_error: Errors,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pca_error: Option<Errors>,
+    /// The connected parts of the neighbour graph of LLE or Isomap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graph_parts: Option<usize>,
     /// Whether errors are in the data's units, and not in scaled ones.
     pub in_data_units: bool,
     pub verdict: Option<Verdict>,
@@ -76,6 +81,39 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    pub(super) fn bare(method: Method, dim: usize, features: usize, training_rows: usize) -> Self {
+        Self { method, dim, features, training_rows, ..Self::default() }
+    }
+
+    /// A header, the model's errors and PCA's, on each set of rows that there is.
+    pub fn error_table(&self) -> Option<Vec<Vec<String>>> {
+        let line = |name: &str, errors: &Errors| {
+            let cells = [Some(errors.train), errors.validation, errors.held_out, errors.test]
+                .map(|it| it.map_or(String::new(), figure));
+            std::iter::once(name.to_owned()).chain(cells).collect()
+        };
+        let header =
+            ["error", "train", "validation", "held out", "test"].map(str::to_owned).to_vec();
+        Some(without_empty_columns(vec![
+            header,
+            line("model", self.error.as_ref()?),
+            line("PCA", self.pca_error.as_ref()?),
+        ]))
+    }
+
+    /// What was done about a neighbour graph that is not connected.
+    pub fn split_graph(&self) -> Option<String> {
+        let remedy = if self.method == Method::Isomap {
+            "which were bridged at their closest rows"
+        } else {
+            "and the first codes only tell them apart"
+        };
+        let parts = self.graph_parts.filter(|&parts| parts > 1)?;
+        Some(format!(
+            "the neighbour graph has {parts} parts, {remedy}; more model.neighbors would join them"
+        ))
+    }
+
     /// Why the fit failed although it has a model.
     pub fn failure(&self) -> Option<String> {
         let epoch = self.diverged_in_epoch?;
@@ -119,15 +157,11 @@ impl Metrics {
                 "Verdict: use PCA at {codes}. The autoencoder's error is {difference}{caveat}."
             )?,
         }
-        let rows = [
-            ("autoencoder", Some(autoencoder)),
-            ("PCA", Some(verdict.pca)),
-            ("PCA, clamped", verdict.clamped_pca),
-            ("column means", Some(verdict.column_means)),
-        ];
-        let line =
-            |(name, error): (&str, Option<f64>)| Some(vec![format!("  {name}"), figure(error?)]);
-        write!(out, "\n{}\n", aligned(&rows.into_iter().filter_map(line).collect::<Vec<_>>()))?;
+        let rows: Vec<_> = verdict
+            .errors()
+            .map(|(name, error)| vec![format!("  {name}"), figure(error)])
+            .collect();
+        write!(out, "\n{}\n", aligned(&rows))?;
         let basis = match verdict.judged_on {
             JudgedOn::Holdout => {
                 "held-out rows that played no part in training or in choosing the epoch"
@@ -155,6 +189,13 @@ impl fmt::Display for Metrics {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match (&self.verdict, self.method) {
             (Some(verdict), _) => self.write_verdict(out, verdict)?,
+            (None, Method::Autoencoder) if self.dim > self.features && self.features > 0 => {
+                writeln!(
+                    out,
+                    "No verdict: {} codes for {} features reduce nothing, and PCA would be exact.",
+                    self.dim, self.features
+                )?
+            }
             (None, _) if self.continued => writeln!(
                 out,
                 "No verdict: the earlier model may have seen these rows. Give unseen ones as --test."
@@ -172,7 +213,16 @@ impl fmt::Display for Metrics {
                 "The model is the autoencoder of epoch {} of {}, trained on {rows}.",
                 self.best_epoch, self.epochs
             )?,
-            _ => writeln!(
+            method @ (Method::Lda
+            | Method::Lle
+            | Method::Isomap
+            | Method::SkipGram
+            | Method::Cbow) => writeln!(
+                out,
+                "The model is {} with {codes}, fitted on {rows}. `compare` judges it against the other methods.",
+                method.name()
+            )?,
+            Method::Pca => writeln!(
                 out,
                 "The model is PCA with {codes}, explaining {explained:.1}% of the variance of {rows}."
             )?,
@@ -201,25 +251,11 @@ impl fmt::Display for Metrics {
                 )?;
             }
         }
-        let columns = |errors: &Errors| {
-            [
-                ("train", Some(errors.train)),
-                ("validation", errors.validation),
-                ("held out", errors.held_out),
-                ("test", errors.test),
-            ]
-        };
-        let line = |name: &str, errors: &Errors, cell: &dyn Fn(&str, f64) -> String| {
-            let cells =
-                columns(errors).into_iter().filter_map(|(set, error)| Some(cell(set, error?)));
-            std::iter::once(format!("  {name}")).chain(cells).collect::<Vec<_>>()
-        };
-        let value = |_: &str, error| figure(error);
-        let table = [
-            line("error", &self.error, &|set, _| set.into()),
-            line("model", &self.error, &value),
-            line("PCA", &self.pca_error, &value),
-        ];
+        if let Some(remark) = self.split_graph() {
+            writeln!(out, "Note: {remark}.")?;
+        }
+        let Some(mut table) = self.error_table() else { return Ok(()) };
+        table.iter_mut().for_each(|row| row[0].insert_str(0, "  "));
         write!(out, "\n{}\n", aligned(&table))?;
         let units = if self.in_data_units { "the data's units" } else { "scaled units" };
         writeln!(out, "Errors are squared, summed over a row and averaged over rows, in {units}.")

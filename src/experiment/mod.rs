@@ -1,7 +1,11 @@
 //! From settings to results: one fit, or a grid of them.
 
+mod advice;
+mod baseline;
 mod blueprint;
 mod choices;
+mod compare;
+mod dimensions;
 mod fit;
 mod goal;
 mod grid;
@@ -15,12 +19,14 @@ mod settings;
 mod trial;
 mod words;
 
+pub use compare::{CompareSettings, Comparison, Entry};
+pub use dimensions::Dimensions;
 pub use fit::{Fit, Fitting};
 pub use grid::Grid;
 pub use metrics::{Errors, Metrics};
 pub use recipe::Recipe;
 pub use records::{Records, summary};
-pub use results::Results;
+pub use results::{Group, Results};
 pub use runner::Runner;
 pub use settings::Settings;
 pub use words::{WordFit, WordMetrics};

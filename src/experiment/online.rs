@@ -7,7 +7,7 @@ use crate::data::{Missing, Share, Statistics};
 use crate::eval::VerdictSettings;
 use crate::model::{Body, Codec, Method, Model};
 use crate::net::Network;
-use crate::objective::Objective;
+use crate::objective::{Loss, Objective};
 use crate::rng::Rng;
 use crate::text::require;
 use crate::train::{Examples, Schedule, Target, Training};
@@ -42,15 +42,15 @@ impl Fitting<'_> {
         let (plan, preprocess, data, rows) =
             (old.network.plan(), old.network.preprocess(), self.data, &self.data.rows.all());
         data.check_cells(if preprocess.fill.is_some() { Missing::Fill } else { Missing::Refuse })?;
+        let statistics = Statistics::of(&data.rows, rows);
+        let preprocess = &preprocess.clone().admitting(&statistics);
+        if old.objective.loss == Auto::Is(Loss::CrossEntropy) {
+            self.check_probabilities(preprocess, &statistics)?;
+        }
         choices::training(&mut self.settings, rows.len(), plan, true);
         let (settings, unwatched) = (&self.settings, Progress::default());
         workers::pool(settings.threads.get())?.install(|| {
-            let objective = &Objective::new(
-                &old.objective,
-                preprocess,
-                &Statistics::of(&data.rows, rows),
-                settings.seed,
-            );
+            let objective = &Objective::new(&old.objective, preprocess, &statistics, settings.seed);
             let training = Training {
                 plan,
                 examples: Examples {

@@ -100,9 +100,7 @@ impl Recipe {
         let (path, built_in) =
             (folder.join(source), BUILT_IN.iter().find(|(name, _)| Path::new(name) == source));
         if let Some(parts) = source.to_str().filter(|name| name.contains('+') && !path.is_file()) {
-            return parts
-                .split('+')
-                .try_for_each(|part| self.add(folder, Path::new(part), depth, added));
+            return self.mix(folder, parts.split('+'), depth, added);
         }
         let identity = if built_in.is_some() { source } else { &path };
         if added.iter().any(|it| it == identity) {
@@ -131,6 +129,47 @@ impl Recipe {
         Ok(())
     }
 
+    /// Adds recipes in turn. A later one overrides an earlier one, except in what kind of model it is.
+    fn mix<'a>(
+        &mut self,
+        folder: &Path,
+        names: impl Iterator<Item = &'a str>,
+        depth: usize,
+        added: &mut Vec<PathBuf>,
+    ) -> Result<()> {
+        const KINDS: [(&str, &str); 4] = [
+            ("model", "architecture"),
+            ("model", "hidden"),
+            ("objective", "loss"),
+            ("objective", "latent"),
+        ];
+        let opinion = |recipe: &Self, (section, key): (&str, &str)| {
+            let value = recipe.0.get(section)?.get(key)?;
+            (value != "auto" && value.as_sequence().is_none_or(|widths| !widths.is_empty()))
+                .then(|| value.clone())
+        };
+        for (at, name) in names.enumerate() {
+            require!(!name.is_empty(), "a recipe's name is empty");
+            let before = KINDS.map(|kind| opinion(self, kind).filter(|_| at > 0));
+            self.add(folder, Path::new(name), depth, added)?;
+            for (kind @ (section, key), earlier) in KINDS.into_iter().zip(before) {
+                match (earlier, opinion(self, kind)) {
+                    (Some(earlier), None) => _ = self.section(section).insert(key.into(), earlier),
+                    (Some(earlier), Some(later)) if key != "hidden" => {
+                        require!(
+                            earlier == later,
+                            "{name} makes {section}.{key} {}, and an earlier recipe made it {}; a model has only one",
+                            spell(&later),
+                            spell(&earlier)
+                        )
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn add_mapping(
         &mut self,
         mut mapping: Mapping,
@@ -142,12 +181,10 @@ impl Recipe {
             Some(Value::Sequence(bases)) => bases,
             base => base.into_iter().collect(),
         };
-        for base in bases {
-            let base = base
-                .as_str()
-                .ok_or(WrongCall("base must name a recipe or a file, or list some".into()))?;
-            self.add(folder, Path::new(base), depth + 1, added)?;
-        }
+        let names = bases.iter().map(Value::as_str).collect::<Option<Vec<_>>>();
+        let names =
+            names.ok_or(WrongCall("base must name a recipe or a file, or list some".into()))?;
+        self.mix(folder, names.into_iter(), depth + 1, added)?;
         self.merge("", mapping)
     }
 

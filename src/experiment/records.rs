@@ -3,6 +3,7 @@
 use super::{Metrics, Settings, WordMetrics};
 use crate::data::Dataset;
 use crate::data::write::Format;
+use crate::model::Model;
 use crate::train::Epoch;
 use anyhow::Result;
 use serde::Serialize;
@@ -22,14 +23,29 @@ pub(super) fn of_run(
     let mut records = vec![
         ("config.yaml".into(), settings.to_yaml()?.into()),
         ("metrics.json".into(), serde_json::to_vec_pretty(metrics)?),
-        ("history.csv".into(), epochs.into_inner()?),
     ];
+    if !history.is_empty() {
+        records.push(("history.csv".into(), epochs.into_inner()?));
+    }
     for (name, format) in [("codes.npy", Format::Npy), ("codes.csv", Format::Csv)] {
         if format == Format::Npy || as_csv {
             let mut bytes = Vec::new();
             codes.write_to(&mut bytes, format)?;
             records.push((name.into(), bytes));
         }
+    }
+    Ok(records)
+}
+
+/// Adds the report, unless the settings leave it out.
+pub(super) fn with_report(
+    model: &Model,
+    settings: &Settings,
+    mut records: Records,
+    data: Option<&Dataset>,
+) -> Result<Records> {
+    if settings.report.get() != Some(false) {
+        records.extend(crate::report::of_fit(model, &records, data)?);
     }
     Ok(records)
 }

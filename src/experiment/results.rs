@@ -4,8 +4,7 @@ use super::grid::Run;
 use super::runner::Record;
 use super::{Errors, Grid, Metrics};
 use crate::data::write;
-use crate::files;
-use crate::text::{aligned, figure, keyword};
+use crate::text::{aligned, figure, keyword, without_empty_columns};
 use anyhow::Result;
 use ndarray::Array1;
 use serde_json::{Map, Value, json};
@@ -13,10 +12,24 @@ use std::fmt;
 use std::path::Path;
 
 pub struct Results<'a> {
-    pub(super) grid: &'a Grid,
+    pub grid: &'a Grid,
     pub(super) out: &'a Path,
     /// One for each run.
     pub(super) outcomes: Vec<Result<Record>>,
+}
+
+/// The runs that differ only in their seeds.
+pub struct Group<'a> {
+    /// The first of them.
+    pub run: &'a Run,
+    rows: Vec<Map<String, Value>>,
+}
+
+impl Group<'_> {
+    /// The numbers in a column of `results.csv`.
+    pub fn values(&self, column: &str) -> Array1<f64> {
+        self.rows.iter().filter_map(|row| row[column].as_f64()).collect()
+    }
 }
 
 /// The test error, or else the most honest one that there is.
@@ -50,13 +63,22 @@ impl Results<'_> {
             );
             let cells = [
                 ("seed", json!(run.settings.seed)),
-                ("error", of(|it| json!(headline(&it.error)))),
-                ("pca_error", of(|it| json!(headline(&it.pca_error)))),
-                ("error_per_value", of(|it| json!(headline(&it.error) / it.features as f64))),
-                ("train_error", of(|it| json!(it.error.train))),
-                ("validation_error", of(|it| json!(it.error.validation))),
-                ("test_error", of(|it| json!(it.error.test))),
+                ("error", of(|it| json!(it.error.as_ref().map(headline)))),
+                ("pca_error", of(|it| json!(it.pca_error.as_ref().map(headline)))),
+                (
+                    "error_per_value",
+                    of(|it| {
+                        json!(it.error.as_ref().map(|error| headline(error) / it.features as f64))
+                    }),
+                ),
+                ("train_error", of(|it| json!(it.error.as_ref().map(|error| error.train)))),
+                (
+                    "validation_error",
+                    of(|it| json!(it.error.as_ref().and_then(|error| error.validation))),
+                ),
+                ("test_error", of(|it| json!(it.error.as_ref().and_then(|error| error.test)))),
                 ("accuracy", json!(record.and_then(|record| record.accuracy))),
+                ("frozen_accuracy", json!(record.and_then(|record| record.frozen_accuracy))),
                 ("kept", of(|it| json!(keyword(&it.method)))),
                 ("epochs", of(|it| json!(it.epochs))),
                 ("best_epoch", of(|it| json!(it.best_epoch))),
@@ -70,7 +92,7 @@ impl Results<'_> {
         self.grid.runs.iter().zip(&self.outcomes).map(row).collect()
     }
 
-    pub(super) fn write(&self) -> Result<()> {
+    pub(super) fn to_csv(&self) -> Result<Vec<u8>> {
         let rows = self.rows();
         let spell = |value: &Value| match value {
             Value::Null => String::new(),
@@ -78,24 +100,41 @@ impl Results<'_> {
             other => other.to_string(),
         };
         let names: Vec<_> = rows[0].keys().cloned().collect();
-        files::replace(&self.out.join("results.csv"), |out| {
-            write::csv(out, &[], &names, rows.len(), |at, record| {
-                record.extend(rows[at].values().map(spell))
-            })
-        })
+        let mut out = Vec::new();
+        write::csv(&mut out, &[], &names, rows.len(), |at, record| {
+            record.extend(rows[at].values().map(spell))
+        })?;
+        Ok(out)
     }
-}
 
-impl fmt::Display for Results<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let header = ["runs", "error", "paper", "PCA", "accuracy %", "paper", "epochs", "seconds"]
-            .map(str::to_owned);
-        let mut table = vec![[&["case".to_owned()], &self.grid.keys[..], &header].concat()];
+    pub fn groups(&self) -> Vec<Group<'_>> {
         let runs: Vec<_> = self.grid.runs.iter().zip(self.rows()).collect();
-        for seeds in runs.chunk_by(|(a, _), (b, _)| (&a.case, &a.values) == (&b.case, &b.values)) {
-            let values = |name: &str| {
-                seeds.iter().filter_map(|(_, row)| row[name].as_f64()).collect::<Array1<_>>()
-            };
+        let groups = runs.chunk_by(|(a, _), (b, _)| (&a.case, &a.values) == (&b.case, &b.values));
+        groups
+            .map(|seeds| Group {
+                run: seeds[0].0,
+                rows: seeds.iter().map(|(_, row)| row.clone()).collect(),
+            })
+            .collect()
+    }
+
+    /// A header, and then the means over the seeds of each case and point of the grid.
+    pub fn table(&self) -> Vec<Vec<String>> {
+        let header = [
+            "runs",
+            "error",
+            "paper",
+            "PCA",
+            "frozen %",
+            "accuracy %",
+            "paper",
+            "epochs",
+            "seconds",
+        ]
+        .map(str::to_owned);
+        let mut table = vec![[&["case".to_owned()], &self.grid.keys[..], &header].concat()];
+        for group in self.groups() {
+            let values = |name| group.values(name);
             let mean = |name, spell: &dyn Fn(f64) -> String| {
                 values(name).mean().map_or(String::new(), spell)
             };
@@ -109,12 +148,13 @@ impl fmt::Display for Results<'_> {
                 }
             };
             let (run, published) =
-                (seeds[0].0, |value: Option<f64>| value.map_or(String::new(), |it| it.to_string()));
+                (group.run, |value: Option<f64>| value.map_or(String::new(), |it| it.to_string()));
             let cells = [
                 values("seconds").len().to_string(),
                 spread("error"),
                 published(run.paper.error),
                 mean("pca_error", &figure),
+                spread("frozen_accuracy"),
                 spread("accuracy"),
                 published(run.paper.accuracy),
                 mean("epochs", &|epochs| format!("{epochs:.0}")),
@@ -122,15 +162,16 @@ impl fmt::Display for Results<'_> {
             ];
             table.push([std::slice::from_ref(&run.case), &run.values[..], &cells].concat());
         }
-        let used: Vec<_> = (0..table[0].len())
-            .filter(|&at| table[1..].iter().any(|row| !row[at].is_empty()))
-            .collect();
-        let table: Vec<_> =
-            table.iter().map(|row| used.iter().map(|&at| row[at].clone()).collect()).collect();
+        without_empty_columns(table)
+    }
+}
+
+impl fmt::Display for Results<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(
             out,
             "{}\nMean ± standard deviation over seeds. Each run is in {}.",
-            aligned(&table),
+            aligned(&self.table()),
             self.out.join("results.csv").display()
         )
     }

@@ -5,11 +5,12 @@ use super::{Fitting, Grid, Metrics, Results, Settings};
 use crate::auto::Auto;
 use crate::data::{DataSettings, Dataset, Share};
 use crate::eval::Probe;
-use crate::files;
+use crate::files::{self, Marked};
 use crate::folder::{self, Destination};
+use crate::report;
 use crate::text::counted;
 use crate::workers::{self, Progress};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::path::Path;
@@ -27,6 +28,7 @@ pub struct Record {
     fingerprint: String,
     pub metrics: Option<Metrics>,
     pub accuracy: Option<f64>,
+    pub frozen_accuracy: Option<f64>,
     pub seconds: f64,
 }
 
@@ -87,18 +89,9 @@ impl Inputs {
 impl Runner<'_> {
     /// Writes `results.csv`. A run that fails does not stop the others.
     pub fn run(&self) -> Result<Results<'_>> {
-        let occupied = self.out.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-        let ours = self.out.join(MARKER).exists();
-        ensure!(
-            ours || !occupied || self.force,
-            "{} is not empty, and holds no experiment; give --force to use it",
-            self.out.display()
-        );
-        ensure!(
-            ours || !self.out.join("results.csv").exists(),
-            "{} has a results.csv that autoenc did not write",
-            self.out.display()
-        );
+        let names = &[&["results.csv"], &report::GRID_FILES[..]].concat();
+        let folder = Marked { path: self.out, marker: MARKER, names };
+        folder.check(self.force || folder.is_ours())?;
         let mut inputs: Vec<Inputs> = Vec::new();
         let mut jobs = Vec::new();
         for run in &self.grid.runs {
@@ -137,7 +130,10 @@ impl Runner<'_> {
         };
         std::thread::scope(|scope| (0..cores.min(total)).for_each(|_| _ = scope.spawn(work)));
         let results = Results { grid: self.grid, out: self.out, outcomes };
-        results.write().map(|()| results)
+        let mut written =
+            report::of_grid(&results, &format!("{} · experiment", self.grid.files.train.display()));
+        written.push(("results.csv".into(), results.to_csv()?));
+        folder.write(&written).map(|()| results)
     }
 
     fn finished(&self, run: &Run, inputs: &Inputs) -> Option<Record> {
@@ -164,7 +160,7 @@ impl Runner<'_> {
             let fit = fitting.run()?;
             // The old record must not vouch for the new model.
             std::fs::remove_file(folder.join(RECORD)).ok();
-            destination.write(&fit.model, &fit.records()?).map(|()| fit)
+            destination.write(&fit.model, &fit.files(None)?).map(|()| fit)
         });
         let fit = fit.transpose()?;
         let probe = |probe| {
@@ -180,10 +176,17 @@ impl Runner<'_> {
             workers::pool(Some(threads))?
                 .install(|| probe.accuracy(fit.as_ref().map(|fit| &fit.model)))
         };
-        let accuracy =
-            settings.probe.as_ref().map(probe).transpose()?.map(|accuracy| accuracy.percent);
+        let accuracy = settings.probe.as_ref().map(probe).transpose()?;
+        let (accuracy, frozen_accuracy) =
+            accuracy.map_or((None, None), |it| (Some(it.percent), it.frozen));
         let (fingerprint, seconds) = (inputs.fingerprint(run)?, clock.elapsed().as_secs_f64());
-        let record = Record { fingerprint, metrics: fit.map(|fit| fit.metrics), accuracy, seconds };
+        let record = Record {
+            fingerprint,
+            metrics: fit.map(|fit| fit.metrics),
+            accuracy,
+            frozen_accuracy,
+            seconds,
+        };
         files::write_json(&folder.join(RECORD), &record).map(|()| record)
     }
 }

@@ -1,6 +1,6 @@
 //! The one schema of settings.
 
-use super::Recipe;
+use super::{CompareSettings, Recipe};
 use crate::anomaly::{self, ScoreSettings};
 use crate::auto::Auto;
 use crate::data::{DataSettings, Share};
@@ -26,6 +26,8 @@ pub struct Settings {
     pub threads: Auto<usize>,
     /// The folder of a model to go on training. The caller loads it, for [`super::Fitting::from`].
     pub from: Option<PathBuf>,
+    /// Whether a fit writes `report.html` and its figures. `auto` does.
+    pub report: Auto<bool>,
     pub data: DataSettings,
     pub model: ModelSettings,
     pub objective: ObjectiveSettings,
@@ -34,6 +36,7 @@ pub struct Settings {
     pub score: ScoreSettings,
     pub likelihood: LikelihoodSettings,
     pub words: WordSettings,
+    pub compare: CompareSettings,
     /// In an experiment, each run is probed if this is there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<ProbeSettings>,
@@ -63,6 +66,7 @@ impl Settings {
             ("model.hidden", least(&model.hidden)),
             ("model.shape", least(&model.shape)),
             ("model.channels", least(&model.channels)),
+            ("model.neighbors", model.neighbors.get()),
             ("model.kernel", Some(model.kernel)),
             ("model.stride", Some(model.stride)),
             ("objective.critic", objective.critic.iter().copied().min()),
@@ -104,6 +108,7 @@ impl Settings {
         for (key, count, most) in [
             ("words.negatives", words.negatives, 1000),
             ("words.window", words.window, 1000),
+            ("model.neighbors", model.neighbors.get().unwrap_or(0), 1000),
             ("likelihood.samples", self.likelihood.samples, 1_000_000),
         ] {
             require!(count <= most, "{key} is {count}; it must be at most {most}");
@@ -117,6 +122,7 @@ impl Settings {
         for (key, value) in [
             ("data.validation", fraction(data.validation)),
             ("verdict.holdout", fraction(verdict.holdout)),
+            ("compare.holdout", fraction(Auto::Is(self.compare.holdout))),
             ("objective.noise_level", hits.unwrap_or(0.0)),
             ("objective.sparsity", objective.sparsity),
             ("train.momentum", train.momentum),

@@ -56,21 +56,24 @@ pub struct Design<'a> {
 impl Design<'_> {
     /// Scales as the rows with these `statistics` suggest, and fills gaps by the mean for now.
     pub fn preprocess(&self, statistics: &Statistics) -> Preprocess {
-        let preprocess = self.start.map(|start| start.preprocess().clone()).unwrap_or_else(|| {
-            let mut schema = self.data.schema.clone();
-            let spans = if schema.columns.is_empty() {
-                vec![0..schema.features(); 1]
-            } else {
-                schema.spans()
-            };
-            schema.ranges = spans.into_iter().map(|span| statistics.extent(span)).collect();
-            let scaling = Scaling::fit(
-                self.settings.data.scale.get().unwrap_or(Scale::None),
-                statistics,
-                &schema,
-            );
-            Preprocess::new(schema, scaling)
-        });
+        let preprocess = self
+            .start
+            .map(|start| start.preprocess().clone().admitting(statistics))
+            .unwrap_or_else(|| {
+                let mut schema = self.data.schema.clone();
+                let spans = if schema.columns.is_empty() {
+                    vec![0..schema.features(); 1]
+                } else {
+                    schema.spans()
+                };
+                schema.ranges = spans.into_iter().map(|span| statistics.extent(span)).collect();
+                let scaling = Scaling::fit(
+                    self.settings.data.scale.get().unwrap_or(Scale::None),
+                    statistics,
+                    &schema,
+                );
+                Preprocess::new(schema, scaling)
+            });
         let fills =
             self.settings.data.missing.get() == Some(Missing::Fill) && preprocess.fill.is_none();
         if fills { preprocess.filling(statistics) } else { preprocess }

@@ -1,6 +1,7 @@
 //! One fit of word vectors.
 
 use super::{Settings, records};
+use crate::auto::Auto;
 use crate::data::{Corpus, Dataset, Passenger, Schema, Tokens, Values};
 use crate::model::{Body, Method, Model};
 use crate::net::ModelSettings;
@@ -66,6 +67,10 @@ pub struct WordFit {
 impl WordFit {
     /// `settings.words.tokens` must be those that `corpus` was read with.
     pub fn run(mut settings: Settings, corpus: &Corpus, progress: &Progress) -> Result<Self> {
+        if let Some(Auto::Is(window)) = settings.data.window.take() {
+            settings.words.window = window;
+            settings.check()?;
+        }
         let (clock, Settings { method, model, train, words, objective, from, seed, threads, .. }) =
             (Instant::now(), &mut settings);
         let only_dim = ModelSettings { dim: model.dim, ..Default::default() };
@@ -113,6 +118,11 @@ impl WordFit {
             history,
             codes,
         })
+    }
+
+    /// The records and the report, whose map shows the symbols.
+    pub fn files(&self) -> Result<records::Records> {
+        records::with_report(&self.model, &self.settings, self.records()?, Some(&self.codes))
     }
 
     /// The files that record the run, by name.

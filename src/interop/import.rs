@@ -214,7 +214,7 @@ fn chain(state: &mut State, ordered: bool, known: &Known, listing: &str) -> Resu
         (known.model.dim.get(), known.model.hidden.get().filter(|_| known.has("hidden")));
     ensure!(
         arrange(&mut layers, ordered, dim),
-        "its layers do not chain in one evident order from an input to an output of the same width: {listing}; --key picks one entry of a checkpoint"
+        "its layers do not chain in one evident order from an input to an output of the same width: {listing}; --key picks one entry of a checkpoint, and --config gives a variational or tied model's layers"
     );
     let widths: Vec<_> =
         std::iter::once(layers[0].inputs()).chain(layers.iter().map(Linear::outputs)).collect();

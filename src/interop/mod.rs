@@ -3,6 +3,7 @@
 mod checkpoint;
 mod classes;
 mod import;
+mod map_state;
 mod module;
 mod onnx;
 mod onnx_proto;

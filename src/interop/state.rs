@@ -53,7 +53,7 @@ impl Entry {
         }
     }
 
-    fn widened(self) -> Vec<f64> {
+    pub(super) fn widened(self) -> Vec<f64> {
         match self.values {
             Buffer::F32(values) => values.into_iter().map(f64::from).collect(),
             Buffer::F64(values) => values,
@@ -81,14 +81,23 @@ pub struct State(pub(super) Vec<Entry>);
 impl State {
     /// The buffers of the preprocessing, then the parameters.
     pub fn of(network: &Network) -> Self {
-        let features = network.plan().inputs;
-        let rank = network.preprocess().fill.as_ref().map_or(0, |fill| fill.axes.ncols());
+        let [buffers, parameters] = [
+            Self::of_buffers(network.preprocess()),
+            Self::of_parameters(network.plan(), network.weights()),
+        ];
+        Self(buffers.0.into_iter().chain(parameters.0).collect())
+    }
+
+    pub(super) fn of_buffers(preprocess: &Preprocess) -> Self {
+        let (features, rank) = (
+            preprocess.schema.features(),
+            preprocess.fill.as_ref().map_or(0, |fill| fill.axes.ncols()),
+        );
         let buffer = |(name, values): (&str, _)| {
             let shape = if name == "fill_axes" { vec![features, rank] } else { vec![features] };
             Entry { name: name.into(), shape, values }
         };
-        let buffers = network.preprocess().buffers().into_iter().map(buffer);
-        Self(buffers.chain(Self::of_parameters(network.plan(), network.weights()).0).collect())
+        Self(preprocess.buffers().into_iter().map(buffer).collect())
     }
 
     pub(super) fn of_parameters(plan: &Plan, weights: &Weights) -> Self {

@@ -110,6 +110,14 @@ impl Matrix {
         matrix
     }
 
+    pub fn select(&self, rows: &[u32]) -> Self {
+        let mut chosen = Self::zeros(rows.len(), self.width);
+        rows.iter().enumerate().for_each(|(at, &row)| {
+            chosen.padded_mut(at).copy_from_slice(self.padded(row as usize))
+        });
+        chosen
+    }
+
     /// A matrix of one row.
     pub fn from_row(values: &[f32]) -> Self {
         Self::from_view(ndarray::aview1(values).insert_axis(ndarray::Axis(0)))

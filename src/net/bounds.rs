@@ -30,6 +30,7 @@ impl Bounds {
             let bound = |at: usize| match () {
                 () if !numeric[at] => level,
                 () if common => extreme,
+                () if statistics.range(at) == 0.0 && ties[at] >= MIN_TIES => ends[at],
                 () if !shared
                     && statistics.range(at) > 0.0
                     && ties[at] >= MIN_TIES.max(0.05 * statistics.count[at]) =>

@@ -4,7 +4,7 @@ use super::torch::TorchThreads;
 use super::{Forward, Plan, Preprocess, Weights};
 use crate::data::{Dataset, Missing, Precision, Real, Values};
 use crate::kernels::Matrix;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use std::sync::Arc;
 
@@ -108,7 +108,7 @@ impl Network {
     pub fn encode(&self, data: &Dataset, rows: &[usize]) -> Result<Vec<f32>> {
         let dim = self.dim;
         self.in_blocks(rows, dim, |rows, space, out| {
-            self.gather(data, rows, &mut space.values[0], None)?;
+            self.preprocess.gather(data, rows, &mut space.values[0], None)?;
             self.forward.encode(&mut space.values, data.rows.after(rows));
             for (at, code) in out.chunks_mut(dim).enumerate() {
                 code.copy_from_slice(space.values[self.forward.code].row(at));
@@ -164,7 +164,7 @@ impl Network {
         measure: impl Fn(Pass, &mut [T]) + Sync,
     ) -> Result<Vec<T>> {
         self.in_blocks(rows, width, |rows, Workspace { values, targets }, out| {
-            self.gather(data, rows, &mut values[0], Some(targets))?;
+            self.preprocess.gather(data, rows, &mut values[0], Some(targets))?;
             self.forward.encode(values, data.rows.after(rows));
             self.forward.decode(values);
             self.clamped_outputs(values);
@@ -189,43 +189,6 @@ impl Network {
         let outputs = &mut values[values.len() - 1];
         (0..outputs.rows()).for_each(|at| self.preprocess.apply_clamp(outputs.row_mut(at)));
         outputs
-    }
-
-    fn gather(
-        &self,
-        data: &Dataset,
-        rows: &[usize],
-        inputs: &mut Matrix,
-        mut targets: Option<&mut Matrix>,
-    ) -> Result<()> {
-        let (given, wanted) = (data.rows.features(), self.plan.inputs);
-        ensure!(
-            given == wanted,
-            "{}: it has {given} features a row, and the model takes {wanted}",
-            data.name
-        );
-        inputs.set_rows(rows.len());
-        targets.iter_mut().for_each(|targets| targets.set_rows(rows.len()));
-        for (at, &row) in rows.iter().enumerate() {
-            let input = inputs.row_mut(at);
-            let complete = self.preprocess.target(&data.rows, row, input);
-            targets.iter_mut().for_each(|targets| targets.row_mut(at).copy_from_slice(input));
-            if !complete {
-                data.check_row(
-                    row,
-                    if self.preprocess.fill.is_some() { Missing::Fill } else { Missing::Refuse },
-                )?;
-                self.preprocess.impute(input);
-                if !input.iter().all(|value| value.in_range()) {
-                    bail!(
-                        "{}: row {} is too far from the fitted rows for 32-bit numbers",
-                        data.name,
-                        row + 1
-                    );
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Runs `job` on blocks of `rows` in parallel, each with its part of the results. Of several

@@ -1,8 +1,9 @@
 //! What happens between the data's own units and the network.
 
 use super::{Fill, Layout, Scaling};
-use crate::data::{Affine, Precision, Real, Rows, Schema, Statistics};
-use anyhow::{Result, ensure};
+use crate::data::{Affine, Dataset, Missing, Precision, Real, Rows, Schema, Statistics};
+use crate::kernels::Matrix;
+use anyhow::{Result, bail, ensure};
 use ndarray::Array2;
 
 /// A step before the encoder or after the decoder. Every exporter writes each of them.
@@ -75,6 +76,20 @@ impl Preprocess {
         self
     }
 
+    /// Drops each bound of the clamp that rows with these `statistics` have passed.
+    pub fn admitting(mut self, statistics: &Statistics) -> Self {
+        let ends = [&statistics.min, &statistics.max].map(|end| self.scaled(end));
+        for ((bounds, ends), outward) in self.clamp.iter_mut().flatten().zip(ends).zip([-1.0, 1.0])
+        {
+            for ((bound, end), &count) in bounds.iter_mut().zip(ends).zip(&statistics.count) {
+                if count > 0.0 && outward * (end as f32 - *bound) > 1e-5 * bound.abs().max(1.0) {
+                    *bound = outward * f32::INFINITY;
+                }
+            }
+        }
+        self
+    }
+
     pub fn scaling(&self) -> Option<&Scaling> {
         self.scaling.as_ref()
     }
@@ -112,6 +127,58 @@ impl Preprocess {
     /// Turns a target into an input.
     pub fn impute<T: Real>(&self, features: &mut [T]) {
         self.fill.iter().for_each(|fill| fill.apply(features));
+    }
+
+    /// Checks `rows`, and writes them as a network sees them. `targets` keep their gaps.
+    pub(crate) fn gather(
+        &self,
+        data: &Dataset,
+        rows: &[usize],
+        inputs: &mut Matrix,
+        mut targets: Option<&mut Matrix>,
+    ) -> Result<()> {
+        let (given, wanted) = (data.rows.features(), inputs.width());
+        ensure!(
+            given == wanted,
+            "{}: it has {given} features a row, and the model takes {wanted}",
+            data.name
+        );
+        inputs.set_rows(rows.len());
+        targets.iter_mut().for_each(|targets| targets.set_rows(rows.len()));
+        for (at, &row) in rows.iter().enumerate() {
+            let input = inputs.row_mut(at);
+            let complete = self.target(&data.rows, row, input);
+            targets.iter_mut().for_each(|targets| targets.row_mut(at).copy_from_slice(input));
+            if !complete {
+                data.check_row(
+                    row,
+                    if self.fill.is_some() { Missing::Fill } else { Missing::Refuse },
+                )?;
+                self.impute(input);
+                ensure!(
+                    input.iter().all(|value| value.in_range()),
+                    "{}: row {} is too far from the fitted rows for 32-bit numbers",
+                    data.name,
+                    row + 1
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// `rows` as points whose squared distances can be taken.
+    pub(crate) fn points(&self, data: &Dataset, rows: &[usize]) -> Result<Matrix> {
+        let mut points = Matrix::zeros(0, self.schema.features());
+        self.gather(data, rows, &mut points, None)?;
+        let far = (0..rows.len())
+            .find(|&at| points.row(at).iter().fold(false, |far, value| far | (value.abs() > 1e15)));
+        far.map_or(Ok(points), |at| {
+            bail!(
+                "{}: row {} is too far from the others for its distances to be squared in 32 bits",
+                data.name,
+                rows[at] + 1
+            )
+        })
     }
 
     pub fn apply_clamp(&self, output: &mut [f32]) {

@@ -28,6 +28,10 @@ pub struct ModelSettings {
     pub channels: Auto<Vec<usize>>,
     pub kernel: usize,
     pub stride: usize,
+    /// Of LLE and Isomap.
+    pub neighbors: Auto<usize>,
+    /// Of Isomap.
+    pub landmarks: Auto<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +60,8 @@ impl Default for ModelSettings {
             channels: Auto::Auto,
             kernel: 4,
             stride: 2,
+            neighbors: Auto::Auto,
+            landmarks: Auto::Auto,
         }
     }
 }

@@ -1,0 +1,84 @@
+"""Times the classical methods beside scikit-learn in one process, on a machine that is otherwise idle.
+
+Prints a table of docs/performance.md. Both sides get the same arrays and all cores.
+"""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from autoenc import Autoencoder, reference, trustworthiness
+from markdown_table import show
+from sklearn import manifold
+from sklearn.datasets import load_digits, make_swiss_roll
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+Job = Callable[[], Any]
+
+
+def seconds(job: Job) -> float:
+    """The best of as many runs as fit in three seconds, and of at most seven."""
+    times: list[float] = []
+    while sum(times) < 3 and len(times) < 7:
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def cases() -> Iterator[tuple[str, str, Job, Job]]:
+    rng = np.random.default_rng()
+    mnist, (small, classes) = reference.read_rows("mnist").numpy(), load_digits(return_X_y=True)
+    columns, count = int(rng.integers(20, 300)), int(rng.integers(2000, 4000))
+    drawn = np.tanh(rng.normal(size=(count, 6)) @ rng.normal(size=(6, columns)) / 2)
+    drawn += rng.normal(0, 0.01, drawn.shape)
+    digits, odd, roll = "8x8 digits", f"Drawn: {count:,} x {columns}", make_swiss_roll(5000)[0]
+
+    def pair(method: str, dim: int, peer: Any, *data: Any) -> tuple[Job, Job]:
+        ours = Autoencoder(dim, method=method, config="plain")
+        return partial(ours.fit_transform, *data), partial(peer.fit_transform, *data)
+
+    for name, rows, dim in [
+        (digits, small, 10),
+        ("50,000 MNIST", mnist[:50_000], 50),
+        ("1,000 x 50,000", rng.random((1000, 50_000), np.float32), 50),
+    ]:
+        yield "PCA", name, *pair("pca", dim, PCA(dim), rows)
+    for name, rows, labels in [
+        (digits, small, classes),
+        (odd, drawn, drawn[:, :10].argmax(1)),
+        ("50,000 MNIST", mnist[:50_000], mnist[:50_000, 400:410].argmax(1)),
+    ]:
+        yield "LDA", name, *pair("lda", 2, LinearDiscriminantAnalysis(n_components=2), rows, labels)
+    for method, kind in [("LLE", manifold.LocallyLinearEmbedding), ("Isomap", manifold.Isomap)]:
+        for name, rows in [
+            ("500 8x8 digits", small[:500]),
+            ("Swiss roll of 5,000", roll),
+            (odd, drawn),
+            ("5,000 MNIST", mnist[:5000]),
+        ]:
+            yield method, name, *pair(method.lower(), 2, kind(n_neighbors=10, n_jobs=-1), rows)
+    for name, rows in [
+        ("500 8x8 digits", small[:500]),
+        (odd, drawn),
+        ("10,000 MNIST", mnist[:10_000]),
+    ]:
+        codes = PCA(2).fit_transform(rows)
+        yield (
+            "Trustworthiness",
+            name,
+            partial(trustworthiness, rows, codes),
+            partial(manifold.trustworthiness, rows, codes),
+        )
+
+
+warnings.simplefilter("ignore")
+table = []
+for method, name, *jobs in cases():
+    ours, theirs = map(seconds, jobs)
+    table.append([method, name, f"{ours:.3g}", f"{theirs:.3g}", f"{theirs / ours:.2f}"])
+show(["Method", "Data", "autoenc", "scikit-learn", "Ratio"], table)

@@ -1,0 +1,72 @@
+//! `compare` and `dim`.
+
+use super::apply::check_output;
+use super::args::{Compare, Dim, set_given};
+use super::console::Console;
+use super::train::load;
+use crate::data::Dataset;
+use crate::experiment::{Comparison, Dimensions};
+use crate::files::{self, Marked};
+use crate::report::{self, COMPARISON_FILES};
+use crate::text::require;
+use crate::workers::{self, Progress};
+use anyhow::Result;
+use serde_json::json;
+
+pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Result<()> {
+    let recipe = args.config.recipe("auto", |recipe| {
+        set_given(recipe, "threads", threads)?;
+        set_given(
+            recipe,
+            "compare.methods",
+            Some(&args.methods).filter(|methods| !methods.is_empty()),
+        )?;
+        args.preparing.apply(recipe)?;
+        args.reading.apply(recipe)
+    })?;
+    let (settings, progress) = (recipe.settings()?, Progress::default());
+    let folder =
+        Marked { path: &args.folder.out, marker: ".autoenc-comparison", names: &COMPARISON_FILES };
+    folder.check(args.folder.force)?;
+    let (data, test) = load(&args.data, &args.labelled, &settings.data, None, console)?;
+    console.introduce(&data)?;
+    let features = data.rows.features();
+    let dims = if args.dim.is_empty() {
+        [2, 5, 10].map(|dim| dim.min(features.max(2) - 1)).to_vec()
+    } else {
+        args.dim.clone()
+    };
+    let pool = workers::pool(settings.threads.get())?;
+    let comparison = console.watch(&progress, || {
+        pool.install(|| Comparison::run(&settings, &data, test.as_ref(), &dims, &progress))
+    })?;
+    console.notes("", &comparison.notes)?;
+    folder.write(&report::of_comparison(&comparison)?)?;
+    let text = format!(
+        "\n{comparison}Saved in {}: report.html, comparison.csv and the figures.\n",
+        folder.path.display()
+    );
+    console.result(&text, || json!({"recommendation": comparison.recommendation(), "entries": comparison.entries, "neighbors": comparison.neighbors}))
+}
+
+pub fn dim(args: &Dim, console: &Console) -> Result<()> {
+    let recipe = args.config.recipe("auto", |recipe| {
+        args.preparing.apply(recipe).and_then(|()| args.reading.apply(recipe))
+    })?;
+    if let Some(out) = &args.out {
+        require!(
+            files::extension(out) == "svg",
+            "--out {} must end in .svg; --json gives the curve's numbers",
+            out.display()
+        );
+        check_output(out, &[&args.data])?;
+    }
+    let settings = recipe.settings()?;
+    let data = Dataset::load(&args.data, &settings.data)?;
+    console.warn_about(&data);
+    console.introduce(&data)?;
+    let dimensions = Dimensions::of(&data, &settings, &Progress::default())?;
+    console.notes("", &dimensions.notes)?;
+    args.out.iter().try_for_each(|out| files::replace_with(out, report::l_curve(&dimensions)))?;
+    console.result(&format!("\n{dimensions}"), || json!(dimensions))
+}

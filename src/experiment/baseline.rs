@@ -1,0 +1,159 @@
+//! Fits of LDA, LLE and Isomap. They choose nothing on held-out rows, so all rows train.
+
+use super::{Errors, Fit, Fitting, Metrics};
+use crate::anomaly::Detector;
+use crate::auto::Auto;
+use crate::classical::{Mapped, Mapping, Sample};
+use crate::data::{Classes, Dataset, Note, Scale, Schema, Statistics, Values};
+use crate::model::{Body, Codec, Method, Model};
+use crate::net::{Network, Preprocess};
+use crate::text::{counted, keyword, require};
+use crate::workers::Progress;
+use anyhow::Result;
+use ndarray::aview1;
+use std::time::Instant;
+
+const NEIGHBORS: usize = 10;
+/// Up to this many rows, each is one of Isomap's landmarks.
+const ALL_LANDMARKS: usize = 6000;
+const LANDMARKS: usize = 2000;
+/// Rows times landmarks.
+const MAX_DISTANCES: usize = 1 << 31;
+
+impl Fitting<'_> {
+    pub(super) fn fit_baseline(mut self, progress: &Progress) -> Result<Fit> {
+        let (clock, mut notes, data) = (Instant::now(), Vec::new(), self.data);
+        let has_gaps = self.settle_missing(&mut notes)?;
+        let statistics = Statistics::of(&data.rows, &data.rows.all());
+        // None of the three depends on an offset, and without one they keep their digits.
+        if self.settle_scale(&statistics, &mut notes) == Scale::None {
+            self.settings.data.scale = Auto::Is(Scale::Center);
+        }
+        let design = self.design(progress);
+        let mut preprocess = design.preprocess(&statistics);
+        if has_gaps {
+            let rank = data.rows.features().div_ceil(2).min(20);
+            preprocess = design
+                .basis(&data.rows.all(), Statistics::of(&data.rows, &data.rows.all()), rank)?
+                .preprocess;
+        }
+        let (model, codes, mut metrics) = match self.settings.method {
+            Method::Lda => self.fit_lda(&statistics, &preprocess, progress)?,
+            _ => self.fit_map(preprocess, &mut notes, progress)?,
+        };
+        metrics.seconds = clock.elapsed().as_secs_f64();
+        Ok(Fit { model, metrics, history: Vec::new(), codes, notes, settings: self.settings })
+    }
+
+    fn fit_lda(
+        &mut self,
+        statistics: &Statistics,
+        preprocess: &Preprocess,
+        progress: &Progress,
+    ) -> Result<(Model, Dataset<'static>, Metrics)> {
+        let (data, features) = (self.data, self.data.rows.features());
+        let Classes { rows, names, of_row } = data.classes(&data.rows.all())?;
+        let most = (names.len() - 1).min(features);
+        let dim = self.settings.model.dim.settle(|| most);
+        require!(
+            dim <= most,
+            "LDA has at most {} for {} classes and {features} features; choose fewer than {dim}",
+            counted(most, "code"),
+            names.len()
+        );
+        let sample = Sample { rows: &data.rows, which: &rows, statistics, preprocess, progress };
+        let network = sample.lda(&Vec::from_iter(rows.iter().map(|&row| of_row[row])), dim)?;
+        let pca = Sample { which: &data.rows.all(), ..sample }.pca(dim)?;
+        let errors = |network: &Network| {
+            let mean = |data: &Dataset| {
+                anyhow::Ok(aview1(&network.errors(data, &data.rows.all())?).mean().unwrap_or(0.0))
+            };
+            anyhow::Ok(Some(Errors {
+                train: mean(data)?,
+                test: self.test.map(mean).transpose()?,
+                ..Errors::default()
+            }))
+        };
+        let metrics = Metrics {
+            error: errors(&network)?,
+            pca_error: errors(&pca.network()?)?,
+            in_data_units: preprocess.common_scale().is_some(),
+            pca: pca.explained(),
+            ..Metrics::bare(Method::Lda, dim, features, rows.len())
+        };
+        let mut detector = Detector::fit(&network, data, &rows, None, &self.settings.score)?;
+        if let Some(test) = self.test {
+            detector.calibrate(detector.sample_scores(&network, test, &test.rows.all())?);
+        }
+        let model = Model {
+            method: Method::Lda,
+            body: Body::Codec(Codec {
+                detector: Some(detector),
+                ..Codec::new(network, Default::default())
+            }),
+        };
+        Ok((model.clone(), model.encode(data)?, metrics))
+    }
+
+    fn fit_map(
+        &mut self,
+        preprocess: Preprocess,
+        notes: &mut Vec<Note>,
+        progress: &Progress,
+    ) -> Result<(Model, Dataset<'static>, Metrics)> {
+        let (data, method, model) = (self.data, self.settings.method, &mut self.settings.model);
+        let (rows, features, inferred) =
+            (data.rows.count(), data.rows.features(), model.neighbors == Auto::Auto);
+        let (neighbors, dim) = (
+            model.neighbors.settle(|| NEIGHBORS.min(rows - 1)),
+            model.dim.settle(|| 2.min(features).min(rows - 1)),
+        );
+        require!(
+            neighbors < rows,
+            "model.neighbors is {neighbors}, and each of the {rows} rows has only {} others",
+            rows - 1
+        );
+        require!(
+            dim <= features && dim < rows,
+            "{dim} codes are too many for {} on {rows} rows of {features} features; choose fewer",
+            keyword(&method)
+        );
+        if inferred {
+            notes.push(Note::new("neighbours", neighbors.to_string(), "--set model.neighbors=N"));
+        }
+        let usual = || if rows <= ALL_LANDMARKS { rows } else { LANDMARKS.max(10 * dim) };
+        let landmarks = (method == Method::Isomap).then(|| model.landmarks.settle(usual).min(rows));
+        if let Some(landmarks) = landmarks {
+            require!(
+                landmarks > dim,
+                "model.landmarks is {landmarks}; it must be more than the {dim} codes"
+            );
+            require!(
+                rows * landmarks <= MAX_DISTANCES,
+                "{rows} rows times {landmarks} landmarks are more than the limit of {MAX_DISTANCES} distances; lower model.landmarks"
+            );
+            notes.extend(
+                (landmarks < rows).then(|| {
+                    Note::new("landmarks", landmarks.to_string(), "--set model.landmarks=N")
+                }),
+            );
+        }
+        let Mapped { map, codes, parts } = Mapping {
+            data,
+            preprocess,
+            neighbors,
+            dim,
+            landmarks,
+            seed: self.settings.seed,
+            progress,
+        }
+        .fit()?;
+        let model = Model { method, body: Body::Neighbors(map.into()) };
+        let schema: Schema = model.code_schema();
+        Ok((
+            model,
+            data.derive(Values::F32(codes.into()), schema)?,
+            Metrics { graph_parts: Some(parts), ..Metrics::bare(method, dim, features, rows) },
+        ))
+    }
+}

@@ -1,0 +1,99 @@
+//! The report of an experiment.
+
+use super::chart::{self, Series};
+use super::{bars, page, table};
+use crate::experiment::{Records, Results};
+use crate::text::{counted, figure};
+use maud::{Markup, html};
+
+/// Every name that [`of_grid`] may give.
+pub const GRID_FILES: [&str; 3] = ["report.html", "error.svg", "accuracy.svg"];
+
+/// One case at one point of the grid.
+struct Cell {
+    /// The case, and then the value of each key.
+    names: Vec<String>,
+    /// Over its seeds: the error, the accuracy, and PCA's error.
+    means: [Option<f64>; 3],
+}
+
+pub fn of_grid(results: &Results, subject: &str) -> Records {
+    let (keys, mut files) = (&results.grid.keys, Vec::new());
+    let cell = |group: crate::experiment::Group| Cell {
+        names: [std::slice::from_ref(&group.run.case), &group.run.values[..]].concat(),
+        means: ["error", "accuracy", "pca_error"].map(|name| group.values(name).mean()),
+    };
+    let cells: Vec<_> = results.groups().into_iter().map(cell).collect();
+    // Without the key at `skip`.
+    let name = |cell: &Cell, skip: Option<usize>| {
+        let pairs =
+            keys.iter().zip(&cell.names[1..]).enumerate().filter(|(at, _)| Some(*at) != skip);
+        let values = pairs
+            .map(|(_, (key, value))| format!("{} {value}", key.rsplit('.').next().unwrap_or(key)));
+        std::iter::once(cell.names[0].clone())
+            .filter(|case| !case.is_empty())
+            .chain(values)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let number = |cell: &Cell, key: usize| cell.names[key + 1].parse::<f64>().ok();
+    let numeric = (0..keys.len()).find(|&key| cells.iter().all(|cell| number(cell, key).is_some()));
+
+    let (mut findings, mut figures): (Vec<String>, Vec<Markup>) = Default::default();
+    for (measure, axis, sign) in [(0, "error", 1.0), (1, "accuracy, %", -1.0)] {
+        let measured: Vec<_> =
+            cells.iter().filter_map(|cell| Some((cell, cell.means[measure]?))).collect();
+        let Some(lead) = (0..measured.len())
+            .min_by(|&a, &b| (sign * measured[a].1).total_cmp(&(sign * measured[b].1)))
+        else {
+            continue;
+        };
+        let (best, value) = measured[lead];
+        let whose = Some(name(best, None))
+            .filter(|name| !name.is_empty())
+            .map_or(String::new(), |name| format!(", for {name}"));
+        findings.push(match best.means[2].filter(|_| measure == 0) {
+            Some(pca) => {
+                format!("The least error is {}{whose}; PCA's is {}.", figure(value), figure(pca))
+            }
+            None => format!("The best accuracy is {value:.2}%{whose}."),
+        });
+        let Some(key) = numeric else {
+            let values: Vec<_> =
+                measured.iter().map(|&(cell, value)| (name(cell, None), value)).collect();
+            figures.push(html! { div { p.faint { (axis) } (bars(&values, lead)) } });
+            continue;
+        };
+        let mut series: Vec<Series> = Vec::new();
+        for &(cell, value) in &measured {
+            let (name, x) = (name(cell, numeric), number(cell, key).unwrap_or(0.0));
+            match series.iter_mut().find(|it| it.name == name) {
+                Some(own) => own.points.push([x, value]),
+                None => series.push(Series {
+                    name,
+                    points: vec![[x, value]],
+                    colour: series.len(),
+                    dashed: false,
+                }),
+            }
+        }
+        series.iter_mut().for_each(|it| it.points.sort_by(|a, b| a[0].total_cmp(&b[0])));
+        let chart = chart::lines([&keys[key], axis], &series);
+        files.push((GRID_FILES[1 + measure].to_owned(), chart.0.clone().into_bytes()));
+        figures.push(chart);
+    }
+    let body = html! {
+        div.pair { @for figure in figures { (figure) } }
+        h2 { "Means over the seeds" }
+        p.faint { "With standard deviations. results.csv has the " (counted(results.grid.runs.len(), "run")) ", and each run's folder has its own report." }
+        (table(&results.table()))
+        @for failure in results.failures() { p { "Failed: " (failure) } }
+    };
+    let headline = if findings.is_empty() {
+        "No run has an error or an accuracy.".into()
+    } else {
+        findings.join(" ")
+    };
+    files.push(page(subject, &headline, body));
+    files
+}
