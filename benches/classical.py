@@ -23,6 +23,7 @@ Job = Callable[[], Any]
 def seconds(job: Job) -> float:
     """The best of as many runs as fit in three seconds, and of at most seven."""
     times: list[float] = []
+    time.sleep(0.3)  # The other side's threads spin for a while after their work.
     while sum(times) < 3 and len(times) < 7:
         start = time.perf_counter()
         job()

@@ -269,13 +269,14 @@ def test_a_grid_runs_every_method(autoenc):
     assert min(run["accuracy"] for run in runs) > 80
 
 
-def test_large_float32_pca_keeps_its_digits_under_an_offset(rng):
-    rows = (
-        rng.normal(size=(9000, 6)) * [9, 7, 5, 3, 2, 1] @ rng.normal(size=(6, 500)) / 4 + 30_000
-    ).astype("f4")
+@pytest.mark.parametrize("case", ["tall", "wide", "sparse"])
+def test_large_float32_pca_keeps_its_digits_under_an_offset(rng, digits, case):
+    count, width = (500, 9000) if case == "wide" else (9000, 500)
+    rows = rng.normal(size=(count, 6)) * [9, 7, 5, 3, 2, 1] @ rng.normal(size=(6, width)) / 4
+    rows = ((digits[:5001] if case == "sparse" else rows) + 30_000).astype("f4")
     model, exact = (
         Autoencoder(5, method="pca", config="plain").fit(rows),
-        PCA(5).fit(rows.astype("f8")),
+        PCA(5, svd_solver="full").fit(rows.astype("f8")),
     )
     assert model.metrics_["explained_variance"] == pytest.approx(
         exact.explained_variance_, rel=1e-5

@@ -7,3 +7,5 @@ model:
   init: pytorch
 objective:
   contraction: 1.0
+train:
+  lr: 0.02

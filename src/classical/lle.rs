@@ -22,7 +22,7 @@ use rayon::prelude::*;
 
 const REGULARIZATION: f64 = 1e-3;
 /// Up to this many entries a row, `M`'s Cholesky factor is quicker than iterating.
-const CHEAP_FILL: usize = 400;
+const CHEAP_FILL: usize = 1300;
 /// The most entries of a factor.
 const MAX_FACTOR: usize = 200_000_000;
 
@@ -90,7 +90,7 @@ pub fn embed(
         Some(pattern) if pattern.len_val() <= CHEAP_FILL * size => {
             solver.by_inverse(cost, &pattern)?
         }
-        pattern => match (solver.by_filter(if pattern.is_some() { 20 } else { 500 })?, pattern) {
+        pattern => match (solver.by_filter(if pattern.is_some() { 12 } else { 500 })?, pattern) {
             ((_, false), Some(pattern)) => solver.by_inverse(cost, &pattern)?,
             ((spectrum, settled), _) => {
                 ensure!(
@@ -135,7 +135,7 @@ fn multiply(
     out: &mut Band,
     store: impl Fn(usize, [f64; 8], &mut [f64; 8]),
 ) {
-    pulp::Arch::new().dispatch(
+    crate::kernels::vectorised(
         #[inline(always)]
         || {
             for (at, out) in out.iter_mut().enumerate() {

@@ -6,6 +6,7 @@ mod lda;
 mod lle;
 mod map;
 mod pca;
+mod single;
 mod spectrum;
 mod subspace;
 

@@ -27,6 +27,8 @@ pub struct Pca {
     total_variance: f64,
     /// The most directions that the rows can span.
     rank: usize,
+    /// Whether the rows had no gaps.
+    is_complete: bool,
 }
 
 /// What the leading components explain, in the units of the error.
@@ -52,7 +54,7 @@ impl Sample<'_> {
     pub fn pca(&self, count: usize) -> Result<Pca> {
         let mut pca = self.pca_of_means(count)?;
         let (rows, features) = (self.which.len(), self.rows.features());
-        let has_gaps = self.statistics.count.iter().any(|&count| count < rows as f64);
+        let has_gaps = self.statistics.has_gaps(rows);
         let cost = (rows * features * rows.min(features)).max(1);
         for _ in 0..if has_gaps { (100_000_000_000 / cost).clamp(1, 30) } else { 0 } {
             let before = pca.unexplained();
@@ -97,9 +99,15 @@ impl Sample<'_> {
         }
         let read = |at: usize, out: &mut [f64]| {
             self.complete(which[at], &affine, &fill, out);
-            out.iter_mut()
-                .zip(mean.as_slice().into_iter().flatten())
-                .for_each(|(value, mean)| *value -= mean);
+            let mean = mean.as_slice().unwrap_or_default();
+            crate::kernels::vectorised(
+                #[inline(always)]
+                || {
+                    for (value, mean) in out.iter_mut().zip(mean) {
+                        *value -= mean;
+                    }
+                },
+            );
         };
         let Spectrum { values, vectors } = Centred {
             rows: which.len(),
@@ -123,6 +131,7 @@ impl Sample<'_> {
             axes,
             variances: values.iter().map(|value| value / freedom).collect(),
             total_variance: scatter / freedom,
+            is_complete: !statistics.has_gaps(which.len()),
             rank: features.min(which.len().max(2) - 1),
         })
     }
@@ -160,6 +169,14 @@ impl Sample<'_> {
 impl Pca {
     fn unexplained(&self) -> f64 {
         (self.total_variance - self.variances.iter().sum::<f64>()).max(0.0)
+    }
+
+    /// The error on the `rows` rows that it was fitted on, where the eigenvalues give it to five digits.
+    pub fn training_error(&self, rows: usize) -> Option<f64> {
+        let known = self.is_complete && self.unexplained() > 0.01 * self.total_variance;
+        known.then(|| {
+            self.unexplained() * (rows as f64 - 1.0) / rows as f64 * self.centred.error_factor()
+        })
     }
 
     /// The mean variance of a feature, and what the axes leave of it.

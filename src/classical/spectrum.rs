@@ -11,10 +11,8 @@ use rayon::prelude::*;
 /// The largest symmetric matrix that is decomposed outright.
 const MAX_DIRECT: usize = 3000;
 
-/// From this many multiplications on, the covariance of 32-bit rows is taken in 32 bits.
+/// From this many multiplications on, the products of 32-bit rows are taken in 32 bits.
 const MIN_SINGLE_WORK: usize = 2_000_000_000;
-/// The most entries in all threads' sums together.
-const MAX_SINGLE_CELLS: usize = 1 << 26;
 
 /// A centred matrix `X`, of which a few rows are in memory at a time.
 pub struct Centred<'a> {
@@ -65,61 +63,57 @@ impl Centred<'_> {
         ((1 << 19) / self.features).max(256)
     }
 
+    /// The spectrum of a 32-bit `product` of `size`, where that saves time and its digits suffice.
+    fn in_single(
+        &self,
+        size: usize,
+        count: usize,
+        product: impl FnOnce() -> Result<Mat<f64>>,
+    ) -> Result<Option<Spectrum>> {
+        if !self.single || self.rows * self.features * size < MIN_SINGLE_WORK {
+            return Ok(None);
+        }
+        // Squares of values near the limit of 32 bits overflow, and tiny ones vanish.
+        let Some(matrix) =
+            Some(product()?).filter(|it| (1e-20..f64::INFINITY).contains(&it.norm_l1()))
+        else {
+            return Ok(None);
+        };
+        // With all the axes, none is chosen by its eigenvalue.
+        let is_resolved =
+            |it: &Spectrum| count == self.features || it.values[count - 1] > 1e-4 * it.values[0];
+        Ok(Some(leading(matrix.as_ref(), count)?).filter(is_resolved))
+    }
+
     fn by_covariance(&self, count: usize) -> Result<Spectrum> {
-        if self.single && self.rows * self.features * self.features >= MIN_SINGLE_WORK {
-            let scatter = self.single_scatter()?;
-            // Squares of values near the limit of 32 bits overflow, and tiny ones vanish.
-            if (1e-20..f64::INFINITY).contains(&scatter.norm_l1()) {
-                return leading(scatter.as_ref(), count);
-            }
+        if let Some(spectrum) = self.in_single(self.features, count, || self.single_scatter())? {
+            return Ok(spectrum);
         }
         let mut scatter = Mat::zeros(self.features, self.features);
         self.blocks(self.block_size(), |block, _| add_outer(&mut scatter, block, Par::rayon(0)))?;
         leading(scatter.as_ref(), count)
     }
 
-    /// The lower triangle of `XᵀX`, at twice the speed. Rows are centred in f64 and then narrowed, and
-    /// only a block of them is summed in f32, so each entry keeps about seven digits.
-    fn single_scatter(&self) -> Result<Mat<f64>> {
-        const BLOCK: usize = 2048;
-        let part = |blocks: &[usize]| {
-            let (mut total, mut sum) = (
-                Mat::<f64>::zeros(self.features, self.features),
-                Mat::<f32>::zeros(self.features, self.features),
-            );
-            let (mut row, mut cells) = (vec![0.0; self.features], Vec::new());
-            for &first in blocks {
-                self.progress.advance(0)?;
-                cells.clear();
-                for at in first..self.rows.min(first + BLOCK) {
-                    (self.read)(at, &mut row);
-                    cells.extend(row.iter().map(|&value| value as f32));
-                }
-                sum.fill(0.0);
-                add_outer(
-                    &mut sum,
-                    MatRef::from_column_major_slice(
-                        &cells,
-                        self.features,
-                        cells.len() / self.features,
-                    ),
-                    Par::Seq,
-                );
-                faer::zip!(&mut total, &sum)
-                    .for_each(|faer::unzip!(total, part)| *total += f64::from(*part));
-            }
-            Ok(total)
-        };
-        let firsts = Vec::from_iter((0..self.rows).step_by(BLOCK));
-        let threads =
-            rayon::current_num_threads().min(MAX_SINGLE_CELLS / self.features.pow(2)).max(1);
-        let parts: Vec<_> =
-            firsts.par_chunks(firsts.len().div_ceil(threads)).map(part).collect::<Result<_>>()?;
-        Ok(parts.into_iter().reduce(|sum, part| sum + part).expect("there are rows"))
-    }
-
     /// For fewer rows than features: `XXᵀ u = λu` gives the axis `Xᵀu / √λ`.
     fn by_gram(&self, count: usize) -> Result<Spectrum> {
+        let mut cells = Vec::new();
+        let gram = || {
+            cells = self.single_rows();
+            self.single_gram(MatRef::from_row_major_slice(&cells, self.rows, self.features))
+        };
+        if let Some(Spectrum { values, vectors }) =
+            if count < self.rows { self.in_single(self.rows, count, gram)? } else { None }
+        {
+            let weights = Mat::from_fn(self.rows, count, |row, at| {
+                (vectors[(row, at)] / values[at].sqrt()) as f32
+            });
+            let axes = MatRef::from_column_major_slice(&cells, self.features, self.rows) * weights;
+            return Ok(Spectrum {
+                values,
+                vectors: Mat::from_fn(self.features, count, |row, at| axes[(row, at)].into()),
+            });
+        }
+        drop(cells);
         let mut result = Err(anyhow!("no rows"));
         self.blocks(self.rows, |whole, _| {
             let mut gram = Mat::zeros(self.rows, self.rows);
@@ -163,7 +157,11 @@ impl Centred<'_> {
 }
 
 /// `sum += block blockᵀ`, in the lower triangle.
-fn add_outer<T: faer::traits::ComplexField>(sum: &mut Mat<T>, block: MatRef<T>, par: Par) {
+pub(super) fn add_outer<T: faer::traits::ComplexField>(
+    sum: &mut Mat<T>,
+    block: MatRef<T>,
+    par: Par,
+) {
     use BlockStructure::{Rectangular, TriangularLower};
     triangular::matmul(
         sum,

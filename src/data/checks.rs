@@ -1,7 +1,7 @@
 //! Whether rows are fit for use, and whether they are like those that a model was fitted on.
 
 use super::rows::MAX_MAGNITUDE;
-use super::{Dataset, Missing, Schema};
+use super::{Dataset, Missing, Schema, Values};
 use crate::text;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
@@ -12,9 +12,14 @@ const SAMPLE: usize = 256;
 impl Dataset<'_> {
     /// Refuses infinite cells, and missing ones unless they are to be filled. True if any is missing.
     pub fn check_cells(&self, missing: Missing) -> Result<bool> {
-        let usable = |row: &mut Vec<f64>, index| self.rows.read(index, None, row);
+        if matches!(self.rows.values(), Values::Bytes { .. }) {
+            return Ok(false);
+        }
+        let usable = |row: &mut Vec<f32>, index| self.rows.read(index, None, row);
         let buffer = || vec![0.0; self.rows.features()];
-        let rows = (0..self.rows.count()).into_par_iter().with_min_len(1024);
+        let rows = (0..self.rows.count())
+            .into_par_iter()
+            .with_min_len((1 << 16) / self.rows.features() + 1);
         let usable: Vec<bool> = rows.map_init(buffer, usable).collect();
         for row in (0..usable.len()).filter(|&row| !usable[row]) {
             self.check_row(row, missing)?;

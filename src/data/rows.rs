@@ -270,7 +270,7 @@ fn convert<C: Copy + Into<f64>, T: Real>(
     affine: Option<&Affine>,
     out: &mut [T],
 ) -> bool {
-    pulp::Arch::new().dispatch(
+    crate::kernels::vectorised(
         #[inline(always)]
         || {
             let pairs = out.iter_mut().zip(cells);

@@ -26,11 +26,11 @@ impl Statistics {
             which,
             [(0.0, add), (0.0, add), (f64::INFINITY, f64::min), (f64::NEG_INFINITY, f64::max)],
             #[inline(always)]
-            |row, [count, sum, min, max]| {
-                update(count, row, &median, |total, x, _| total + f64::from(!x.is_nan()));
-                update(sum, row, &median, |total, x, centre| total + or_zero(x - centre));
-                update(min, row, &median, |least, x, _| if x < least { x } else { least });
-                update(max, row, &median, |most, x, _| if x > most { x } else { most });
+            |rows, [count, sum, min, max]| {
+                update(count, rows, &median, |total, x, _| total + f64::from(!x.is_nan()));
+                update(sum, rows, &median, |total, x, centre| total + or_zero(x - centre));
+                update(min, rows, &median, |least, x, _| if x < least { x } else { least });
+                update(max, rows, &median, |most, x, _| if x > most { x } else { most });
             },
         );
         let per_cell =
@@ -41,10 +41,10 @@ impl Statistics {
             which,
             [(0.0, add as Merge); 4],
             #[inline(always)]
-            |row, [squares, at_min, at_max, at_median]| {
-                update(squares, row, &mean, |total, x, mean| total + or_zero(x - mean).powi(2));
+            |rows, [squares, at_min, at_max, at_median]| {
+                update(squares, rows, &mean, |total, x, mean| total + or_zero(x - mean).powi(2));
                 for (ties, value) in [(at_min, &min), (at_max, &max), (at_median, &median)] {
-                    update(ties, row, value, |total, x, value| total + f64::from(x == value));
+                    update(ties, rows, value, |total, x, value| total + f64::from(x == value));
                 }
             },
         );
@@ -52,6 +52,11 @@ impl Statistics {
         let finite = |ends: Vec<f64>| ends.into_iter().map(|x| if x.is_finite() { x } else { 0.0 });
         let (min, max) = (finite(min).collect(), finite(max).collect());
         Self { count, mean, variance, min, max, at_min, at_max, at_median }
+    }
+
+    /// For statistics of `rows` rows.
+    pub fn has_gaps(&self, rows: usize) -> bool {
+        self.count.iter().any(|&count| count < rows as f64)
     }
 
     pub fn range(&self, feature: usize) -> f64 {
@@ -77,10 +82,19 @@ fn or_zero(value: f64) -> f64 {
     if value.is_nan() { 0.0 } else { value }
 }
 
+/// Rows that are taken together, so that a total is loaded and stored once for all of them.
+type Group = [Vec<f64>; 4];
+
 #[inline(always)]
-fn update(totals: &mut [f64], row: &[f64], other: &[f64], step: impl Fn(f64, f64, f64) -> f64) {
-    for ((total, &value), &other) in totals.iter_mut().zip(row).zip(other) {
-        *total = step(*total, value, other);
+fn update(
+    totals: &mut [f64],
+    [a, b, c, d]: &Group,
+    other: &[f64],
+    step: impl Fn(f64, f64, f64) -> f64,
+) {
+    let columns = a.iter().zip(b).zip(c).zip(d);
+    for ((total, (((&a, &b), &c), &d)), &other) in totals.iter_mut().zip(columns).zip(other) {
+        *total = step(step(step(step(*total, a, other), b, other), c, other), d, other);
     }
 }
 
@@ -90,16 +104,17 @@ fn fold(
     rows: &Rows,
     which: &[usize],
     kinds: [(f64, Merge); 4],
-    visit: impl Fn(&[f64], &mut [Vec<f64>; 4]) + Sync,
+    visit: impl Fn(&Group, &mut [Vec<f64>; 4]) + Sync,
 ) -> [Vec<f64>; 4] {
     let empty = || kinds.map(|(first, _)| vec![first; rows.features()]);
     let scan = |chunk: &[usize]| {
-        let (mut totals, mut row) = (empty(), vec![0.0; rows.features()]);
-        for &index in chunk {
-            rows.read(index, None, &mut row);
-            pulp::Arch::new().dispatch(
+        let (mut totals, mut group) = (empty(), empty());
+        for indices in chunk.chunks(group.len()) {
+            group[indices.len()..].iter_mut().for_each(|absent| absent.fill(f64::NAN));
+            group.iter_mut().zip(indices).for_each(|(row, &index)| _ = rows.read(index, None, row));
+            crate::kernels::vectorised(
                 #[inline(always)]
-                || visit(&row, &mut totals),
+                || visit(&group, &mut totals),
             );
         }
         totals
@@ -108,7 +123,7 @@ fn fold(
     let mut merged = empty();
     for chunk in &chunks {
         for ((totals, part), (_, merge)) in merged.iter_mut().zip(chunk).zip(kinds) {
-            update(totals, part, part, |total, part, _| merge(total, part));
+            totals.iter_mut().zip(part).for_each(|(total, &part)| *total = merge(*total, part));
         }
     }
     merged

@@ -46,7 +46,7 @@ impl Dimensions {
             fitting.settings.data.scale = Auto::Is(Scale::Center);
         }
         // Gaps are filled along a few axes, and the curve then needs all of them.
-        let has_gaps = statistics.count.iter().any(|&count| count < rows.len() as f64);
+        let has_gaps = statistics.has_gaps(rows.len());
         let design = fitting.design(progress);
         let smaller = features.min(rows.len());
         let count = if smaller > 3000 { MAX_CURVE / 4 } else { smaller.min(MAX_CURVE) };

@@ -268,7 +268,14 @@ impl<'a> Fitting<'a> {
             Choice::ClampedPca => &held_out.clamped_pca,
         };
         Ok(Errors {
-            train: mean(kept, self.data, &kept.split.train)?.unwrap_or(0.0),
+            train: match kept
+                .axes
+                .training_error(kept.split.train.len())
+                .filter(|_| choice == Choice::Pca)
+            {
+                Some(error) => error,
+                None => mean(kept, self.data, &kept.split.train)?.unwrap_or(0.0),
+            },
             validation: mean(main, self.data, &main.split.validation)?,
             held_out: aview1(held_out).mean(),
             test: self.test.map(|test| mean(kept, test, &test.rows.all())).transpose()?.flatten(),

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_yaml::{Mapping, Value};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 macro_rules! recipes {
     ($($name:literal),*) => {
@@ -196,7 +197,8 @@ impl Recipe {
 
     /// Sets `train.lr`, say, or merges a mapping into a section. An unknown key is an error.
     pub fn set(&mut self, key: &str, value: impl Serialize) -> Result<()> {
-        let known = known_keys();
+        static KNOWN: LazyLock<Vec<String>> = LazyLock::new(known_keys);
+        let known = &*KNOWN;
         let is_section =
             known.iter().any(|it| it.strip_prefix(key).is_some_and(|rest| rest.starts_with('.')));
         match serde_yaml::to_value(value)? {

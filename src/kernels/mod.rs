@@ -13,9 +13,16 @@ pub use lanes::Lanes;
 pub use matrix::{Line, Matrix, vectors, vectors_mut};
 pub use products::{GradientSink, contract, expand, outer};
 pub use sparse::{
-    SparseColumns, SparseRows, WORD, add_sparse, differing, outer_sparse, transpose_masks,
+    SparseColumns, SparseRows, WORD, add_sparse, differing, find_masks, outer_sparse,
 };
 pub use tensors::{cells, stacked, unstack};
+
+/// Runs `job`, which must be `#[inline(always)]`, with its plain loops compiled for the best
+/// instructions at hand. The bound matters: without it, the closure is called through a shim that is not inlined.
+#[inline(always)]
+pub fn vectorised<T>(job: impl FnOnce() -> T) -> T {
+    pulp::Arch::new().dispatch(job)
+}
 
 /// Makes this thread treat denormal numbers as zero.
 pub fn flush_denormals() {

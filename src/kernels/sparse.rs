@@ -103,9 +103,28 @@ fn panel<S: Simd, const C: usize>(
     C
 }
 
+/// Which values are not zero: each row's masks over the columns, and each column's over the rows.
+#[inline(always)]
+pub fn find_masks<S: Simd>(
+    simd: S,
+    values: &Matrix,
+    by_row: &mut Vec<u64>,
+    by_column: &mut Vec<u64>,
+) {
+    const LINES: usize = WORD * size_of::<f32>() / size_of::<Line>();
+    let zeros = [bytemuck::Zeroable::zeroed(); LINES];
+    by_row.clear();
+    for row in 0..values.rows() {
+        for word in values.padded(row).chunks(LINES) {
+            by_row.push(differing(simd, word, &zeros));
+        }
+    }
+    transpose_masks(by_row, values.rows(), by_column);
+}
+
 /// From each of `rows` rows' masks over the columns, to each column's masks over the rows.
 #[inline(always)]
-pub fn transpose_masks(by_row: &[u64], rows: usize, by_column: &mut Vec<u64>) {
+fn transpose_masks(by_row: &[u64], rows: usize, by_column: &mut Vec<u64>) {
     let (across, down) = (by_row.len() / rows, rows.div_ceil(WORD));
     by_column.resize(across * WORD * down, 0);
     for (word, block) in (0..across).flat_map(|word| (0..down).map(move |block| (word, block))) {
@@ -132,22 +151,23 @@ pub fn transpose_masks(by_row: &[u64], rows: usize, by_column: &mut Vec<u64>) {
 /// Part of a batch: its sparse values, and what they are multiplied by.
 pub struct SparseColumns<'a> {
     pub values: &'a Matrix,
-    /// From [`transpose_masks`].
+    /// Each column's, from [`find_masks`].
     pub masks: &'a [u64],
     pub wide: &'a Matrix,
 }
 
 /// `gradient[n, w] = Σ_b values[b, n] * wide[b, w]` for `n` in `rows`, over the `b` in the masks of
-/// all `parts`. The sum starts from the outer product of the two rows in `first`.
+/// all `parts`, and from the vector `column` on. The sum starts from the outer product of the two rows in `first`.
 #[inline(always)]
 pub fn outer_sparse<S: Simd>(
     simd: S,
     parts: &[SparseColumns],
     first: Option<(&[f32], &[S::f32s])>,
     rows: Range<usize>,
+    mut column: usize,
     sink: &mut impl GradientSink<S>,
 ) {
-    let (mut column, columns) = (0, parts[0].wide.width().div_ceil(S::F32_LANES));
+    let columns = parts[0].wide.width().div_ceil(S::F32_LANES);
     while column < columns {
         column += match columns - column {
             8.. => outer_panel::<S, 8>(simd, parts, first, rows.clone(), column, sink),

@@ -263,10 +263,22 @@ impl Visitor for Ranks {
         for (other, rank) in &mut self.0 {
             let sure = count_where(upper, |square| square < other.square);
             *rank += sure;
-            if count_where(lower, |square| square <= other.square) > sure {
-                for at in 0..points.len() {
-                    if lower[at] <= other.square && upper[at] >= other.square {
-                        *rank += u32::from(exact(points[at]).precedes(*other));
+            let is_doubtful = |low: f32, high: f32| (low <= other.square) & (high >= other.square);
+            if count_where(lower, |square| square <= other.square) == sure {
+                continue;
+            }
+            for ((points, lower), upper) in
+                points.chunks(32).zip(lower.chunks(32)).zip(upper.chunks(32))
+            {
+                if lower
+                    .iter()
+                    .zip(upper)
+                    .fold(false, |any, (&low, &high)| any | is_doubtful(low, high))
+                {
+                    for at in 0..points.len() {
+                        if is_doubtful(lower[at], upper[at]) {
+                            *rank += u32::from(exact(points[at]).precedes(*other));
+                        }
                     }
                 }
             }

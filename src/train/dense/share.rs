@@ -150,7 +150,7 @@ impl pulp::WithSimd for Share<'_> {
                         sum_deltas(simd, self.parts, 0, &mut sums);
                     }
                     let at_rest = (stage == 0).then(|| (self.outlook.rest.row(0), &sums[..]));
-                    kernels::outer_sparse(simd, &parts, at_rest, band.rows.clone(), &mut band);
+                    kernels::outer_sparse(simd, &parts, at_rest, band.rows.clone(), 0, &mut band);
                 }
                 Task::Bias(stage) => {
                     sum_deltas(simd, self.parts, stage, &mut sums);

@@ -110,8 +110,7 @@ impl Pattern {
         weights: &Matrix,
         sums: &mut Matrix,
     ) {
-        const LINES: usize = WORD * size_of::<f32>() / size_of::<kernels::Line>();
-        let (count, zeros) = (operand.rows(), [bytemuck::Zeroable::zeroed(); LINES]);
+        let count = operand.rows();
         if let Some(rest) = rest.filter(|rest| rest.row(0).iter().any(|&value| value != 0.0)) {
             kernels::expand(simd, rest, weights, &mut self.at_rest);
             let differences =
@@ -128,11 +127,7 @@ impl Pattern {
             }
         }
         let operand = self.differences.as_ref().unwrap_or(operand);
-        self.by_row.clear();
-        for word in (0..count).flat_map(|row| operand.padded(row).chunks(LINES)) {
-            self.by_row.push(kernels::differing(simd, word, &zeros));
-        }
-        kernels::transpose_masks(&self.by_row, count, &mut self.by_column);
+        kernels::find_masks(simd, operand, &mut self.by_row, &mut self.by_column);
         self.density = f64::from(self.by_row.iter().map(|mask| mask.count_ones()).sum::<u32>())
             / (count * operand.width()) as f64;
         if self.is_dense() {
