@@ -20,6 +20,7 @@ cases:
   denoising: {base: denoising, model.dim: 50}
   robust: {base: robust, model.dim: 50}
   binary: {base: binary, model.dim: 50}
+  binary, squared loss: {base: binary, model: {dim: 50, output: sigmoid}, objective.loss: squared}
   plain, 10 codes: {base: network, model.dim: 10}
   variational: {base: variational, model.dim: 10}
   adversarial: {base: adversarial, model.dim: 10}

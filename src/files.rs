@@ -92,17 +92,27 @@ pub fn replace_with(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     replace(path, |out| Ok(out.write_all(bytes.as_ref())?))
 }
 
-/// A folder of results, which a `marker` file shows to be ours.
+/// A folder of results, in which a `marker` file lists those that we wrote.
 pub struct Marked<'a> {
     pub path: &'a Path,
     pub marker: &'a str,
-    /// Every name that we may write there.
+    /// Every name that we may write there. The first is always written.
     pub names: &'a [&'a str],
 }
 
 impl Marked<'_> {
     pub fn is_ours(&self) -> bool {
         self.path.join(self.marker).exists()
+    }
+
+    fn wrote(&self, name: &str) -> bool {
+        fs::read_to_string(self.path.join(self.marker))
+            .is_ok_and(|list| name == self.names[0] || list.lines().any(|line| line == name))
+    }
+
+    /// Makes the folder ours before there are any results.
+    pub fn mark(&self) -> Result<()> {
+        if self.is_ours() { Ok(()) } else { replace_with(&self.path.join(self.marker), "") }
     }
 
     /// `force` allows a folder that has files in it, but never replaces one that we did not write.
@@ -116,7 +126,7 @@ impl Marked<'_> {
         let foreign = self
             .names
             .iter()
-            .find(|name| !self.is_ours() && self.path.join(name).symlink_metadata().is_ok());
+            .find(|name| !self.wrote(name) && self.path.join(name).symlink_metadata().is_ok());
         foreign.map_or(Ok(()), |name| {
             bail!(
                 "{shown} has a {name} that autoenc did not write; move it, or choose another --out"
@@ -126,13 +136,17 @@ impl Marked<'_> {
 
     /// Writes `files`, and removes our earlier ones that are not among them.
     pub fn write(&self, files: &[(String, Vec<u8>)]) -> Result<()> {
-        replace_with(&self.path.join(self.marker), "")?;
-        files.iter().try_for_each(|(name, bytes)| replace_with(&self.path.join(name), bytes))?;
+        self.check(true)?;
         let stale = self.names.iter().filter(|name| files.iter().all(|(own, _)| own != *name));
-        Ok(stale
+        stale
             .map(|name| self.path.join(name))
             .filter(|path| path.exists())
-            .try_for_each(fs::remove_file)?)
+            .try_for_each(fs::remove_file)?;
+        replace_with(
+            &self.path.join(self.marker),
+            files.iter().map(|(name, _)| format!("{name}\n")).collect::<String>(),
+        )?;
+        files.iter().try_for_each(|(name, bytes)| replace_with(&self.path.join(name), bytes))
     }
 }
 

@@ -1,6 +1,7 @@
 """LDA, LLE, Isomap, the neighbourhood measures and the intrinsic dimension, against outside references."""
 
 import json
+import multiprocessing
 import pickle
 from pathlib import Path
 
@@ -228,7 +229,7 @@ def test_compare_measures_what_scikit_learn_measures(autoenc, rng):
     assert entries["pca", 3]["error"] == pytest.approx(
         np.square(rebuilt - x[1300:]).sum(1).mean(), rel=1e-4
     )
-    assert entries["lle", 3]["error"] is None and "at most 9" in entries["lda", 10]["remark"]
+    assert entries["lle", 3]["error"] is None and entries["lda", 9]["neighbor_accuracy"] > 85
     assert found["recommendation"].startswith("At 10 codes, use the autoencoder to rebuild rows")
 
 
@@ -243,6 +244,8 @@ def test_compare_advises_pca_for_flat_data_and_guards_its_folder(autoenc, rng):
     )
     autoenc.fails("compare x.csv --dim 2 --out c", says="--force")
     autoenc("compare x.csv --dim 2 --methods pca --out c --force")
+    Path("c/error.svg").write_text("mine")
+    autoenc.fails("compare x.csv --dim 2 --out c --force", says="did not write")
     Path("mine").mkdir()
     Path("mine/report.html").write_text("mine")
     autoenc.fails("compare x.csv --dim 2 --out mine --force", says="did not write")
@@ -282,3 +285,28 @@ def test_large_float32_pca_keeps_its_digits_under_an_offset(rng, digits, case):
         exact.explained_variance_, rel=1e-5
     )
     assert_close(model.transform(rows), exact.transform(rows.astype("f8")), 1e-4)
+
+
+def test_isomap_finds_its_later_codes_among_negative_eigenvalues():
+    rows = make_swiss_roll(900, random_state=0)[0]
+    theirs = manifold.Isomap(n_neighbors=10, n_components=40, eigen_solver="dense").fit_transform(
+        rows
+    )
+    ours = Autoencoder(40, method="isomap", config="plain").fit_transform(
+        np.pad(rows, ((0, 0), (0, 40)))
+    )
+    assert ours.std(0) == pytest.approx(theirs.std(0), rel=1e-3)
+
+
+def test_a_gap_does_not_shorten_the_l_curve(autoenc, wine):
+    wine.loc[3, "ash"] = np.nan
+    wine.to_csv("w.csv", index=False)
+    assert len(autoenc.json("dim w.csv")["l_curve"]) == 14
+
+
+def test_a_map_encodes_in_a_forked_worker(rng):
+    rows = rng.normal(size=(600, 5))
+    model = pickle.loads(pickle.dumps(Autoencoder(2, method="isomap").fit(rows)))
+    wanted = model.transform(rows[:50])
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert np.array_equal(pool.apply_async(model.transform, [rows[:50]]).get(30), wanted)

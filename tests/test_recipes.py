@@ -225,6 +225,14 @@ def test_partial_fit_goes_on_as_one_run_would(rng):
         stream.partial_fit(rows)
     assert_close(stream.transform(rows), whole.transform(rows), 1e-3)
 
+    # The critic goes on too.
+    settings |= {"objective.latent": "adversarial"}
+    whole = Autoencoder(config="plain", settings=settings | {"train.epochs": 10}).fit(rows)
+    stream = Autoencoder(config="plain", settings=settings)
+    for _ in range(10):
+        stream.partial_fit(rows)
+    assert_close(stream.transform(rows), whole.transform(rows), 1e-3)
+
     model, pca = Autoencoder(2), Autoencoder(2, method="pca").fit(rows)
     for batch in np.split(np.tile(rows, (8, 1)), 320):
         model.partial_fit(batch)

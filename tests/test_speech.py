@@ -119,6 +119,8 @@ def test_codes_are_written_as_an_archive(autoenc, rng):
     codes = dict(kaldiio.load_ark("codes.ark"))
     assert [it.shape for it in codes.values()] == [(20, 4), (21, 4), (22, 4)]
     assert np.array_equal(np.vstack(list(codes.values())), np.load("m/codes.npy"))
+    kaldiio.save_ark("f.ark", utterances(rng), scp="f.scp")
+    autoenc.fails("encode m f.scp --out f.ark", status=2, says="replace the input")
     assert autoenc.array("reconstruct m f.ark").shape == (63, 3, 13)
 
 
@@ -226,3 +228,10 @@ def test_a_spike_is_blamed_on_its_column_and_step(autoenc, sensors):
     sensors.to_csv("new.csv", index=False)
     autoenc("score m new.csv --out scores.csv")
     assert [row["blame_1"] for row in read_csv("scores.csv")[300:302]] == ["heat[t]", "heat[t-1]"]
+
+
+def test_held_out_speech_is_whole_utterances(autoenc, rng):
+    kaldiio.save_ark("f.ark", {f"u{at}": rng.normal(size=(50, 13)).astype("f4") for at in range(8)})
+    flags = sets(data__validation=0.15, train__epochs=0)
+    metrics = autoenc.json("fit f.ark --config plain --dim 2 --out m", *flags)
+    assert (metrics["training_rows"], metrics["verdict"]["rows"]) == (300, 100)

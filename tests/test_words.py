@@ -102,6 +102,10 @@ def test_a_tables_categories_are_embedded(autoenc, rng):
     autoenc("encode m new.csv --categorical city --out codes.csv")
     assert read_csv("codes.csv")[1]["order"] == "o1"
     model = Autoencoder(config="skip-gram").fit(frame)
+    labelled = frame.assign(species=frame["country"].astype("category"))
+    assert np.array_equal(
+        Autoencoder(config="skip-gram").fit_transform(labelled), model.transform(frame)
+    )
     assert_close(model.transform(frame[:2]), autoenc.array("encode m new.csv"))
 
 

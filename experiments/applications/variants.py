@@ -38,10 +38,8 @@ def cleaned(model: Autoencoder) -> float:
 
 
 def off_prior(model: Autoencoder) -> float:
-    """The mean Kolmogorov-Smirnov distance, after standardising a plain model's codes."""
+    """Each code's Kolmogorov-Smirnov distance from a standard Gaussian, averaged."""
     codes = model.transform(TEST)
-    if not model.metrics_["other_objective"]:
-        codes = (codes - codes.mean(0)) / codes.std(0)
     return float(np.mean([kstest(code, "norm").statistic for code in codes.T]))
 
 
@@ -84,7 +82,7 @@ EFFECTS: dict[str, tuple[str, Callable[[Autoencoder], float], str]] = {
     "contractive": ("Jacobian", jacobian, "contractive, no penalty"),
     "denoising": ("Error from noisy digits", cleaned, "plain"),
     "robust": ("Error after training on outliers", after_outliers, "plain"),
-    "binary": ("Cross-entropy", surprise, "plain"),
+    "binary": ("Cross-entropy", surprise, "binary, squared loss"),
     "variational": ("Distance from the prior", off_prior, "plain, 10 codes"),
     "adversarial": ("Distance from the prior", off_prior, "plain, 10 codes"),
     "convolutional": ("Error", test_error, "plain"),

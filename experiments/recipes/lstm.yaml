@@ -5,3 +5,5 @@ data:
   window: auto
 model:
   architecture: lstm
+train:
+  lr: 0.01

@@ -87,15 +87,18 @@ impl Model {
         let data =
             rows.read(py, &Default::default(), Some(self.0.schema().map_err(raise)?), threads)?;
         warn(py, &data.warnings, 3)?;
-        compute(py, data.rows.count(), threads, || job(&data))
+        // A search for neighbours is parallel even for one row.
+        let work =
+            if let Body::Neighbors(_) = self.0.body { usize::MAX } else { data.rows.count() };
+        compute(py, work, threads, || job(&data))
     }
 }
 
 #[pymethods]
 impl Model {
     #[new]
-    fn new(description: &str, weights: &[u8]) -> PyResult<Self> {
-        autoenc::Model::from_parts(description, weights).map(Self).map_err(raise)
+    fn new(py: Python, description: &str, weights: &[u8]) -> PyResult<Self> {
+        compute(py, usize::MAX, None, || autoenc::Model::from_parts(description, weights).map(Self))
     }
 
     fn __getnewargs__(&self) -> PyResult<(String, Vec<u8>)> {
@@ -103,8 +106,8 @@ impl Model {
     }
 
     #[staticmethod]
-    fn load(folder: PathBuf) -> PyResult<Self> {
-        autoenc::Model::load(folder).map(Self).map_err(raise)
+    fn load(py: Python, folder: PathBuf) -> PyResult<Self> {
+        compute(py, usize::MAX, None, || autoenc::Model::load(folder).map(Self))
     }
 
     fn save(
@@ -115,9 +118,8 @@ impl Model {
         records: Vec<(String, Vec<u8>)>,
     ) -> PyResult<()> {
         compute(py, usize::MAX, None, || {
-            let place = Destination::claim(&folder, force)?;
-            let report = autoenc::report::of_fit(&self.0, &records, None)?;
-            place.write(&self.0, &[records, report].concat())
+            Destination::claim(&folder, force)?
+                .write(&self.0, &autoenc::experiment::with_report(&self.0, records, None)?)
         })
     }
 

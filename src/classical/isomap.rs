@@ -63,13 +63,22 @@ impl Isomap {
             })
         };
         let mean_squares = times(Mat::full(size, 1, (size as f64).recip()).as_ref());
-        let subspace =
-            Subspace { size, count: dim, floor: 1e-12 * mean_squares.sum(), max_rounds: 200 };
-        let (spectrum, _) = subspace.largest(|basis, _| {
+        // The iteration also finds negative eigenvalues, about as many, and they need room.
+        let subspace = Subspace {
+            size,
+            count: dim,
+            spare: 2 * dim + 8,
+            floor: 1e-12 * mean_squares.sum(),
+            max_rounds: 200,
+        };
+        let (spectrum, settled) = subspace.largest(|basis, _| {
             progress.advance(0)?;
             let next = times(basis) * -0.5;
             Ok(Advance { projected: basis.transpose() * &next, next })
         })?;
+        if !settled {
+            tracing::warn!("the last of Isomap's {dim} codes have not settled, and may be inexact");
+        }
         // Distances along a graph need not fit a flat space, and then some eigenvalues are negative.
         let gain = |axis: usize| {
             if spectrum.values[axis] > 1e-12 * spectrum.values[0].abs() {

@@ -40,14 +40,10 @@ impl Sample<'_> {
                 *value = (*value - mean) * gain;
             }
         };
-        let scatter = Centred {
-            rows,
-            features,
-            read: &within,
-            single: self.is_single(),
-            progress: self.progress,
-        }
-        .spectrum(rows.min(features))?;
+        // The least eigenvalues are inverted, so they need all the digits.
+        let scatter =
+            Centred { rows, features, read: &within, single: false, progress: self.progress }
+                .spectrum(rows.min(features))?;
         let spreads: Vec<_> = scatter
             .values
             .iter()

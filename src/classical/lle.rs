@@ -158,7 +158,13 @@ impl Solver<'_> {
     }
 
     fn subspace(&self, max_rounds: usize) -> Subspace {
-        Subspace { size: self.residual.nrows(), count: self.dim, floor: 1e-22, max_rounds }
+        Subspace {
+            size: self.residual.nrows(),
+            count: self.dim,
+            spare: self.dim / 2 + 8,
+            floor: 1e-22,
+            max_rounds,
+        }
     }
 
     fn by_inverse(

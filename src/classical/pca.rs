@@ -66,11 +66,6 @@ impl Sample<'_> {
         Ok(pca)
     }
 
-    /// Whether the values have no more digits than 32 bits hold.
-    pub(super) fn is_single(&self) -> bool {
-        self.preprocess.schema.precision == Precision::Float32
-    }
-
     /// The same in one pass, with missing cells at their mean.
     pub fn pca_of_means(&self, count: usize) -> Result<Pca> {
         self.pass(count, None)
@@ -113,7 +108,7 @@ impl Sample<'_> {
             rows: which.len(),
             features,
             read: &read,
-            single: self.is_single(),
+            single: preprocess.schema.precision == Precision::Float32,
             progress,
         }
         .spectrum(count)?;

@@ -16,6 +16,8 @@ pub struct Advance {
 pub struct Subspace {
     pub size: usize,
     pub count: usize,
+    /// Further vectors in the basis, which speed it up.
+    pub spare: usize,
     /// Eigenvalues have settled when a round moves them by less than a billionth plus this.
     pub floor: f64,
     pub max_rounds: usize,
@@ -29,7 +31,7 @@ impl Subspace {
         mut advance: impl FnMut(MatRef<f64>, &[f64]) -> Result<Advance>,
     ) -> Result<(Spectrum, bool)> {
         let (mut rng, width) =
-            (Rng::new(0), (self.count + self.count / 2 + 8).next_multiple_of(8).min(self.size - 1));
+            (Rng::new(0), (self.count + self.spare).next_multiple_of(8).min(self.size - 1));
         let (mut next, mut values) =
             (Mat::from_fn(self.size, width, |_, _| f64::from(rng.symmetric(1.0))), Vec::new());
         for round in 1.. {

@@ -53,12 +53,13 @@ pub fn read(
 impl Dataset<'static> {
     /// Brings an array of grey images to another height and width.
     pub(super) fn resized(self, [height, width]: [u32; 2]) -> Result<Self> {
-        let &[old_height, old_width] = &self.schema.shape[..] else { return Ok(self) };
-        if [old_height, old_width] == [height as usize, width as usize]
-            || self.schema.framing.is_some()
-        {
+        if self.schema.shape.starts_with(&[height as usize, width as usize]) {
             return Ok(self);
         }
+        let (&[old_height, old_width], None) = (&self.schema.shape[..], &self.schema.framing)
+        else {
+            anyhow::bail!("--resize takes image files, or an array of rows x height x width");
+        };
         files::check_size(
             (4 * self.rows.count() as u64).saturating_mul(u64::from(height) * u64::from(width)),
         )?;

@@ -60,7 +60,13 @@ impl Dataset<'static> {
                     );
                 }
                 data.labels.take_if(|_| settings.label.get().as_deref() == Some("none"));
-                settings.resize.get().into_iter().try_fold(data, Dataset::resized)
+                let is_array = data.ids.is_empty() || data.schema.framing.is_some();
+                settings
+                    .resize
+                    .get()
+                    .filter(|_| is_array)
+                    .into_iter()
+                    .try_fold(data, Dataset::resized)
             }
         };
         Ok(Self { name: name.clone(), ..attempt().context(name.clone())? })

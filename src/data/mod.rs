@@ -25,6 +25,7 @@ pub use named::NAMES as DATASET_NAMES;
 pub use rows::{Affine, MAX_FEATURES, Real, Rows, Values};
 pub use schema::{Column, Precision, Schema};
 pub use settings::{DataSettings, Decimal, Missing, Scale, Share};
+pub(crate) use speech::kaldi::archives_behind;
 pub(crate) use split::folds;
 pub use statistics::Statistics;
 pub use windows::Framing;

@@ -17,6 +17,19 @@ impl Share {
 }
 
 impl Dataset<'_> {
+    /// Splits `rows` into runs that are about independent of each other, and gives their lengths:
+    /// single rows, utterances, or stretches of two windows.
+    pub fn independent_runs(&self, rows: &[usize]) -> Vec<usize> {
+        match &self.schema.framing {
+            None => vec![1; rows.len()],
+            Some(Framing::Speech { .. }) if !self.ids.is_empty() => rows
+                .chunk_by(|&a, &b| self.ids[0].cells.get(a) == self.ids[0].cells.get(b))
+                .map(<[_]>::len)
+                .collect(),
+            Some(_) => rows.chunks(2 * self.schema.shape[0]).map(<[_]>::len).collect(),
+        }
+    }
+
     /// Splits `rows` into those that stay and a `share`, both in their first order.
     ///
     /// Neighbouring windows are nearly the same row. So a fraction of a series is its end, one of
@@ -28,7 +41,7 @@ impl Dataset<'_> {
         seed: u64,
         setting: &str,
     ) -> Result<(Vec<usize>, Vec<usize>)> {
-        let (total, count) = (rows.len(), share.of(rows.len()));
+        let (total, mut count) = (rows.len(), share.of(rows.len()));
         let mut kept = rows.to_vec();
         match (share, &self.schema.framing) {
             (Share::Rows(_), _) | (_, Some(Framing::Series { .. })) => {}
@@ -38,6 +51,17 @@ impl Dataset<'_> {
                 let mut utterances: Vec<_> = rows.chunk_by(|&a, &b| name(a) == name(b)).collect();
                 Rng::for_splits(seed).shuffle(&mut utterances);
                 kept = utterances.concat();
+                // A lone recording can only be cut.
+                let ends = utterances[1..].iter().rev().scan(0, |taken, own| {
+                    *taken += own.len();
+                    Some(*taken)
+                });
+                count = ends
+                    .clone()
+                    .find(|&taken| taken >= count)
+                    .or(ends.last())
+                    .filter(|_| count > 0)
+                    .unwrap_or(count);
             }
         }
         let mut taken = kept.split_off(total.saturating_sub(count));

@@ -4,6 +4,7 @@ use super::Rows;
 use rayon::prelude::*;
 
 /// One entry for each feature.
+#[derive(Clone)]
 pub struct Statistics {
     pub count: Vec<f64>,
     pub mean: Vec<f64>,

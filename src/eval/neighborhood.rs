@@ -63,21 +63,21 @@ fn centring(data: &Dataset) -> Preprocess {
     Preprocess::new(data.schema.clone(), scaling)
 }
 
-/// For each labelled row of `test`, whether the nearest labelled row of `train` has its label.
+/// For each row of `test` that has a label, whether the nearest labelled row of `train` has its label.
 pub fn nearest_label_hits(
     train: &Dataset,
     test: &Dataset,
     progress: &Progress,
-) -> Result<Vec<bool>> {
+) -> Result<Vec<Option<bool>>> {
     let ((known, train_rows), (wanted, test_rows)) =
         (train.labelled(&train.rows.all())?, test.labelled(&test.rows.all())?);
     let preprocess = centring(train);
     let queries: Matrix = preprocess.points(test, &test_rows)?;
     let nearest =
         Index::new(preprocess.points(train, &train_rows)?).nearest(Some(&queries), 1, progress)?;
-    Ok(nearest
-        .iter()
-        .zip(test_rows)
-        .map(|(it, row)| known[train_rows[it.point as usize]] == wanted[row])
-        .collect())
+    let mut hits = vec![None; test.rows.count()];
+    for (found, row) in nearest.iter().zip(test_rows) {
+        hits[row] = Some(known[train_rows[found.point as usize]] == wanted[row]);
+    }
+    Ok(hits)
 }

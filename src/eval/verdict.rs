@@ -43,6 +43,8 @@ pub struct HeldOut {
     pub pca: Vec<f64>,
     pub clamped_pca: Vec<f64>,
     pub column_means: Vec<f64>,
+    /// The lengths of the runs of rows that are independent of each other.
+    pub runs: Vec<usize>,
 }
 
 impl HeldOut {
@@ -51,6 +53,7 @@ impl HeldOut {
         self.pca.extend(other.pca);
         self.clamped_pca.extend(other.clamped_pca);
         self.column_means.extend(other.column_means);
+        self.runs.extend(other.runs);
     }
 }
 
@@ -109,8 +112,7 @@ impl Verdict {
         let rival =
             if clamped_pca.is_some_and(|it| it < pca) { &errors.clamped_pca } else { &errors.pca };
         let gains: Array1<f64> = &aview1(rival) - &aview1(&errors.autoencoder);
-        let (gain, margin) =
-            (gains.mean()?, student_975(rows - 1) * gains.std(1.0) / (rows as f64).sqrt());
+        let (gain, margin) = (gains.mean()?, margin(gains.as_slice()?, &errors.runs));
         let bar = (margin + WORTHWHILE * mean(rival)?).max(EXACT * column_means);
         let outcome = match gain {
             _ if gain > bar => Outcome::Autoencoder,
@@ -129,6 +131,27 @@ impl Verdict {
             margin,
         })
     }
+}
+
+/// Half the width of the 95% interval for the mean of two or more `values`, which are independent
+/// only between `runs` of these lengths. A lone run counts as its two halves.
+pub fn margin(values: &[f64], runs: &[usize]) -> f64 {
+    let (count, halves) = (values.len(), [values.len() / 2, values.len().div_ceil(2)]);
+    let (runs, mean, mut rest) = (
+        if runs.len() < 2 { &halves } else { runs },
+        values.iter().sum::<f64>() / count as f64,
+        values,
+    );
+    let excess = |&length: &usize| {
+        rest.split_off(..length)
+            .unwrap_or_default()
+            .iter()
+            .map(|value| value - mean)
+            .sum::<f64>()
+            .powi(2)
+    };
+    let spread = runs.iter().map(excess).sum::<f64>() * runs.len() as f64 / (runs.len() - 1) as f64;
+    student_975(runs.len() - 1) * spread.sqrt() / count as f64
 }
 
 /// The 97.5% quantile of Student's t: two table values, then its series in 1 / freedom.
@@ -153,6 +176,16 @@ mod tests {
     }
 
     #[test]
+    fn repeating_each_row_within_its_run_does_not_narrow_the_interval() {
+        let values = [1.0, 4.0, 2.0, 8.0, 5.0];
+        let wanted = student_975(4) * aview1(&values).std(1.0) / 5.0_f64.sqrt();
+        assert!((margin(&values, &[1; 5]) - wanted).abs() < 1e-12);
+        assert!(
+            (margin(&values.map(|value| [value; 30]).concat(), &[30; 5]) - wanted).abs() < 1e-12
+        );
+    }
+
+    #[test]
     fn a_win_must_clear_the_noise_and_the_clamped_pca() {
         let outcome = |autoencoder: [f64; 4], clamped_pca: &[f64]| {
             let errors = HeldOut {
@@ -160,6 +193,7 @@ mod tests {
                 pca: vec![2.0; 4],
                 clamped_pca: clamped_pca.into(),
                 column_means: vec![9.0; 4],
+                runs: vec![1; 4],
             };
             Verdict::new(&errors, JudgedOn::Holdout).unwrap().outcome
         };

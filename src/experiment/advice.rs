@@ -2,7 +2,7 @@
 
 use super::compare::{Comparison, Entry};
 use crate::data::write;
-use crate::eval::{HeldOut, JudgedOn, Outcome, Verdict};
+use crate::eval::{HeldOut, JudgedOn, Outcome, Verdict, margin};
 use crate::model::Method;
 use crate::text::{aligned, counted, figure};
 use anyhow::Result;
@@ -17,27 +17,28 @@ impl Entry {
     }
 
     /// By the rule of the verdict.
-    fn rebuilds_better(&self, rival: &Self) -> bool {
+    fn rebuilds_better(&self, rival: &Self, runs: &[usize]) -> bool {
         let errors = HeldOut {
             autoencoder: self.errors.clone(),
             pca: rival.errors.clone(),
             clamped_pca: Vec::new(),
             column_means: rival.errors.clone(),
+            runs: runs.to_vec(),
         };
         Verdict::new(&errors, JudgedOn::Holdout)
             .is_some_and(|it| it.outcome == Outcome::Autoencoder && it.pca > 1e-9)
     }
 
-    /// By McNemar's test, at 95%.
-    fn classifies_better(&self, rival: &Self) -> bool {
-        let only = |a: &Self, b: &Self| {
-            a.hits.iter().zip(&b.hits).filter(|&(&own, &other)| own && !other).count() as f64
+    /// If the 95% interval of the gain in nearest-neighbour hits lies above zero.
+    fn classifies_better(&self, rival: &Self, runs: &[usize]) -> bool {
+        let gain = |(own, other): (&Option<bool>, &Option<bool>)| {
+            f64::from(*own == Some(true)) - f64::from(*other == Some(true))
         };
-        let (wins, losses) = (only(self, rival), only(rival, self));
-        wins - losses > 1.96 * (wins + losses).sqrt()
+        let gains: Vec<_> = self.hits.iter().zip(&rival.hits).map(gain).collect();
+        gains.iter().sum::<f64>() / gains.len() as f64 > margin(&gains, runs)
     }
 
-    fn keeps_neighbors_better(&self, rival: &Self) -> bool {
+    fn keeps_neighbors_better(&self, rival: &Self, _: &[usize]) -> bool {
         self.neighborhood()
             .zip(rival.neighborhood())
             .is_some_and(|(own, other)| own - other >= WORTHWHILE_NEIGHBORHOOD)
@@ -62,8 +63,14 @@ impl Comparison {
         let Some(dim) = fitted().map(|entry| entry.dim).max() else {
             return "No method could be fitted.".into();
         };
-        let rivals = || fitted().filter(|entry| entry.dim == dim);
-        type Purpose = (&'static str, fn(&Entry) -> Option<f64>, fn(&Entry, &Entry) -> bool);
+        // LDA takes part with the most codes that it has.
+        let rivals = || {
+            fitted()
+                .filter(|entry| fitted().all(|it| it.method != entry.method || it.dim <= entry.dim))
+        };
+        let runs = self.held_out.independent_runs(&self.held_out.rows.all());
+        type Purpose =
+            (&'static str, fn(&Entry) -> Option<f64>, fn(&Entry, &Entry, &[usize]) -> bool);
         let purposes: [Purpose; 3] = [
             ("rebuild rows", |it| Some(-it.error?), Entry::rebuilds_better),
             ("keep neighbours together", Entry::neighborhood, Entry::keeps_neighbors_better),
@@ -74,7 +81,7 @@ impl Comparison {
             let measured = rivals().filter_map(|entry| Some((merit(entry)?, entry)));
             let Some((_, best)) = measured.max_by(|a, b| a.0.total_cmp(&b.0)) else { continue };
             let method = rivals()
-                .find(|pca| pca.method == Method::Pca && !beats(best, pca))
+                .find(|pca| pca.method == Method::Pca && !beats(best, pca, &runs))
                 .unwrap_or(best)
                 .method;
             match choices.iter_mut().find(|(chosen, _)| *chosen == method) {
@@ -82,6 +89,10 @@ impl Comparison {
                 None => choices.push((method, vec![purpose])),
             }
         }
+        let (codes, is_tie) = (counted(dim, "code"), |choice: &mut (Method, _)| {
+            choice.0 == Method::Pca && rivals().count() > 1
+        });
+        let tied = choices.extract_if(.., is_tie).next().map(|(_, served)| in_words(&served));
         let advice = |(method, served): &(Method, Vec<&str>)| {
             format!(
                 "{}{} to {}",
@@ -90,16 +101,16 @@ impl Comparison {
                 in_words(served)
             )
         };
-        let tie = if matches!(&choices[..], [(Method::Pca, _)]) && rivals().count() > 1 {
-            ": no other method is clearly better"
-        } else {
-            ""
-        };
-        format!(
-            "At {}, use {}{tie}.",
-            counted(dim, "code"),
-            choices.iter().map(advice).collect::<Vec<_>>().join(", and ")
-        )
+        let advice = choices.iter().map(advice).collect::<Vec<_>>().join(", and ");
+        match tied {
+            Some(tied) if choices.is_empty() => {
+                format!("At {codes}, use PCA to {tied}: no other method is clearly better.")
+            }
+            Some(tied) => {
+                format!("At {codes}, use {advice}; to {tied}, nothing clearly beats PCA.")
+            }
+            None => format!("At {codes}, use {advice}."),
+        }
     }
 
     /// A row under [`Self::HEADER`] for each entry that has figures.
@@ -134,6 +145,7 @@ impl Comparison {
             self.held_out.rows.count(),
             counted(self.neighbors, "neighbour")
         )];
+        notes.extend(self.unlabelled.iter().map(|why| format!("There are no accuracies: {why}.")));
         let remarks = self.entries.iter().filter_map(|entry| {
             Some(format!("{}: {}.", entry.method.name(), entry.remark.as_ref()?))
         });

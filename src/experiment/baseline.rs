@@ -23,20 +23,13 @@ const MAX_DISTANCES: usize = 1 << 31;
 impl Fitting<'_> {
     pub(super) fn fit_baseline(mut self, progress: &Progress) -> Result<Fit> {
         let (clock, mut notes, data) = (Instant::now(), Vec::new(), self.data);
-        let has_gaps = self.settle_missing(&mut notes)?;
+        self.settle_missing(&mut notes)?;
         let statistics = Statistics::of(&data.rows, &data.rows.all());
         // None of the three depends on an offset, and without one they keep their digits.
         if self.settle_scale(&statistics, &mut notes) == Scale::None {
             self.settings.data.scale = Auto::Is(Scale::Center);
         }
-        let design = self.design(progress);
-        let mut preprocess = design.preprocess(&statistics);
-        if has_gaps {
-            let rank = data.rows.features().div_ceil(2).min(20);
-            preprocess = design
-                .basis(&data.rows.all(), Statistics::of(&data.rows, &data.rows.all()), rank)?
-                .preprocess;
-        }
+        let preprocess = self.design(progress).filling_preprocess(&statistics)?;
         let (model, codes, mut metrics) = match self.settings.method {
             Method::Lda => self.fit_lda(&statistics, &preprocess, progress)?,
             _ => self.fit_map(preprocess, &mut notes, progress)?,
@@ -57,9 +50,9 @@ impl Fitting<'_> {
         let dim = self.settings.model.dim.settle(|| most);
         require!(
             dim <= most,
-            "LDA has at most {} for {} classes and {features} features; choose fewer than {dim}",
-            counted(most, "code"),
-            names.len()
+            "{} classes and {features} features give at most {} under LDA, not {dim}",
+            names.len(),
+            counted(most, "code")
         );
         let sample = Sample { rows: &data.rows, which: &rows, statistics, preprocess, progress };
         let network = sample.lda(&Vec::from_iter(rows.iter().map(|&row| of_row[row])), dim)?;
@@ -136,6 +129,12 @@ impl Fitting<'_> {
                 (landmarks < rows).then(|| {
                     Note::new("landmarks", landmarks.to_string(), "--set model.landmarks=N")
                 }),
+            );
+        }
+        if self.test.is_some() {
+            tracing::warn!(
+                "{} has no error to report on the test rows; `compare` measures it on them",
+                method.name()
             );
         }
         let Mapped { map, codes, parts } = Mapping {

@@ -131,8 +131,8 @@ impl Fitting<'_> {
         Ok(Blueprint { split, basis, plan, bounds })
     }
 
-    /// Checks the rows, and that the method applies to them. Gives whether any cell is missing.
-    pub(super) fn settle_missing(&mut self, notes: &mut Vec<Note>) -> Result<bool> {
+    /// Checks the rows, and that the method applies to them.
+    pub(super) fn settle_missing(&mut self, notes: &mut Vec<Note>) -> Result<()> {
         let (data, method, continued) = (self.data, self.settings.method, self.from.is_some());
         ensure!(data.rows.count() >= 2, "{}: one row is too few to fit on", data.name);
         require!(
@@ -159,8 +159,7 @@ impl Fitting<'_> {
             .data
             .missing
             .settle(|| if fills { Missing::Fill } else { Missing::Refuse });
-        let has_gaps = data.check_cells(missing)?;
-        if has_gaps {
+        if data.check_cells(missing)? {
             notes.push(Note::new(
                 "missing",
                 "some cells, which the loss leaves out",
@@ -168,7 +167,7 @@ impl Fitting<'_> {
             ));
         }
         self.test.map(|test| test.check_cells(missing)).transpose()?;
-        Ok(has_gaps)
+        Ok(())
     }
 
     pub(super) fn settle_scale(&mut self, statistics: &Statistics, notes: &mut Vec<Note>) -> Scale {

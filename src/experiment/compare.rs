@@ -58,7 +58,7 @@ pub struct Entry {
     #[serde(skip)]
     pub errors: Vec<f64>,
     #[serde(skip)]
-    pub hits: Vec<bool>,
+    pub hits: Vec<Option<bool>>,
 }
 
 pub struct Comparison {
@@ -68,6 +68,8 @@ pub struct Comparison {
     pub training_rows: usize,
     pub neighbors: usize,
     pub in_data_units: bool,
+    /// Why the labels cannot be used, if there are some and they cannot.
+    pub unlabelled: Option<String>,
     pub notes: Vec<Note>,
 }
 
@@ -173,7 +175,16 @@ impl Comparison {
         entries.sort_by_key(|entry| entry.dim);
         let (training_rows, in_data_units) =
             (train.rows.count(), bench.preprocess.common_scale().is_some());
-        Ok(Self { entries, held_out, training_rows, neighbors: count, in_data_units, notes })
+        let unlabelled = bench.unlabelled.filter(|_| data.labels.is_some());
+        Ok(Self {
+            entries,
+            held_out,
+            unlabelled,
+            training_rows,
+            neighbors: count,
+            in_data_units,
+            notes,
+        })
     }
 }
 
@@ -193,7 +204,11 @@ impl Bench<'_> {
             let seconds = clock.elapsed().as_secs_f64();
             anyhow::Ok((fit.model.encode(self.test)?, fit, seconds))
         };
-        let (mut entries, mut fitted) = (Vec::new(), None);
+        let (mut entries, mut fitted, mut dims) = (Vec::new(), None, dims.to_vec());
+        if let (Method::Lda, Ok(classes)) = (method, self.train.classes(&self.train.rows.all())) {
+            dims.iter_mut().for_each(|dim| *dim = (*dim).min(classes.names.len() - 1));
+            dims.dedup();
+        }
         for &dim in dims.iter().rev() {
             // The first codes of LLE and Isomap do not depend on how many more there are.
             let reused = fitted.take().filter(|it: &Result<_>| {
@@ -256,8 +271,8 @@ impl Bench<'_> {
         if self.unlabelled.is_none() {
             entry.hits = nearest_label_hits(train_codes, &codes, progress)?;
             entry.neighbor_accuracy = Some(
-                100.0 * entry.hits.iter().filter(|&&hit| hit).count() as f64
-                    / entry.hits.len() as f64,
+                100.0 * entry.hits.iter().flatten().filter(|&&hit| hit).count() as f64
+                    / entry.hits.iter().flatten().count() as f64,
             );
             // The methods' codes differ in size by orders of magnitude.
             let mut settings = self.settings.probe.clone().unwrap_or_default();

@@ -3,7 +3,7 @@
 use super::blueprint::MAX_CHOSEN_DIM;
 use super::{Fitting, Settings};
 use crate::auto::Auto;
-use crate::classical::IntrinsicDimension;
+use crate::classical::{IntrinsicDimension, Sample};
 use crate::data::{Dataset, Note, Scale, Statistics};
 use crate::model::Method;
 use crate::rng::Rng;
@@ -45,17 +45,19 @@ impl Dimensions {
         if fitting.settle_scale(&statistics, &mut notes) == Scale::None {
             fitting.settings.data.scale = Auto::Is(Scale::Center);
         }
-        // Gaps are filled along a few axes, and the curve then needs all of them.
-        let has_gaps = statistics.has_gaps(rows.len());
-        let design = fitting.design(progress);
         let smaller = features.min(rows.len());
+        // Past 3,000, PCA iterates, at a cost that grows with the codes.
         let count = if smaller > 3000 { MAX_CURVE / 4 } else { smaller.min(MAX_CURVE) };
-        let basis = design.basis(
-            &rows,
-            statistics,
-            if has_gaps { features.div_ceil(2).min(count) } else { count },
-        )?;
-        let ratios = basis.pca.explained().explained_variance_ratio;
+        let preprocess = &fitting.design(progress).filling_preprocess(&statistics)?;
+        let pca = Sample {
+            rows: &data.rows,
+            which: &rows,
+            statistics: &statistics,
+            preprocess,
+            progress,
+        }
+        .pca_of_means(count)?;
+        let ratios = pca.explained().explained_variance_ratio;
         let left = ratios.iter().scan(1.0, |left: &mut f64, ratio| {
             *left = (*left - ratio).max(0.0);
             Some(*left)
@@ -67,9 +69,9 @@ impl Dimensions {
         }
         Ok(Self {
             features,
-            corner: basis.pca.corner().min(MAX_CHOSEN_DIM),
+            corner: pca.corner().min(MAX_CHOSEN_DIM),
             explaining: SHARES.map(|share| l_curve.iter().position(|left| 1.0 - left >= share)),
-            intrinsic: IntrinsicDimension::of(&basis.preprocess.points(data, &rows)?, progress)?,
+            intrinsic: IntrinsicDimension::of(&preprocess.points(data, &rows)?, progress)?,
             l_curve,
             notes,
         })

@@ -317,7 +317,7 @@ impl Fit {
 
     /// The records and the report, which shows rows if it gets the `data` that were fitted.
     pub fn files(&self, data: Option<&Dataset>) -> Result<Records> {
-        records::with_report(&self.model, &self.settings, self.records()?, data)
+        records::with_report(&self.model, self.records()?, data)
     }
 
     /// The files that record the run, by name.

@@ -25,7 +25,7 @@ pub use fit::{Fit, Fitting};
 pub use grid::Grid;
 pub use metrics::{Errors, Metrics};
 pub use recipe::Recipe;
-pub use records::{Records, summary};
+pub use records::{Records, summary, with_report};
 pub use results::{Group, Results};
 pub use runner::Runner;
 pub use settings::Settings;

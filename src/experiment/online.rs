@@ -42,6 +42,10 @@ impl Fitting<'_> {
         let (plan, preprocess, data, rows) =
             (old.network.plan(), old.network.preprocess(), self.data, &self.data.rows.all());
         data.check_cells(if preprocess.fill.is_some() { Missing::Fill } else { Missing::Refuse })?;
+        require!(
+            self.settings.objective == old.objective,
+            "the objective cannot change from one batch to the next; fit with warm_start instead"
+        );
         let statistics = Statistics::of(&data.rows, rows);
         let preprocess = &preprocess.clone().admitting(&statistics);
         if old.objective.loss == Auto::Is(Loss::CrossEntropy) {

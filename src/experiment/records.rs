@@ -37,16 +37,8 @@ pub(super) fn of_run(
     Ok(records)
 }
 
-/// Adds the report, unless the settings leave it out.
-pub(super) fn with_report(
-    model: &Model,
-    settings: &Settings,
-    mut records: Records,
-    data: Option<&Dataset>,
-) -> Result<Records> {
-    if settings.report.get() != Some(false) {
-        records.extend(crate::report::of_fit(model, &records, data)?);
-    }
+pub fn with_report(model: &Model, mut records: Records, data: Option<&Dataset>) -> Result<Records> {
+    records.extend(crate::report::of_fit(model, &records, data)?);
     Ok(records)
 }
 

@@ -102,7 +102,7 @@ impl Runner<'_> {
                 inputs.push(Inputs::load(&self.grid.files, reading)?);
             }
         }
-        files::replace_with(&self.out.join(MARKER), "")?;
+        folder.mark()?;
         let mut outcomes: Vec<_> = jobs
             .iter()
             .map(|&(run, at)| self.finished(run, &inputs[at]).context("not run"))

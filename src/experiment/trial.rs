@@ -79,6 +79,18 @@ impl Design<'_> {
         if fills { preprocess.filling(statistics) } else { preprocess }
     }
 
+    /// For a method that has no PCA of its own: fills any gaps along a few principal axes. The
+    /// `statistics` are those of all the rows.
+    pub fn filling_preprocess(&self, statistics: &Statistics) -> Result<Preprocess> {
+        let rows = &self.data.rows;
+        if !statistics.has_gaps(rows.count()) {
+            return Ok(self.preprocess(statistics));
+        }
+        Ok(self
+            .basis(&rows.all(), statistics.clone(), rows.features().div_ceil(2).min(20))?
+            .preprocess)
+    }
+
     pub fn basis(&self, train: &[usize], statistics: Statistics, dim: usize) -> Result<Basis> {
         let mut preprocess = self.preprocess(&statistics);
         let pca = Sample {
@@ -198,6 +210,7 @@ impl Trial {
             row.iter().filter(|it| !it.is_nan()).map(|&it| f64::from(it).powi(2)).sum::<f64>()
         };
         Ok(HeldOut {
+            runs: data.independent_runs(rows),
             autoencoder: of(self.network.as_ref().map(|it| &it.network))?,
             pca: of(Some(&self.pca))?,
             clamped_pca: of(self.clamped_pca.as_ref())?,

@@ -122,7 +122,7 @@ impl WordFit {
 
     /// The records and the report, whose map shows the symbols.
     pub fn files(&self) -> Result<records::Records> {
-        records::with_report(&self.model, &self.settings, self.records()?, Some(&self.codes))
+        records::with_report(&self.model, self.records()?, Some(&self.codes))
     }
 
     /// The files that record the run, by name.

@@ -65,14 +65,17 @@ impl State {
     ) -> Result<NeighborMap> {
         let preprocess =
             Preprocess::from_buffers(schema, |name| self.take(name).map(Entry::widened))?;
+        let is_finite = |entry: &Entry| match &entry.values {
+            Buffer::F32(values) => values.iter().all(|it| it.is_finite()),
+            Buffer::F64(values) => values.iter().all(|it| it.is_finite()),
+            Buffer::I64(_) => true,
+        };
+        ensure!(self.0.iter().all(is_finite), "it holds NaN or infinity");
         let mut take = |name: &str| self.take(name).with_context(|| format!("{name} is missing"));
         let points: Array2<f32> = take("points")?.into_array()?.into_dimensionality()?;
         let rows = points.nrows();
         let fits = points.ncols() == preprocess.schema.features() && (1..rows).contains(&neighbors);
-        ensure!(
-            fits && points.iter().all(|it| it.is_finite()),
-            "the points do not fit the columns and the neighbours"
-        );
+        ensure!(fits, "the points do not fit the columns and the neighbours");
         let placement = if is_isomap {
             let [ends, lengths, landmarks, projection, offset] =
                 ["edges", "lengths", "landmarks", "projection", "offset"]
@@ -91,8 +94,10 @@ impl State {
                 length: length as f32,
             });
             let projection = Array2::from_shape_vec((offset.len(), landmarks.len()), projection?)?;
+            let graph = Graph::new(rows, edges);
+            ensure!(graph.parts().len() == 1, "the graph is not connected");
             Placement::Isomap(Isomap::new(
-                Graph::new(rows, edges),
+                graph,
                 landmarks.into_iter().map(|row| row as u32).collect(),
                 projection,
                 offset,

@@ -65,7 +65,12 @@ impl Modules {
                 stem.ends_with(word) || stem.split(['.', '_']).any(|part| part == *word)
             })
         };
-        let spread = self.0.iter().position(|it| says(it, &["var", "variance", "std", "sigma"]));
+        let is_linear =
+            |module: &Module| module.shape("weight").is_some_and(|shape| shape.len() == 2);
+        let spread = self
+            .0
+            .iter()
+            .position(|it| is_linear(it) && says(it, &["var", "variance", "std", "sigma"]));
         let Some(spread) = spread.map(|at| self.0.remove(at)) else { return Ok(false) };
         let is_mean = |it: &&mut Module| {
             says(it, &["mu", "mean", "loc"]) && it.shape("weight") == spread.shape("weight")
@@ -77,12 +82,18 @@ impl Modules {
             )
         };
         let mean = self.0.iter_mut().find(is_mean).with_context(lone)?;
+        let is_log = spread.stem.to_lowercase().contains("log") || says(&spread, &["var"]);
+        ensure!(
+            is_log,
+            "{} may give a deviation or its logarithm; if it is the logarithm, put log in its name",
+            quoted(&spread.stem)
+        );
         // The log of a deviation is half the log of the variance.
         let factor = if says(&spread, &["var", "variance"]) { 1.0 } else { 2.0 };
         for ((_, first), (_, second)) in mean.tensors.iter_mut().zip(spread.tensors) {
             let both = first.clone().into_array()?.into_iter().chain(second.into_array()? * factor);
             first.values = Buffer::F32(both.collect());
-            first.shape[0] *= 2;
+            first.shape.iter_mut().take(1).for_each(|units| *units *= 2);
         }
         Ok(true)
     }
@@ -104,7 +115,7 @@ impl Modules {
         let weighted: Vec<_> = self.0.iter().filter(|module| module.width().is_some()).collect();
         let named = weighted.iter().filter(|module| side_of(&module.stem) < 0).count();
         let depth = match () {
-            () if model.tied => weighted.len() - usize::from(variational),
+            () if model.tied => weighted.len().saturating_sub(variational.into()),
             () if weighted.iter().all(|module| side_of(&module.stem) != 0) => named,
             () => weighted.len() / 2,
         };

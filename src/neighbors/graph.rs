@@ -3,7 +3,7 @@
 use super::{Index, Neighbor};
 use crate::kernels::{Line, Matrix, vectors, vectors_mut};
 use crate::workers::Progress;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 use pulp::Simd;
 use std::cmp::Reverse;
@@ -13,6 +13,8 @@ use std::collections::BinaryHeap;
 pub const SOURCES: usize = 80;
 /// The most bridges from one part of a graph to the parts before it.
 const MAX_BRIDGES: usize = 32;
+/// Bridging searches each pair of parts.
+const MAX_PARTS: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub struct Edge {
@@ -43,7 +45,12 @@ impl Graph {
     }
 
     fn add(&mut self, Edge { ends: [a, b], length }: Edge) {
-        if self.links[a as usize].iter().all(|&(other, _)| other != b) {
+        let (few, many) = if self.links[a as usize].len() <= self.links[b as usize].len() {
+            (a, b)
+        } else {
+            (b, a)
+        };
+        if self.links[few as usize].iter().all(|&(other, _)| other != many) {
             self.links[a as usize].push((b, length));
             self.links[b as usize].push((a, length));
         }
@@ -66,6 +73,11 @@ impl Graph {
     /// Joins each two parts by their closest points. Gives the number of parts that there were.
     pub fn bridge(&mut self, points: &Matrix, progress: &Progress) -> Result<usize> {
         let parts = self.parts();
+        ensure!(
+            parts.len() <= MAX_PARTS,
+            "the neighbour graph has {} parts, and at most {MAX_PARTS} are bridged; raise model.neighbors, or leave out repeated rows",
+            parts.len()
+        );
         let indices: Vec<_> =
             parts[..parts.len() - 1].iter().map(|part| Index::new(points.select(part))).collect();
         for (at, part) in parts.iter().enumerate().skip(1) {

@@ -20,13 +20,18 @@ use maud::{Markup, html};
 const BARE_POINTS: usize = 3000;
 
 /// `report.html` and its figures, made from the `records` of a run. With the `data` that were fitted
-/// it also shows rows. It is empty for a model that has no records.
+/// it also shows rows. It is empty for a model that has no records, and if they set `report: false`.
 pub fn of_fit(model: &Model, records: &Records, data: Option<&Dataset>) -> Result<Records> {
     let record =
         |name: &str| records.iter().find(|(own, _)| own == name).map(|(_, bytes)| &bytes[..]);
     let (Some(json), Some(codes)) = (record("metrics.json"), record("codes.npy")) else {
         return Ok(Vec::new());
     };
+    let settings: serde_yaml::Value =
+        serde_yaml::from_slice(record("config.yaml").unwrap_or_default())?;
+    if settings["report"] == false {
+        return Ok(Vec::new());
+    }
     let (summary, metrics, mut files) =
         (experiment::summary(json)?, serde_json::from_slice::<Metrics>(json).ok(), Vec::new());
     // The summary's indented lines are tables, which are set below.
@@ -76,7 +81,7 @@ pub fn of_fit(model: &Model, records: &Records, data: Option<&Dataset>) -> Resul
         @if let Some(data) = data.filter(|_| network.is_some()) { (Exhibit { model, data, picture }.html(&mut files)?) }
         @if let Some(weights) = weights {
             h2 { "What the first layer looks for" }
-            p.faint { "The weights of some of its units, each on its own scale." }
+            p.faint { "The weights of its first units, each on its own scale." }
             img alt="The first layer's weights as images" src=(pictures::data_url(weights)?);
         }
     };

@@ -153,7 +153,7 @@ impl Picture {
         })
     }
 
-    /// Some of the first layer's units, each on its own scale: red above zero and blue below, or in colour.
+    /// The first layer's first units, each on its own scale: red above zero and blue below, or in colour.
     pub fn weights(&self, network: &Network) -> Option<RgbImage> {
         let picture = match *network.plan().encoder.first()? {
             Layer::Conv { link, filter: crate::net::Filter { kernel: [height, width], .. } } => {
@@ -177,9 +177,6 @@ impl Picture {
                 },
             )
         };
-        Some(mosaic(
-            &super::spread(all.shape()[0], MAX_UNITS).into_iter().map(unit).collect::<Vec<_>>(),
-            12,
-        ))
+        Some(mosaic(&(0..all.shape()[0].min(MAX_UNITS)).map(unit).collect::<Vec<_>>(), 12))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::code::{self, CodeStage, Jacobian};
 use super::learner::Learner;
-use super::{Examples, Step, Target, Update};
+use super::{Examples, Momentum, Step, Target, Update};
 use crate::kernels::Matrix;
 use crate::net::torch::TorchThreads;
 use crate::net::{Plan, Weights};
@@ -27,14 +27,14 @@ impl<'a> AutogradStep<'a> {
     pub fn new(
         plan: &Plan,
         weights: &Weights,
-        moments: &[Weights; 2],
+        momentum: &Momentum,
         examples: Examples<'a>,
     ) -> Result<Self> {
         Ok(Self {
             _threads: TorchThreads::set(rayon::current_num_threads()),
             examples,
-            learner: Learner::new(plan, weights, moments),
-            code: CodeStage::new(plan, examples.objective)?,
+            learner: Learner::new(plan, weights, &momentum.moments),
+            code: CodeStage::new(plan, examples.objective, momentum)?,
             depth: plan.encoder.len() - usize::from(code::head(plan).is_some()),
             shallow: code::is_shallow(plan),
             clamp: examples
@@ -108,7 +108,7 @@ impl Step for AutogradStep<'_> {
         self.learner.module.weights()
     }
 
-    fn moments(&self) -> [Weights; 2] {
-        self.learner.moments()
+    fn momentum(&self, steps: usize) -> Momentum {
+        Momentum { moments: self.learner.moments(), steps, critic: self.code.critic() }
     }
 }

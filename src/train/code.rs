@@ -2,7 +2,7 @@
 
 use super::learner::Learner;
 use super::{Momentum, Update};
-use crate::net::{Activation, Layer, Plan};
+use crate::net::{Activation, Layer, Plan, Weights};
 use crate::objective::{Draw, Latent, Objective, Purpose, penalty};
 use crate::rng::Rng;
 use anyhow::Result;
@@ -36,7 +36,7 @@ pub struct CodeStage<'a> {
 }
 
 impl<'a> CodeStage<'a> {
-    pub fn new(plan: &Plan, objective: &'a Objective) -> Result<Self> {
+    pub fn new(plan: &Plan, objective: &'a Objective, momentum: &Momentum) -> Result<Self> {
         let mut critic = None;
         if let (Latent::Adversarial, Some(noise)) =
             (objective.settings.latent, objective.noise(Purpose::Critic, Draw::Fixed))
@@ -48,9 +48,15 @@ impl<'a> CodeStage<'a> {
                 Vec::new(),
             )?;
             let weights = plan.draw(&mut Rng::new(noise.bits()));
-            critic = Some(Learner::new(&plan, &weights, &Momentum::none(&weights).moments));
+            let fresh = Momentum::none(&weights).moments;
+            let (weights, moments) = momentum.critic.clone().unwrap_or((weights, fresh));
+            critic = Some(Learner::new(&plan, &weights, &moments));
         }
         Ok(Self { objective, head: head(plan), critic })
+    }
+
+    pub fn critic(&self) -> Option<(Weights, [Weights; 2])> {
+        self.critic.as_ref().map(|critic| (critic.module.weights(), critic.moments()))
     }
 
     /// From the output of the encoder's last weights: what the decoder gets, and the terms on the

@@ -33,7 +33,8 @@ trait Step {
     fn train(&mut self, rows: &[usize], update: &Update) -> f64;
     fn evaluate(&mut self, rows: &[usize], draw: Draw) -> f64;
     fn weights(&self) -> Weights;
-    fn moments(&self) -> [Weights; 2];
+    /// After so many `steps`.
+    fn momentum(&self, steps: usize) -> Momentum;
 }
 
 /// The optimiser's state, with which a later run can go on as if there had been no break.
@@ -41,12 +42,14 @@ trait Step {
 pub struct Momentum {
     moments: [Weights; 2],
     pub steps: usize,
+    /// An adversarial model's critic: its weights and their moments.
+    critic: Option<(Weights, [Weights; 2])>,
 }
 
 impl Momentum {
     fn none(weights: &Weights) -> Self {
         let zeros = || weights.iter().map(|array| ndarray::ArrayD::zeros(array.shape())).collect();
-        Self { moments: [zeros(), zeros()], steps: 0 }
+        Self { moments: [zeros(), zeros()], steps: 0, critic: None }
     }
 }
 
@@ -103,22 +106,22 @@ impl Training<'_> {
         let engine = engine(self.settings, self.plan, objective.settings.contraction)?;
         let mut plan = self.plan.clone();
         plan.decoder.pop_if(|_| objective.takes_logits());
-        let Momentum { moments, steps: earlier } =
-            self.momentum.cloned().unwrap_or_else(|| Momentum::none(&weights));
+        let momentum = self.momentum.cloned().unwrap_or_else(|| Momentum::none(&weights));
         let step: &mut dyn Step = match engine {
             Engine::Dense => &mut DenseStep::new(
                 &plan,
                 &weights,
-                &moments,
+                &momentum,
                 self.examples,
                 self.train,
                 pulp::Arch::new(),
             )?,
             Engine::Autograd => {
-                &mut autograd::AutogradStep::new(&plan, &weights, &moments, self.examples)?
+                &mut autograd::AutogradStep::new(&plan, &weights, &momentum, self.examples)?
             }
         };
-        drop(moments);
+        let earlier = momentum.steps;
+        drop(momentum);
         let keeps_last =
             self.validation.is_empty() || objective.settings.latent == Latent::Adversarial;
         let total = self.settings.total_steps(self.train.len());
@@ -180,7 +183,7 @@ impl Training<'_> {
             }
         }
         self.progress.advance(total - taken)?;
-        run.momentum = Some(Momentum { moments: step.moments(), steps: earlier + taken });
+        run.momentum = Some(step.momentum(earlier + taken));
         Ok(run)
     }
 

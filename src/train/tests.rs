@@ -68,7 +68,7 @@ proptest! {
         let plan = Plan::new(inputs, Vec::new(), Layer::stack(&widths, between, last)).unwrap();
         let weights = plan.draw(&mut rng);
         let examples = Examples { rows: &data.rows, preprocess: &preprocess, target, objective: &Objective::default() };
-        let moments = &Momentum::none(&weights).moments;
+        let moments = &Momentum::none(&weights);
         // SGD shows the gradient itself; Adam would hide a wrong scale.
         let settings = TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(0.02), momentum: 0.5, weight_decay: 0.1, ..Default::default() };
         let (wanted_losses, wanted) = exercise(&mut AutogradStep::new(&plan, &weights, moments, examples).unwrap(), &rows, &settings);
@@ -103,7 +103,7 @@ fn check_threads(sparse: bool) {
         target: Target::Input,
         objective: &Objective::default(),
     };
-    let moments = &Momentum::none(&weights).moments;
+    let moments = &Momentum::none(&weights);
     let run = |threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         let step = || {

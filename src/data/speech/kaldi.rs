@@ -5,7 +5,7 @@ use crate::files::{self, Source};
 use crate::text::quoted;
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::{Array2, ArrayView2};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -79,6 +79,25 @@ fn entries<T>(path: &Path, source: Source, parse: Parser<T>) -> Result<Vec<(Stri
 }
 
 /// `FILE:OFFSET`, where the file is found as Kaldi would find it, or else beside the index.
+fn locate(index: &Path, place: &str) -> (PathBuf, u64) {
+    let split =
+        place.rsplit_once(':').and_then(|(file, offset)| Some((file, offset.parse().ok()?)));
+    let (file, offset) = split.unwrap_or((place, 0));
+    let beside = index.with_file_name(file);
+    (
+        if beside.exists() && !Path::new(file).exists() { beside } else { PathBuf::from(file) },
+        offset,
+    )
+}
+
+/// The archives that `path` points into, if it is an index.
+pub fn archives_behind(path: &Path) -> BTreeSet<PathBuf> {
+    let index =
+        is_index(path).then(|| std::fs::read_to_string(path).ok()).flatten().unwrap_or_default();
+    let places = index.lines().filter_map(|line| line.trim().split_once(char::is_whitespace));
+    places.map(|(_, place)| locate(path, place.trim()).0).collect()
+}
+
 fn open_at(index: &Path, place: &str) -> Result<BufReader<File>> {
     ensure!(
         !place.ends_with('|'),
@@ -90,12 +109,7 @@ fn open_at(index: &Path, place: &str) -> Result<BufReader<File>> {
         "{} has a range of rows; apply it with copy-feats",
         quoted(place)
     );
-    let split =
-        place.rsplit_once(':').and_then(|(file, offset)| Some((file, offset.parse().ok()?)));
-    let (file, offset) = split.unwrap_or((place, 0));
-    let beside = index.with_file_name(file);
-    let path =
-        if beside.exists() && !Path::new(file).exists() { beside } else { PathBuf::from(file) };
+    let (path, offset) = locate(index, place);
     let mut file = File::open(&path).with_context(|| path.display().to_string())?;
     file.seek(SeekFrom::Start(offset))?;
     Ok(BufReader::new(file))

@@ -22,8 +22,9 @@ impl Table {
         let open = |at: &usize| !dropped.contains(at) && !declared.contains(at);
         let label = named(&settings.label, "--label")?
             .pop()
-            .or((0..self.names.len()).filter(open).find(is_label));
+            .or((0..self.names.len()).filter(|at| !dropped.contains(at)).find(is_label));
         let mut used = declared.clone();
+        used.retain(|at| !dropped.contains(at) && !ids.contains(at) && Some(*at) != label);
         for at in (0..self.names.len()).filter(|at| open(at) && Some(*at) != label) {
             let Cells::Text(cells) = &self.columns[at] else { continue };
             let filled = cells.iter().map(str::trim).filter(|cell| !cell.is_empty());

@@ -13,7 +13,7 @@ mod share;
 mod zeros;
 
 use super::code::{self, CodeStage, Jacobian};
-use super::{Examples, Step, Update};
+use super::{Examples, Momentum, Step, Update};
 use crate::kernels::{self, Matrix};
 use crate::net::chain::Chain;
 use crate::net::torch::TorchThreads;
@@ -58,7 +58,7 @@ impl<'a> DenseStep<'a> {
     pub fn new(
         plan: &Plan,
         weights: &Weights,
-        moments: &[Weights; 2],
+        momentum: &Momentum,
         examples: Examples<'a>,
         rows: &[usize],
         arch: Arch,
@@ -67,13 +67,14 @@ impl<'a> DenseStep<'a> {
         let widens = |stage: usize| outlook.sparse[stage].map(|operand| operand == Operand::Input);
         let (mut chain, mut code) = (Chain::new(plan, weights, widens), None);
         if examples.objective.settings.acts_on_codes() {
-            code = Some((CodeStage::new(plan, examples.objective)?, TorchThreads::set(1)));
+            code =
+                Some((CodeStage::new(plan, examples.objective, momentum)?, TorchThreads::set(1)));
             chain.stages[chain.depth - 1].activation = Activation::Linear;
         }
         Ok(Self {
             examples,
             chain,
-            moments: moments.each_ref().map(|moment| Chain::new(plan, moment, widens)),
+            moments: momentum.moments.each_ref().map(|moment| Chain::new(plan, moment, widens)),
             limits: Limits::new(examples.preprocess),
             code,
             pull: None,
@@ -208,7 +209,8 @@ impl Step for DenseStep<'_> {
         self.chain.weights()
     }
 
-    fn moments(&self) -> [Weights; 2] {
-        self.moments.each_ref().map(Chain::weights)
+    fn momentum(&self, steps: usize) -> Momentum {
+        let critic = self.code.as_ref().and_then(|(code, _)| code.critic());
+        Momentum { moments: self.moments.each_ref().map(Chain::weights), steps, critic }
     }
 }
