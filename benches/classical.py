@@ -1,4 +1,4 @@
-"""Times the classical methods beside scikit-learn in one process, on a machine that is otherwise idle.
+"""Times the classical methods beside scikit-learn in one process, on an otherwise idle machine.
 
 Prints a table of docs/performance.md. Both sides get the same arrays and all cores.
 """

@@ -1,4 +1,4 @@
-"""LDA, LLE, Isomap, the neighbourhood measures and the intrinsic dimension, against outside references."""
+"""LDA, LLE, Isomap, neighbourhood measures and intrinsic dimension, against outside references."""
 
 import json
 import multiprocessing

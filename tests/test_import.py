@@ -135,7 +135,7 @@ def test_an_order_that_is_not_evident_is_not_guessed(autoenc, trained):
     torch.save(
         layers(encoder_0=(4, 8), encoder_mu=(4, 4), encoder_logvar=(4, 4), decoder_0=(8, 4)), "w"
     )
-    autoenc.fails("import w --out n", *TOLD, says="variational")
+    autoenc.fails("import w --out n", *TOLD, says="nothing fits the decoder's layer")
 
 
 def test_a_file_is_never_run(autoenc, trained):

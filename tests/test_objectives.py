@@ -326,6 +326,7 @@ def test_the_likelihood_is_that_of_torch_distributions(autoenc, rng, logistic):
     [
         ("--config binary --set model.output=linear", "must be sigmoid"),
         ("--config binary --scale standard", "from 0 to 1"),
+        ("--scale center --set model.output=sigmoid", "never negative"),
         ("--config sparse-kl --set model.code_activation=relu", "must be sigmoid"),
         ("--config variational+contractive", "Gaussian prior"),
         ("--config adversarial --set model.code_activation=tanh", "Gaussian prior"),

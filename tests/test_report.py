@@ -116,7 +116,7 @@ def test_sixty_thousand_images_stay_quick_and_show_on_hover(autoenc, digits, rng
     assert tip.inner_text().startswith("row 60000")
     darkest = "it => Math.min(...it.getContext('2d').getImageData(0, 0, it.width, it.height).data)"
     assert tip.locator("canvas").evaluate(darkest) == 255
-    # Only a guard against a page that hangs. `make bench` has the times.
+    # Only a guard against a page that hangs.
     assert time.perf_counter() - start < 30
     assert Image.open("m/reconstructions.png").size == (12 * 88 - 4, 2 * 88 - 4)
     assert Image.open("m/weights.png").height == 84

@@ -19,7 +19,7 @@ def runs(name: str) -> pd.DataFrame:
 
 
 def curves() -> None:
-    """Figures 3 to 12. Each curve is coloured by its code, above the steps between neighbours' codes."""
+    """Figures 3 to 12: each curve coloured by its code, and the steps between neighbours' codes."""
     plan = yaml.safe_load((Path(__file__).parents[1] / "wang/curves.yaml").read_text())
     t, methods = np.linspace(0, 1, plan["points"]), plan["methods"]
     classes = np.arange(len(t)) * plan["classes"] // len(t)
@@ -55,15 +55,14 @@ def curves() -> None:
                 ]
             )
 
-            solid = {"projection": "3d"} if points.shape[1] == 3 else {}
+            solid: dict[str, Any] = {"projection": "3d"} if points.shape[1] == 3 else {}
             axis: Any = maps.add_subplot(*bars.shape, row * len(methods) + column + 1, **solid)
             axis.scatter(*points.T, c=codes, s=14, alpha=1)
-            axis.set(
-                xticks=[],
-                yticks=[],
-                title=method if row == 0 else "",
-                **({"zticks": []} if solid else {"aspect": 1}),
-            )
+            axis.set(xticks=[], yticks=[], title=method if row == 0 else "")
+            if solid:
+                axis.set(zticks=[])
+            else:
+                axis.set(aspect=1)
             bars[row, column].bar(range(1, len(t)), differences, width=1)
             bars[row, column].set(
                 title=method if row == 0 else "", xlabel="point" if row == 4 else ""

@@ -5,3 +5,5 @@ model:
 objective:
   kl: 1.0
   sparsity: 0.05
+train:
+  lr: 0.02

@@ -68,9 +68,8 @@ def _is_text(data: Any) -> bool:
 
 def labels(y: Any) -> list[str]:
     """Missing ones are empty."""
-    return [
-        "" if it is None or str(it) in ("nan", "<NA>") else str(it) for it in np.ravel(y).tolist()
-    ]
+    cells = np.asarray(y).ravel().tolist()
+    return ["" if it is None or str(it) in ("nan", "<NA>") else str(it) for it in cells]
 
 
 def _is_ready(array: NDArray[Any], min_rows: int) -> bool:

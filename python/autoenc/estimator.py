@@ -168,7 +168,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         codes = _inputs.convert(X.to_numpy() if _inputs.is_frame(X) else X)
         rows = self._model.decode(codes, self._threads())
         if self._symbols:
-            return np.array(self._symbols, dtype=object)[rows[:, 0].astype(int)]
+            return np.array(self._symbols, dtype=object).take(rows[:, 0].astype(int))
         return self._with_categories(rows)
 
     def reconstruct(self, X: Any) -> NDArray[Any]:

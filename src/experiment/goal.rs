@@ -3,7 +3,7 @@
 use super::Fitting;
 use super::trial::Basis;
 use crate::auto::Auto;
-use crate::data::{Note, Statistics};
+use crate::data::{Note, Scale, Statistics};
 use crate::net::{Activation, Layer, Output, Plan, Preprocess};
 use crate::objective::{Corruption, Latent, Loss};
 use crate::text::{figure, keyword, require};
@@ -123,6 +123,14 @@ impl Fitting<'_> {
             );
             self.check_probabilities(&basis.preprocess, &basis.statistics)?;
         }
+        let centred = !matches!(self.settings.data.scale, Auto::Is(Scale::None | Scale::Minmax));
+        require!(
+            self.from.is_some()
+                || !centred
+                || !matches!(output, Activation::Sigmoid | Activation::Relu),
+            "a {} output is never negative, so it cannot rebuild centred rows; give --scale minmax or none",
+            keyword(&output)
+        );
         crate::train::engine(&self.settings.train, plan, objective.contraction).map(|_| ())
     }
 

@@ -7,7 +7,6 @@ use super::{Plan, Preprocess, Weights};
 use crate::kernels::Matrix;
 use std::sync::{Mutex, PoisonError};
 
-#[expect(clippy::large_enum_variant, reason = "a network has one")]
 enum Engine {
     Dense {
         chain: Chain,

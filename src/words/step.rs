@@ -249,7 +249,7 @@ mod tests {
                             .log_sigmoid()
                     }
                 };
-                loss = loss - likelihoods.sum(Kind::Float);
+                loss -= likelihoods.sum(Kind::Float);
             }
             assert!(
                 (f64::from(arch.dispatch(Learn(&mut step))) / loss.double_value(&[]) - 1.0).abs()
