@@ -45,7 +45,7 @@ def test_words_of_one_topic_become_neighbours(autoenc, lines, recipe, negatives)
 def test_word_vectors_encode_decode_export_and_import(autoenc, lines):
     autoenc("fit text.txt --config skip-gram --dim 10 --set train.epochs=5 --out m")
     vectors = KeyedVectors.load_word2vec_format("m/vectors.txt")
-    Path("new.txt").write_text("CAFE\u03011\r\n“Stone2,” river3!\r\nunheard\r\n")
+    Path("new.txt").write_text("CAFE\u03011\r\n“Stone2,” river3!\runheard\r\n")
     assert "unheard" in autoenc("encode m new.txt --out codes.npy").stderr
     wanted = [vectors["café1"], (vectors["stone2"] + vectors["river3"]) / 2, np.zeros(10)]
     assert_close(np.load("codes.npy"), np.array(wanted))

@@ -57,7 +57,7 @@ def curves() -> None:
 
             solid: dict[str, Any] = {"projection": "3d"} if points.shape[1] == 3 else {}
             axis: Any = maps.add_subplot(*bars.shape, row * len(methods) + column + 1, **solid)
-            axis.scatter(*points.T, c=codes, s=14, alpha=1)
+            axis.scatter(*points.T, c=codes, s=14, **({"depthshade": False} if solid else {}))
             axis.set(xticks=[], yticks=[], title=method if row == 0 else "")
             if solid:
                 axis.set(zticks=[])

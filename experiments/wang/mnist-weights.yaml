@@ -2,7 +2,8 @@
 data: {train: mnist, test: "mnist:test"}
 base: network.yaml
 cases:
-  autoencoder: {train.epochs: 20}
+  # Without decay, the weights of pixels that hardly vary stay as noise, and hide the rest.
+  autoencoder: {train: {epochs: 10, weight_decay: 0.01}}
   pca: {method: pca}
 grid:
   model.dim: [2, 3, 10, 300]

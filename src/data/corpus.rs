@@ -70,7 +70,8 @@ impl Corpus {
                 let bytes = Source::open(path)?.into_bytes()?;
                 let text = files::decode_text(&bytes)?;
                 ensure!(!text.contains('\0'), "not text: word vectors take a text file or a table");
-                Ok(Self::of_lines(&text.lines().collect::<Vec<_>>(), tokens))
+                let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).collect();
+                Ok(Self::of_lines(&lines, tokens))
             }
         };
         let name = path.display().to_string();
