@@ -54,7 +54,9 @@ pub fn of_grid(results: &Results, subject: &str) -> Records {
             .map_or(String::new(), |name| format!(", for {name}"));
         findings.push(match best.means[2].filter(|_| measure == 0) {
             Some(pca) => {
-                format!("The least error is {}{whose}; PCA's is {}.", figure(value), figure(pca))
+                let (least, pca) = (figure(value), figure(pca));
+                let beside = if least == pca { "the same" } else { &pca };
+                format!("The least error is {least}{whose}; PCA's is {beside}.")
             }
             None => format!("The best accuracy is {value:.2}%{whose}."),
         });
@@ -85,7 +87,7 @@ pub fn of_grid(results: &Results, subject: &str) -> Records {
     let body = html! {
         div.pair { @for figure in figures { (figure) } }
         h2 { "Means over the seeds" }
-        p.faint { "With standard deviations. results.csv has the " (counted(results.grid.runs.len(), "run")) ", and each run's folder has its own report." }
+        p.faint { "With standard deviations. results.csv has the " (counted(results.grid.runs.len(), "run")) ", each with its folder." }
         (table(&results.table()))
         @for failure in results.failures() { p { "Failed: " (failure) } }
     };
