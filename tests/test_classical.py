@@ -159,7 +159,7 @@ def test_a_map_takes_a_table_and_only_encodes(autoenc, wine):
 @pytest.mark.parametrize("columns", [3, 200])
 def test_neighbourhood_measures_are_scikit_learns(rng, columns):
     rows = curved(rng, 700, columns)
-    codes = PCA(1).fit_transform(rows) + rng.normal(0, 0.05, (700, 2))
+    codes = PCA(1, svd_solver="full").fit_transform(rows) + rng.normal(0, 0.05, (700, 2))
     for count in (1, 12):
         assert trustworthiness(rows, codes, n_neighbors=count) == pytest.approx(
             manifold.trustworthiness(rows, codes, n_neighbors=count), abs=1e-6
@@ -206,7 +206,7 @@ def test_compare_measures_what_scikit_learn_measures(autoenc, rng):
     entries = {(it["method"], it["dim"]): it for it in found["entries"]}
     assert len(entries) == len(read_csv("c/comparison.csv")) == 10
     peers = {
-        "pca": PCA(3),
+        "pca": PCA(3, svd_solver="full"),
         "lda": LinearDiscriminantAnalysis(n_components=3),
         "isomap": manifold.Isomap(n_neighbors=10, n_components=3),
     }
