@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from autoenc import Autoencoder, reference, trustworthiness
 from harness import Cell
+from peer import best
 from sklearn import manifold
 from sklearn.datasets import load_digits, make_swiss_roll
 from sklearn.decomposition import PCA
@@ -18,14 +19,8 @@ Job = Callable[[], Any]
 
 
 def seconds(job: Job) -> float:
-    """The best of as many runs as fit in two seconds, and of at most seven."""
-    times: list[float] = []
     time.sleep(0.3)  # The other side's threads spin for a while after their work.
-    while sum(times) < 2 and len(times) < 7:
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return best(job, least=1.0, repeats=1)
 
 
 def cases() -> Iterator[tuple[str, str, Job, Job]]:

@@ -1,6 +1,6 @@
 //! The codes of new rows.
 
-use crate::data::{Dataset, Missing, Values};
+use crate::data::{Dataset, Values};
 use crate::kernels::{self, Matrix};
 use crate::net::Network;
 use crate::net::torch::Module;
@@ -78,7 +78,7 @@ pub fn codes(
             &typical
         }
     };
-    starts.check_cells(if preprocess.fill.is_some() { Missing::Fill } else { Missing::Refuse })?;
+    starts.check_cells(preprocess.missing())?;
     for block in rows.chunks(256) {
         let mut inputs = Matrix::zeros(block.len(), network.plan().inputs);
         for (at, &row) in block.iter().enumerate() {

@@ -1,6 +1,8 @@
 //! The threads that a job runs on, and how its caller watches and stops it.
 
 use anyhow::{Result, ensure};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -12,12 +14,30 @@ pub fn thread_count(asked: Option<usize>) -> usize {
     asked.unwrap_or(cores).clamp(1, cores)
 }
 
-/// Threads of our own, on which denormal numbers are flushed to zero. Adam's moments decay into
-/// that range, where arithmetic is many times slower.
-pub fn pool(threads: Option<usize>) -> Result<rayon::ThreadPool> {
-    let builder =
-        rayon::ThreadPoolBuilder::new().num_threads(thread_count(threads)).stack_size(16 << 20);
-    Ok(builder.start_handler(|_| crate::kernels::flush_denormals()).build()?)
+/// Runs `job` on threads of our own, on which denormal numbers are flushed to zero. Adam's moments
+/// decay into that range, where arithmetic is many times slower.
+///
+/// The threads are kept for the next job, since starting them costs as much as a small one.
+pub fn run<T: Send>(threads: Option<usize>, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    /// With its process, and the threads that were asked for.
+    static SPARE: Mutex<Option<(u32, Option<usize>, ThreadPool)>> = Mutex::new(None);
+    let process = std::process::id();
+    let spare = SPARE.try_lock().ok().and_then(|mut spare| spare.take());
+    let pool = match spare {
+        Some((owner, asked, pool)) if (owner, asked) == (process, threads) => pool,
+        other => {
+            // Threads do not survive a fork, so there they cannot be told to end.
+            std::mem::forget(other.filter(|it| it.0 != process));
+            let builder =
+                ThreadPoolBuilder::new().num_threads(thread_count(threads)).stack_size(16 << 20);
+            builder.start_handler(|_| crate::kernels::flush_denormals()).build()?
+        }
+    };
+    let result = pool.install(job);
+    if let Ok(mut spare) = SPARE.try_lock() {
+        spare.get_or_insert((process, threads, pool));
+    }
+    result
 }
 
 /// Shared between a job and whoever waits for it. Work is counted in training steps.

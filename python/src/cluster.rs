@@ -27,7 +27,7 @@ fn run(
         only.iter().try_for_each(|run| grid.keep_only(run))?;
         let duty = if only.is_some() { Duty::Runs } else { Duty::Results };
         let runner = Runner { grid: &grid, out: &out, duty, threads, force: false, progress };
-        let rows = autoenc::workers::pool(threads)?.install(|| runner.run())?.rows();
+        let rows = autoenc::workers::run(threads, || runner.run())?.rows();
         Ok(serde_json::to_string(&rows)?)
     })
 }

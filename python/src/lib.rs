@@ -17,7 +17,6 @@ use pyo3::prelude::*;
 use rows::Input;
 use std::ffi::{CString, OsString};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 
 /// [`Records`], as Python has them.
 type Files = Vec<(String, Vec<u8>)>;
@@ -42,30 +41,15 @@ fn warn(py: Python, messages: &[String], level: i32) -> PyResult<()> {
     })
 }
 
-/// Runs `job` without the GIL. The pool is kept between calls, but not across a fork, which its
-/// threads do not survive.
+/// Runs `job` without the GIL, and for few `rows` on the calling thread.
 fn compute<T: Send>(
     py: Python,
     rows: usize,
     threads: Option<usize>,
     job: impl FnOnce() -> anyhow::Result<T> + Send,
 ) -> PyResult<T> {
-    type Kept = ((u32, Option<usize>), Arc<rayon::ThreadPool>);
-    static POOL: Mutex<Option<Kept>> = Mutex::new(None);
-    if rows <= autoenc::net::BLOCK {
-        return py.detach(job).map_err(raise);
-    }
-    let key = (std::process::id(), threads);
-    let pool = match &mut *POOL.lock().unwrap_or_else(|poisoned| poisoned.into_inner()) {
-        Some((kept, pool)) if *kept == key => pool.clone(),
-        slot => {
-            if let Some(inherited) = slot.take_if(|((process, _), _)| *process != key.0) {
-                std::mem::forget(inherited);
-            }
-            slot.insert((key, Arc::new(workers::pool(threads).map_err(raise)?))).1.clone()
-        }
-    };
-    py.detach(|| pool.install(job)).map_err(raise)
+    py.detach(|| if rows <= autoenc::net::BLOCK { job() } else { workers::run(threads, job) })
+        .map_err(raise)
 }
 
 /// Hands the cells to NumPy without a copy.
@@ -290,7 +274,7 @@ fn trustworthiness(py: Python, rows: Input, codes: Input, neighbors: usize) -> P
     let [rows, codes] = [&rows, &codes].map(|it| it.read(py, &Default::default(), None, None));
     let (rows, codes) = (rows?, codes?);
     interruptibly(py, |progress| {
-        workers::pool(None)?.install(|| {
+        workers::run(None, || {
             Space::of(&rows)?.agreement(
                 &Space::of(&codes)?.neighbors(neighbors, progress)?,
                 neighbors,
@@ -308,9 +292,9 @@ fn dimensions(py: Python, rows: Input, scale: &str) -> PyResult<String> {
         recipe.set("data.scale", scale).and_then(|()| recipe.settings()).map_err(raise)?;
     let data = rows.read(py, &settings.data, None, None)?;
     interruptibly(py, |progress| {
-        Ok(serde_json::to_string(
-            &workers::pool(None)?.install(|| Dimensions::of(&data, &settings, progress))?,
-        )?)
+        Ok(serde_json::to_string(&workers::run(None, || {
+            Dimensions::of(&data, &settings, progress)
+        })?)?)
     })
 }
 

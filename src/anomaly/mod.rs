@@ -4,7 +4,7 @@ mod blame;
 
 pub use blame::{Culprit, MAX_CULPRITS, blame};
 
-use crate::data::Dataset;
+use crate::data::{Dataset, thinned};
 use crate::kernels;
 use crate::net::{Network, Pass};
 use crate::text::require;
@@ -83,11 +83,6 @@ impl Scores {
     }
 }
 
-fn sample(rows: &[usize]) -> Vec<usize> {
-    let count = rows.len().min(SAMPLE);
-    (0..count).map(|at| rows[at * rows.len() / count]).collect()
-}
-
 impl Detector {
     /// The deviations are measured on `train`. A network rebuilds those rows better than new ones,
     /// so that of the residual is raised by the ratio of the errors, if there are `unseen` rows.
@@ -98,7 +93,7 @@ impl Detector {
         unseen: Option<&[usize]>,
         settings: &ScoreSettings,
     ) -> Result<Self> {
-        let (rows, dim) = (sample(train), network.dim());
+        let (rows, dim) = (thinned(train, SAMPLE), network.dim());
         let mut detector = Self {
             code_mean: Vec::new(),
             whitening: Vec::new(),
@@ -124,8 +119,8 @@ impl Detector {
         let floors = [1e-6 * moments(2).0 + 1e-30, 1.0];
         detector.weights = [0, 1].map(|term| moments(term).1.max(floors[term]).recip());
         if let Some(unseen) = unseen.filter(|rows| rows.len() >= MIN_UNSEEN) {
-            let errors =
-                network.measure(data, &sample(unseen), 1, |pass, out| out[0] = pass.error())?;
+            let errors = network
+                .measure(data, &thinned(unseen, SAMPLE), 1, |pass, out| out[0] = pass.error())?;
             let ratio = aview1(&errors).mean().unwrap_or(0.0) / moments(0).0.max(floors[0]);
             detector.weights[0] /= ratio.clamp(1.0, 4.0);
         }
@@ -198,7 +193,7 @@ impl Detector {
         data: &Dataset,
         rows: &[usize],
     ) -> Result<Vec<f32>> {
-        self.scores(network, data, &sample(rows))
+        self.scores(network, data, &thinned(rows, SAMPLE))
     }
 
     /// Takes the scores of rows that the scoring network was not trained on.

@@ -2,7 +2,7 @@
 
 use super::Sample;
 use super::spectrum::{Centred, fix_sign, leading};
-use crate::net::{Activation, Layer, Network, Plan};
+use crate::net::{Network, Plan};
 use anyhow::{Result, ensure};
 use faer::Mat;
 use ndarray::{Array1, Array2, Axis, aview1};
@@ -78,15 +78,14 @@ impl Sample<'_> {
         let back = Array2::from_shape_fn((features, dim), |(at, code)| {
             signs[code] * covariance[(at, code)] * deviations[at] / (1.0 + separation.values[code])
         });
-        let stack =
-            |widths: [usize; 2]| Layer::stack(&widths, Activation::Linear, Activation::Linear);
+
         let weights = [
             forth.clone().into_dyn(),
             (-forth.dot(&mean)).into_dyn(),
             back.into_dyn(),
             mean.into_dyn(),
         ];
-        let plan = Plan::new(features, stack([features, dim]), stack([dim, features]))?;
+        let plan = Plan::linear(features, dim)?;
         Network::new(
             self.preprocess.clone(),
             plan,

@@ -2,7 +2,7 @@
 
 use super::spectrum::{Centred, Spectrum, fix_sign};
 use crate::data::{Affine, Precision, Rows, Statistics};
-use crate::net::{Activation, Fill, Layer, Network, Plan, Preprocess, Scaling};
+use crate::net::{Fill, Network, Plan, Preprocess, Scaling};
 use crate::workers::Progress;
 use anyhow::Result;
 use ndarray::{Array1, Array2, Axis, aview1, s};
@@ -241,9 +241,8 @@ impl Pca {
     /// share one scale.
     pub fn network(&self) -> Result<Network> {
         let (dim, features) = self.axes.dim();
-        let stack =
-            |widths: [usize; 2]| Layer::stack(&widths, Activation::Linear, Activation::Linear);
-        let plan = Plan::new(features, stack([features, dim]), stack([dim, features]))?;
+
+        let plan = Plan::linear(features, dim)?;
         let unit = self.centred.common_scale().unwrap_or(1.0).max(1e-30);
         let weights = [
             (&self.axes * unit).into_dyn(),

@@ -145,13 +145,7 @@ pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> R
             threshold.held_out_rows
         ),
     };
-    let shown = |column, value: f64| match data.schema.vocabulary(column) {
-        [] => figure(value),
-        levels => levels
-            .get(value as usize)
-            .filter(|_| value >= 0.0)
-            .map_or("unseen".into(), |level| text::quoted(level)),
-    };
+    let shown = |column, value| data.schema.spell(column, value, text::quoted);
     let reason = |it: &Culprit| {
         format!(
             "{} is {}, expected {}",

@@ -37,9 +37,11 @@ pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Res
     } else {
         args.dim.clone()
     };
-    let pool = workers::pool(settings.threads.get())?;
+
     let comparison = console.watch(&progress, || {
-        pool.install(|| Comparison::run(&settings, &data, test.as_ref(), &dims, &progress))
+        workers::run(settings.threads.get(), || {
+            Comparison::run(&settings, &data, test.as_ref(), &dims, &progress)
+        })
     })?;
     console.notes("", &comparison.notes)?;
     folder.write(&report::of_comparison(&comparison)?)?;

@@ -30,7 +30,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 }
 
 fn run(cli: &Cli, console: &Console) -> Result<()> {
-    crate::workers::pool(cli.threads)?.install(|| match &cli.command {
+    crate::workers::run(cli.threads, || match &cli.command {
         Command::Fit(args) => train::fit(args, cli.threads, console),
         Command::Probe(args) => train::probe(args, cli.threads, console),
         Command::Compare(args) => explore::compare(args, cli.threads, console),

@@ -198,11 +198,12 @@ pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> R
         seed: settings.seed,
         progress: &progress,
     };
-    let pool = workers::pool(settings.threads.get())?;
+
     // Text has been encoded as it was read.
     let encoder =
         Some(&model).filter(|model| !model.method.is_of_words() || probe.settings.fine_tune);
-    let accuracy = console.watch(&progress, || pool.install(|| probe.accuracy(encoder)))?;
+    let accuracy = console
+        .watch(&progress, || workers::run(settings.threads.get(), || probe.accuracy(encoder)))?;
     let (Accuracy { percent: accuracy, frozen, train_rows, test_rows }, fine_tuned) =
         (accuracy, probe.settings.fine_tune);
     let tuned = frozen

@@ -29,7 +29,7 @@ pub use rows::{Affine, MAX_FEATURES, Real, Rows};
 pub use schema::{Column, Precision, Schema};
 pub use settings::{DataSettings, Decimal, Missing, Scale, Share};
 pub(crate) use shards::files_behind;
-pub(crate) use split::folds;
+pub(crate) use split::{folds, spread, thinned};
 pub use statistics::Statistics;
 pub use values::Values;
 pub use windows::Framing;

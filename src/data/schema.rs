@@ -103,6 +103,17 @@ impl Schema {
         self.columns.get(column).map_or(&[], |column| &column.levels)
     }
 
+    /// A cell for a reader: a number as a figure, and a category as `level` gives its name.
+    pub fn spell(&self, column: usize, value: f64, level: impl Fn(&str) -> String) -> String {
+        match self.vocabulary(column) {
+            [] => text::figure(value),
+            levels => levels
+                .get(value as usize)
+                .filter(|_| value >= 0.0)
+                .map_or("unseen".into(), |it| level(it)),
+        }
+    }
+
     /// The features that each column becomes.
     pub fn spans(&self) -> Vec<Range<usize>> {
         let mut end = 0;

@@ -95,3 +95,13 @@ pub fn folds(total: usize, count: usize, seed: u64) -> Vec<(Vec<usize>, Vec<usiz
     Rng::for_splits(seed.wrapping_add(1)).shuffle(&mut fold_of);
     (0..count).map(|fold| (0..total).partition(|&row| fold_of[row] != fold)).collect()
 }
+
+/// At most `most` of the places below `count`, evenly spread.
+pub fn spread(count: usize, most: usize) -> Vec<usize> {
+    (0..count.min(most)).map(|at| at * count / count.min(most)).collect()
+}
+
+/// At most `most` of `rows`, evenly spread.
+pub fn thinned(rows: &[usize], most: usize) -> Vec<usize> {
+    spread(rows.len(), most).into_iter().map(|at| rows[at]).collect()
+}

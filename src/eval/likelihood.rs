@@ -1,6 +1,6 @@
 //! How likely rows are under a variational autoencoder.
 
-use crate::data::Dataset;
+use crate::data::{Dataset, thinned};
 use crate::kernels::Matrix;
 use crate::net::Network;
 use crate::net::torch::{Module, TorchThreads};
@@ -82,7 +82,7 @@ impl Likelihood {
         let examples = Examples { rows: &data.rows, preprocess, target: Target::Input, objective };
         let [mut input, mut targets] = [(); 2].map(|()| Matrix::zeros(0, plan.inputs));
         let (mut sums, mut normalized, all) = ([0.0; 2], true, Vec::from_iter(0..samples));
-        for row in (0..count).map(|at| rows[at * rows.len() / count]) {
+        for row in thinned(rows, count) {
             progress.advance(0)?;
             let batch = examples.gather(&[row], Draw::Fixed, &mut input, &mut targets);
             let target = if batch.has_targets { &targets } else { &input };

@@ -4,7 +4,7 @@ use super::{Errors, Fit, Fitting, Metrics};
 use crate::anomaly::Detector;
 use crate::auto::Auto;
 use crate::classical::{Mapped, Mapping, Sample};
-use crate::data::{Classes, Dataset, Note, Scale, Schema, Statistics, Values};
+use crate::data::{Classes, Dataset, Note, Schema, Statistics, Values};
 use crate::model::{Body, Codec, Method, Model};
 use crate::net::{Network, Preprocess};
 use crate::text::{counted, keyword, require};
@@ -25,10 +25,7 @@ impl Fitting<'_> {
         let (clock, mut notes, data) = (Instant::now(), Vec::new(), self.data);
         self.settle_missing(&mut notes)?;
         let statistics = Statistics::of(&data.rows, &data.rows.all());
-        // None of the three depends on an offset, and without one they keep their digits.
-        if self.settle_scale(&statistics, &mut notes) == Scale::None {
-            self.settings.data.scale = Auto::Is(Scale::Center);
-        }
+        self.settle_centred_scale(&statistics, &mut notes);
         let preprocess = self.design(progress).filling_preprocess(&statistics)?;
         let (model, codes, mut metrics) = match self.settings.method {
             Method::Lda => self.fit_lda(&statistics, &preprocess, progress)?,

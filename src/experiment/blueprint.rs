@@ -202,6 +202,13 @@ impl Fitting<'_> {
         scale
     }
 
+    /// For methods that no offset changes, and that keep their digits without one.
+    pub(super) fn settle_centred_scale(&mut self, statistics: &Statistics, notes: &mut Vec<Note>) {
+        if self.settle_scale(statistics, notes) == Scale::None {
+            self.settings.data.scale = Auto::Is(Scale::Center);
+        }
+    }
+
     fn settle_shift(&mut self, plan: &Plan, train: &[usize], notes: &mut Vec<Note>) {
         self.settings.objective.shift.settle(|| {
             // A flat row may be a spectrum whose length happens to be a square.

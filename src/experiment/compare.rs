@@ -2,7 +2,7 @@
 
 use super::{Fitting, Settings};
 use crate::auto::Auto;
-use crate::data::{Dataset, Note, Scale, Schema, Share, Statistics, Values};
+use crate::data::{Dataset, Note, Schema, Share, Statistics, Values, spread, thinned};
 use crate::eval::{Probe, Space, VerdictSettings, nearest_label_hits};
 use crate::model::{Method, Model};
 use crate::neighbors::Neighbor;
@@ -109,18 +109,12 @@ impl Comparison {
             !methods.is_empty() && !methods.iter().any(|it| it.is_of_words()),
             "compare.methods takes some of autoencoder, pca, lda, lle and isomap"
         );
-        let spread = |rows: Vec<usize>| {
-            Vec::from_iter(
-                (0..rows.len().min(MAX_JUDGED))
-                    .map(|at| rows[at * rows.len() / rows.len().min(MAX_JUDGED)]),
-            )
-        };
         let mut fitting = Fitting::new(Settings { method: Method::Pca, ..settings.clone() }, data);
         fitting.test = test;
         fitting.settle_missing(&mut notes)?;
         let own;
         let (train, held_out) = match test {
-            Some(test) => (data, test.select(&spread(test.rows.all()))?),
+            Some(test) => (data, test.select(&spread(test.rows.count(), MAX_JUDGED))?),
             None => {
                 let (kept, taken) = data.hold_out(
                     settings.compare.holdout,
@@ -130,7 +124,7 @@ impl Comparison {
                 )?;
                 require!(!taken.is_empty(), "compare.holdout takes no rows");
                 own = data.select(&kept)?;
-                (&own, data.select(&spread(taken))?)
+                (&own, data.select(&thinned(&taken, MAX_JUDGED))?)
             }
         };
         let count = settings
@@ -144,9 +138,7 @@ impl Comparison {
             held_out.rows.count()
         );
         let statistics = Statistics::of(&train.rows, &train.rows.all());
-        if fitting.settle_scale(&statistics, &mut notes) == Scale::None {
-            fitting.settings.data.scale = Auto::Is(Scale::Center);
-        }
+        fitting.settle_centred_scale(&statistics, &mut notes);
         let preprocess = fitting.design(progress).preprocess(&statistics);
         let space = Space::scaled(&held_out, &preprocess)?;
         let unlabelled = train

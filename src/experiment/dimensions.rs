@@ -2,9 +2,8 @@
 
 use super::blueprint::MAX_CHOSEN_DIM;
 use super::{Fitting, Settings};
-use crate::auto::Auto;
 use crate::classical::{IntrinsicDimension, Sample};
-use crate::data::{Dataset, Note, Scale, Statistics};
+use crate::data::{Dataset, Note, Statistics};
 use crate::model::Method;
 use crate::rng::Rng;
 use crate::text::{aligned, counted};
@@ -42,9 +41,7 @@ impl Dimensions {
         fitting.settle_missing(&mut notes)?;
         let (mut rows, features) = (data.rows.all(), data.rows.features());
         let statistics = Statistics::of(&data.rows, &rows);
-        if fitting.settle_scale(&statistics, &mut notes) == Scale::None {
-            fitting.settings.data.scale = Auto::Is(Scale::Center);
-        }
+        fitting.settle_centred_scale(&statistics, &mut notes);
         let smaller = features.min(rows.len());
         // Past 3,000, PCA iterates, at a cost that grows with the codes.
         let count = if smaller > 3000 { MAX_CURVE / 4 } else { smaller.min(MAX_CURVE) };

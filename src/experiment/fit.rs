@@ -68,7 +68,7 @@ impl<'a> Fitting<'a> {
         self.settings.train.device.open()?;
         let unwatched = Progress::default();
         let progress = self.progress.unwrap_or(&unwatched);
-        workers::pool(self.settings.threads.get())?.install(|| match self.settings.method {
+        workers::run(self.settings.threads.get(), || match self.settings.method {
             Method::Lda | Method::Lle | Method::Isomap => self.fit_baseline(progress),
             _ => self.fit(progress),
         })

@@ -3,7 +3,7 @@
 use super::{Fitting, Settings, choices};
 use crate::anomaly::Detector;
 use crate::auto::Auto;
-use crate::data::{Missing, Share, Statistics};
+use crate::data::{Share, Statistics};
 use crate::eval::VerdictSettings;
 use crate::model::{Body, Codec, Method, Model};
 use crate::net::Network;
@@ -41,7 +41,7 @@ impl Fitting<'_> {
         let old = self.from.context("there is no model to adapt")?.codec()?;
         let (plan, preprocess, data, rows) =
             (old.network.plan(), old.network.preprocess(), self.data, &self.data.rows.all());
-        data.check_cells(if preprocess.fill.is_some() { Missing::Fill } else { Missing::Refuse })?;
+        data.check_cells(preprocess.missing())?;
         require!(
             self.settings.objective == old.objective,
             "the objective cannot change from one batch to the next; fit with warm_start instead"
@@ -53,7 +53,7 @@ impl Fitting<'_> {
         }
         choices::training(&mut self.settings, rows.len(), plan, true);
         let (settings, unwatched) = (&self.settings, Progress::default());
-        workers::pool(settings.threads.get())?.install(|| {
+        workers::run(settings.threads.get(), || {
             let objective = &Objective::new(
                 &old.objective,
                 preprocess,

@@ -217,8 +217,7 @@ impl Runner<'_> {
                 seed: settings.seed,
                 progress: self.progress,
             };
-            workers::pool(Some(threads))?
-                .install(|| probe.accuracy(fit.as_ref().map(|fit| &fit.model)))
+            workers::run(Some(threads), || probe.accuracy(fit.as_ref().map(|fit| &fit.model)))
         };
         let accuracy = settings.probe.as_ref().map(probe).transpose()?;
         let (accuracy, frozen_accuracy) =

@@ -103,7 +103,7 @@ impl WordFit {
             progress,
             checkpoint: checkpoints.map(|it| it.slot(0)),
         };
-        let (vectors, history) = workers::pool(threads.get())?.install(|| training.fit())?;
+        let (vectors, history) = workers::run(threads.get(), || training.fit())?;
         let (dim, symbols) = (vectors.dim(), &vectors.vocabulary.symbols);
         let mut codes = Dataset::described(
             Values::F32(vectors.vectors().iter().copied().collect()),

@@ -33,8 +33,9 @@ pub struct Matrix {
 
 impl Matrix {
     pub fn zeros(rows: usize, width: usize) -> Self {
-        // An odd stride spreads a column over all cache sets.
-        let stride = width.div_ceil(LINE) | 1;
+        // An odd stride spreads a column over all cache sets. Short rows lose more by the gap.
+        let lines = width.div_ceil(LINE);
+        let stride = if matches!(lines, 2 | 4) { lines } else { lines | 1 };
         Self { lines: vec![Line::zeroed(); rows * stride], rows, width, stride }
     }
 
@@ -69,12 +70,21 @@ impl Matrix {
 
     pub fn transpose_into(&self, other: &mut Self) {
         other.reshape(self.width, self.rows);
-        let (cells, stride) = (cast_slice::<_, f32>(self.lines()), self.cells_per_row());
+        let (cells, stride) = (self.cells(), self.cells_per_row());
         for column in 0..self.width {
             for (row, cell) in other.row_mut(column).iter_mut().enumerate() {
                 *cell = cells[row * stride + column];
             }
             other.clear_padding(column);
+        }
+    }
+
+    /// Makes a square matrix symmetric, from its upper triangle.
+    pub fn mirror_upper(&mut self) {
+        let (rows, stride) = (self.rows, self.cells_per_row());
+        let cells = cast_slice_mut::<_, f32>(self.lines_mut());
+        for row in 0..rows {
+            (0..row).for_each(|column| cells[row * stride + column] = cells[column * stride + row]);
         }
     }
 
@@ -94,6 +104,12 @@ impl Matrix {
     #[inline(always)]
     pub fn lines_mut(&mut self) -> &mut [Line] {
         &mut self.lines[..self.rows * self.stride]
+    }
+
+    /// With the padding, so rows are [`Self::cells_per_row`] apart.
+    #[inline(always)]
+    pub fn cells(&self) -> &[f32] {
+        cast_slice(self.lines())
     }
 
     /// A row with its padding.
@@ -127,7 +143,7 @@ impl Matrix {
 
     pub fn view(&self) -> ArrayView2<'_, f32> {
         let shape = (self.rows, self.width).strides((self.stride * LINE, 1));
-        ArrayView2::from_shape(shape, cast_slice(self.lines())).expect("rows fit their stride")
+        ArrayView2::from_shape(shape, self.cells()).expect("rows fit their stride")
     }
 
     pub fn view_mut(&mut self) -> ArrayViewMut2<'_, f32> {

@@ -16,7 +16,7 @@ mod window;
 pub use bf16::Bf16;
 pub use lanes::Lanes;
 pub use matrix::{LINE, Line, Matrix, vectors, vectors_mut};
-pub use products::{GradientSink, contract, expand, outer, upper_gram};
+pub use products::{GradientSink, add_expanded, contract, expand, outer, upper_gram};
 pub use sparse::{
     SparseColumns, SparseRows, WORD, add_sparse, differing, find_masks, outer_sparse,
 };
@@ -113,8 +113,8 @@ impl<'a> Ahead<'a> {
 
     #[inline(always)]
     fn pull(&mut self) {
-        for byte in self.0.next().unwrap_or_default().iter().step_by(size_of::<Line>()) {
-            prefetch(byte);
+        if let Some(part) = self.0.next() {
+            part.iter().step_by(size_of::<Line>()).for_each(prefetch);
         }
     }
 }

@@ -69,7 +69,7 @@ fn accumulate<S: Simd, M: Multiply<S>, const R: usize, const C: usize>(
 #[inline(always)]
 fn scalars_from(matrix: &Matrix, row: usize, column: usize) -> (&[f32], usize) {
     let stride = matrix.cells_per_row();
-    (&bytemuck::cast_slice(matrix.lines())[row * stride + column..], stride)
+    (&matrix.cells()[row * stride + column..], stride)
 }
 
 struct Expand<'a, S: Simd, M> {
@@ -137,6 +137,58 @@ pub fn expand_by<S: Simd, M: Multiply<S>>(
     if packs {
         PACKED.set(memory);
     }
+}
+
+struct AddExpanded<'a> {
+    narrow: (&'a [f32], usize),
+    weights: &'a Matrix,
+    wide: &'a mut Matrix,
+}
+
+impl<S: Simd> Tiled<S> for AddExpanded<'_> {
+    #[inline(always)]
+    fn tile<const R: usize, const C: usize>(&mut self, simd: S, row: usize, column: usize) {
+        let ((scalars, across), stride) = (self.narrow, vector_stride::<S>(self.wide));
+        let stored = &mut vectors_mut::<S>(self.wide.lines_mut())[row * stride + column..];
+        let mut sums = [[simd.splat_f32s(0.0); C]; R];
+        for r in 0..R {
+            sums[r].copy_from_slice(&stored[r * stride..][..C]);
+        }
+        accumulate::<S, Single, R, C>(
+            simd,
+            &mut sums,
+            &scalars[row * across..],
+            (across, 1),
+            Strip::of(self.weights, column),
+        );
+        for r in 0..R {
+            stored[r * stride..][..C].copy_from_slice(&sums[r]);
+        }
+    }
+}
+
+/// Adds some `rows` of [`expand`] to `wide`, for small `weights`. `narrow` is cells, and the
+/// distance between their rows.
+#[inline(always)]
+pub fn add_expanded<S: Simd>(
+    simd: S,
+    narrow: (&[f32], usize),
+    weights: &Matrix,
+    wide: &mut Matrix,
+    rows: Range<usize>,
+) {
+    super::apart(
+        simd,
+        #[inline(always)]
+        || {
+            cover(
+                simd,
+                rows,
+                0..vector_width::<S>(weights),
+                &mut AddExpanded { narrow, weights, wide },
+            );
+        },
+    )
 }
 
 struct Contract<'a, M> {

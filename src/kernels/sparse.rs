@@ -2,6 +2,7 @@
 
 #![allow(clippy::needless_range_loop)]
 
+use super::tiles::{vector_stride, vector_width};
 use super::{Ahead, GradientSink, Line, Matrix, vectors, vectors_mut};
 use pulp::Simd;
 use std::ops::Range;
@@ -60,6 +61,38 @@ fn signs(vector: &[u8]) -> Option<u8> {
     None
 }
 
+/// The bits of the first `count` places of a word, or of all.
+#[inline(always)]
+fn lowest(count: usize) -> u64 {
+    u64::MAX >> WORD.saturating_sub(count)
+}
+
+/// `sums + Σ_k scalars[k * down] * rows[k * stride..][..C]`, over the bits `k` of `mask`.
+///
+/// # Safety
+///
+/// Those values can be read. A run has a dozen terms, so checking each would cost a third.
+#[inline(always)]
+unsafe fn add_marked<S: Simd, const C: usize>(
+    simd: S,
+    mut sums: [S::f32s; C],
+    mut mask: u64,
+    (scalars, down): (*const f32, usize),
+    (rows, stride): (*const S::f32s, usize),
+) -> [S::f32s; C] {
+    while mask != 0 {
+        let k = mask.trailing_zeros() as usize;
+        // SAFETY: the caller's promise.
+        let (scalar, row) =
+            unsafe { (*scalars.add(k * down), &*rows.add(k * stride).cast::<[S::f32s; C]>()) };
+        for c in 0..C {
+            sums[c] = simd.mul_add_e_f32s(simd.splat_f32s(scalar), row[c], sums[c]);
+        }
+        mask &= mask - 1;
+    }
+    sums
+}
+
 /// Some rows of a matrix, each with the masks of the values that count.
 pub struct SparseRows<'a> {
     pub values: &'a Matrix,
@@ -81,9 +114,8 @@ pub fn add_sparse<S: Simd>(
         simd,
         #[inline(always)]
         || {
-            assert_eq!((sparse.values.width(), sums.width()), (table.rows(), table.width()));
             let mut ahead = Ahead::new(ahead, sparse.masks.len());
-            let (mut column, columns) = (0, table.width().div_ceil(S::F32_LANES));
+            let (mut column, columns) = (0, vector_width::<S>(table));
             while column < columns {
                 column +=
                     widest!(columns - column, panel(simd, sparse, table, sums, column, &mut ahead));
@@ -101,34 +133,36 @@ fn panel<S: Simd, const C: usize>(
     column: usize,
     ahead: &mut Ahead,
 ) -> usize {
-    let words = table.rows().div_ceil(WORD);
-    let stride = table.stride() * size_of::<Line>() / size_of::<S::f32s>();
-    assert!(column + C <= stride);
+    let SparseRows { values, rows, masks } = *sparse;
+    let (words, stride, down) =
+        (table.rows().div_ceil(WORD), vector_stride::<S>(table), values.cells_per_row());
+    let count = values.rows().min(sums.rows());
+    assert!(column + C <= stride && rows.iter().all(|&row| row < count));
+    assert_eq!((values.width(), sums.width()), (table.rows(), table.width()));
+    let sums = vectors_mut::<S>(sums.lines_mut()).as_mut_ptr();
     for word in 0..words {
-        let weights = &vectors::<S>(table.lines())[word * WORD * stride..];
-        for (at, &row) in sparse.rows.iter().enumerate() {
+        let (first, known) = (word * WORD, lowest(table.rows() - word * WORD));
+        let (values, weights) = (
+            values.cells()[first..].as_ptr(),
+            vectors::<S>(table.lines())[first * stride + column..].as_ptr(),
+        );
+        for (&row, masks) in rows.iter().zip(masks.chunks_exact(words)) {
             ahead.pull();
-            let mut mask = sparse.masks[at * words + word];
-            let values = &sparse.values.row(row)[word * WORD..];
-            let stored = &mut vectors_mut::<S>(sums.padded_mut(row))[column..][..C];
-            let mut totals: [S::f32s; C] = std::array::from_fn(|c| stored[c]);
-            assert!(WORD - mask.leading_zeros() as usize <= values.len());
-            while mask != 0 {
-                let bit = mask.trailing_zeros() as usize;
-                // SAFETY: the assertions keep `bit` within `values`, which has one value for each of the
-                // remaining rows of `table`, and the `C` vectors within a row.
-                let (value, row) = unsafe {
-                    (
-                        *values.get_unchecked(bit),
-                        weights.get_unchecked(bit * stride + column..).get_unchecked(..C),
-                    )
-                };
-                for c in 0..C {
-                    totals[c] = simd.mul_add_e_f32s(simd.splat_f32s(value), row[c], totals[c]);
+            let mask = masks[word] & known;
+            if mask != 0 {
+                // SAFETY: the assertions keep `row` within `values` and `sums`, and the `C` vectors
+                // within a row. `known` keeps the bits within the rows of `table`.
+                unsafe {
+                    let stored = sums.add(row * stride + column).cast::<[S::f32s; C]>();
+                    *stored = add_marked(
+                        simd,
+                        *stored,
+                        mask,
+                        (values.add(row * down), 1),
+                        (weights, stride),
+                    );
                 }
-                mask &= mask - 1;
             }
-            stored.copy_from_slice(&totals);
         }
     }
     C
@@ -198,58 +232,94 @@ pub fn outer_sparse<S: Simd>(
     mut column: usize,
     sink: &mut impl GradientSink<S>,
 ) {
-    let columns = parts[0].wide.width().div_ceil(S::F32_LANES);
-    while column < columns {
-        column +=
-            widest!(columns - column, outer_panel(simd, parts, first, rows.clone(), column, sink));
-    }
+    super::apart(
+        simd,
+        #[inline(always)]
+        || {
+            let (down, stride, columns) = (
+                parts[0].values.cells_per_row(),
+                vector_stride::<S>(parts[0].wide),
+                vector_width::<S>(parts[0].wide),
+            );
+            let mut slabs = Vec::new();
+            for &SparseColumns { values, masks, wide } in parts {
+                let (count, words) = (values.rows(), values.rows().div_ceil(WORD));
+                assert_eq!(
+                    (values.cells_per_row(), vector_stride::<S>(wide), wide.rows()),
+                    (down, stride, count)
+                );
+                slabs.extend((0..words).map(|word| Slab::<S> {
+                    values: &values.cells()[word * WORD * down..],
+                    wide: &vectors::<S>(wide.lines())[word * WORD * stride..],
+                    masks: &masks[word..],
+                    words,
+                    known: lowest(count - word * WORD),
+                }));
+            }
+            while column < columns {
+                column += widest!(
+                    columns - column,
+                    outer_panel(
+                        simd,
+                        (&slabs, [down, stride]),
+                        first,
+                        rows.clone(),
+                        column..columns,
+                        sink
+                    )
+                );
+            }
+        },
+    )
 }
 
+/// Up to [`WORD`] rows of a [`SparseColumns`].
+struct Slab<'a, S: Simd> {
+    values: &'a [f32],
+    wide: &'a [S::f32s],
+    /// A column's is so many `words` after the last one's.
+    masks: &'a [u64],
+    words: usize,
+    /// A bit for each of its rows.
+    known: u64,
+}
+
+/// Takes the first `C` of the `columns` that are left. `down` and `stride` part a slab's rows.
 #[inline(always)]
 fn outer_panel<S: Simd, const C: usize>(
     simd: S,
-    parts: &[SparseColumns],
+    (slabs, [down, stride]): (&[Slab<S>], [usize; 2]),
     first: Option<(&[f32], &[S::f32s])>,
     rows: Range<usize>,
-    column: usize,
+    columns: Range<usize>,
     sink: &mut impl GradientSink<S>,
 ) -> usize {
+    let column = columns.start;
+    assert!(rows.end <= down && column + C <= stride);
     for row in rows.clone() {
-        sink.expect((row + 2).min(rows.end - 1), column..column + C);
+        // The processor foresees whole rows by itself.
+        if columns.end > C {
+            sink.expect((row + 2).min(rows.end - 1), column..column + C);
+        }
         let mut sums = [simd.splat_f32s(0.0); C];
         if let Some((scalars, total)) = first {
+            let (scalar, total) = (simd.splat_f32s(scalars[row]), &total[column..][..C]);
             for c in 0..C {
-                sums[c] = simd.mul_f32s(simd.splat_f32s(scalars[row]), total[column + c]);
+                sums[c] = simd.mul_f32s(scalar, total[c]);
             }
         }
-        for &SparseColumns { values, masks, wide } in parts {
-            let (count, words) = (values.rows(), values.rows().div_ceil(WORD));
-            let (down, stride) = (
-                values.stride() * size_of::<Line>() / size_of::<f32>(),
-                wide.stride() * size_of::<Line>() / size_of::<S::f32s>(),
-            );
-            assert!(row < down && column + C <= stride && wide.rows() == count);
-            let (values, wide): (&[f32], _) =
-                (bytemuck::cast_slice(values.lines()), vectors::<S>(wide.lines()));
-            for word in 0..words {
-                let mut mask = masks[row * words + word];
-                assert!((word + 1) * WORD - mask.leading_zeros() as usize <= count);
-                while mask != 0 {
-                    let example = word * WORD + mask.trailing_zeros() as usize;
-                    // SAFETY: the assertions keep `example` within both matrices' rows, and `row` and
-                    // the `C` vectors within a row of each.
-                    let (value, others) = unsafe {
-                        (
-                            *values.get_unchecked(example * down + row),
-                            wide.get_unchecked(example * stride + column..).get_unchecked(..C),
-                        )
-                    };
-                    for c in 0..C {
-                        sums[c] = simd.mul_add_e_f32s(simd.splat_f32s(value), others[c], sums[c]);
-                    }
-                    mask &= mask - 1;
-                }
-            }
+        for Slab { values, wide, masks, words, known } in slabs {
+            // SAFETY: `known` keeps the bits within the slab's rows, and the assertion keeps `row`
+            // and the `C` vectors within each of those.
+            sums = unsafe {
+                add_marked(
+                    simd,
+                    sums,
+                    masks[row * words] & known,
+                    (values.as_ptr().add(row), down),
+                    (wide.as_ptr().add(column), stride),
+                )
+            };
         }
         sink.take(simd, row, column, &std::hint::black_box(sums));
     }

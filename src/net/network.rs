@@ -31,7 +31,12 @@ pub struct Pass<'a> {
 impl Pass<'_> {
     /// The error of an output of zeros, which may be too large for f32.
     pub fn size(&self) -> f64 {
-        self.target.iter().filter(|it| !it.is_nan()).map(|&it| f64::from(it).powi(2)).sum()
+        let square = |&value: &f32| if value.is_nan() { 0.0 } else { f64::from(value).powi(2) };
+        let ((eights, rest), mut sums) = (self.target.as_chunks::<8>(), [0.0; 8]);
+        for eight in eights {
+            sums.iter_mut().zip(eight).for_each(|(sum, value)| *sum += square(value));
+        }
+        sums.into_iter().chain(rest.iter().map(square)).sum()
     }
 
     /// The squared error of the cells that are there.

@@ -89,6 +89,12 @@ impl Plan {
         Self { inputs, layout: Layout::Flat, encoder, decoder }.checked()
     }
 
+    /// One linear layer each way.
+    pub fn linear(features: usize, dim: usize) -> Result<Self> {
+        let layer = |inputs, outputs| vec![Layer::Linear(Link::new(inputs, outputs))];
+        Self::new(features, layer(features, dim), layer(dim, features))
+    }
+
     /// Checks that the layers fit together, and the limits of size.
     pub fn checked(self) -> Result<Self> {
         let mut shape = self.layout.shape(self.inputs);

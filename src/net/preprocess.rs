@@ -90,6 +90,11 @@ impl Preprocess {
         self
     }
 
+    /// What becomes of a missing cell.
+    pub fn missing(&self) -> Missing {
+        if self.fill.is_some() { Missing::Fill } else { Missing::Refuse }
+    }
+
     pub fn scaling(&self) -> Option<&Scaling> {
         self.scaling.as_ref()
     }
@@ -150,10 +155,7 @@ impl Preprocess {
             let complete = self.target(&data.rows, row, input);
             targets.iter_mut().for_each(|targets| targets.row_mut(at).copy_from_slice(input));
             if !complete {
-                data.check_row(
-                    row,
-                    if self.fill.is_some() { Missing::Fill } else { Missing::Refuse },
-                )?;
+                data.check_row(row, self.missing())?;
                 self.impute(input);
                 ensure!(
                     input.iter().all(|value| value.in_range()),

@@ -3,7 +3,7 @@
 use super::chart::{self, PALETTE};
 use super::pictures::Picture;
 use crate::classical::Sample;
-use crate::data::{Dataset, Statistics, Values};
+use crate::data::{Dataset, Statistics, Values, spread};
 use crate::net::Preprocess;
 use crate::noise::Noise;
 use crate::text::natural;
@@ -32,7 +32,7 @@ impl Cloud {
         let mut chosen = codes.select(rows)?;
         if codes.rows.columns() > 3 {
             let (which, preprocess) =
-                (&super::spread(rows.len(), 5000), &Preprocess::new(chosen.schema.clone(), None));
+                (&spread(rows.len(), 5000), &Preprocess::new(chosen.schema.clone(), None));
             let sample = Sample {
                 rows: &chosen.rows,
                 which,

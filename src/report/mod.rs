@@ -65,8 +65,3 @@ fn bars(values: &[(String, f64)], lead: usize) -> Markup {
         } }
     }
 }
-
-/// At most `most` of `count` rows, evenly spread.
-fn spread(count: usize, most: usize) -> Vec<usize> {
-    (0..count.min(most)).map(|at| at * count / count.min(most)).collect()
-}

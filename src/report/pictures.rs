@@ -1,7 +1,7 @@
 //! Rows and weights as images.
 
 use crate::data::{Dataset, Schema};
-use crate::net::{Architecture, Layer, Layout, ModelSettings, Network};
+use crate::net::{Layer, Layout, Network};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use image::codecs::png::{CompressionType, FilterType, PngEncoder};
@@ -72,12 +72,7 @@ impl Picture {
         let is_shaped = schema.framing.is_none()
             && schema.columns.is_empty()
             && (schema.shape.len() > 1 || schema.width() == 784);
-        let guess = || {
-            ModelSettings { architecture: Architecture::Convolutional, ..Default::default() }
-                .layout(&schema.shape, schema.width())
-                .ok()
-        };
-        match if layout == Layout::Flat && is_shaped { guess()? } else { layout } {
+        match if layout == Layout::Flat && is_shaped { layout.or_image(schema)? } else { layout } {
             Layout::Image { shape, channels_last }
                 if shape[1].min(shape[2]) >= 4 && !schema.has_categories() =>
             {

@@ -4,7 +4,7 @@ use super::chart::{self, Series};
 use super::pictures::{self, Picture};
 use super::table;
 use crate::anomaly::Culprit;
-use crate::data::{Dataset, Framing};
+use crate::data::{Dataset, Framing, spread};
 use crate::experiment::Records;
 use crate::model::Model;
 use crate::text::figure;
@@ -96,14 +96,8 @@ impl Exhibit<'_> {
     }
 
     fn shown(&self, column: usize, value: f64) -> String {
-        match self.data.schema.vocabulary(column) {
-            _ if value.is_nan() => String::new(),
-            [] => figure(value),
-            levels => levels
-                .get(value as usize)
-                .filter(|_| value >= 0.0)
-                .map_or("unseen".into(), String::clone),
-        }
+        let shown = || self.data.schema.spell(column, value, str::to_owned);
+        if value.is_nan() { String::new() } else { shown() }
     }
 
     fn listing(&self, rows: &[usize]) -> Result<Markup> {
@@ -129,7 +123,7 @@ impl Exhibit<'_> {
             Some(Framing::Series { step }) => chart::caption(&step.name(0)),
             _ => if stride > 1 { "first feature" } else { "value" }.into(),
         };
-        let places = super::spread(schema.width() / stride, 500);
+        let places = spread(schema.width() / stride, 500);
         let chart = |(at, &row): (usize, &usize)| {
             let curve = |(colour, name): (usize, String)| {
                 let points = places

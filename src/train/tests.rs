@@ -145,6 +145,29 @@ proptest! {
 }
 
 #[test]
+fn tied_weights_on_sparse_rows_follow_autograd() {
+    let model = ModelSettings { dim: Auto::Is(190), tied: true, ..Default::default() };
+    let plan = &model.plan(150, Layout::Flat, false).unwrap();
+    let data = random_rows(&mut Rng::new(0), 70, 150, false, true);
+    let rows = &data.rows.all();
+    let scaling = Scaling::fit(Scale::Center, &Statistics::of(&data.rows, rows), &data.schema);
+    let preprocess = &Preprocess::new(data.schema.clone(), scaling);
+    let examples = Examples {
+        rows: &data.rows,
+        preprocess,
+        target: Target::Input,
+        objective: &Objective::default(),
+    };
+    let settings =
+        &TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(0.01), ..Default::default() };
+    let dense = |start: &Weights, moments: &Momentum| {
+        let step = DenseStep::new(plan, start, moments, examples, (rows, 70), (Arch::new(), None));
+        exercise(&mut step.unwrap(), rows, settings)
+    };
+    assert!(disagreement(plan, examples, settings, dense) < 1e-3);
+}
+
+#[test]
 fn the_step_for_devices_follows_that_for_the_host() {
     use Optimizer::*;
     let plan = &Plan::new(

@@ -90,8 +90,12 @@ impl<'a> Survey<'a> {
                     || text.contains("yy")
             }
         };
-        let worded =
-            self.count(at, is_number) == 0 && self.count(at, is_word) > 0 && self.numeric.len() > 1;
+        // A dash stands for no unit.
+        let dashed =
+            self.head[at].cells.iter().all(|text| matches!(text.trim(), "-" | "--" | "\u{2014}"));
+        let worded = self.count(at, is_number) == 0
+            && (dashed || self.count(at, is_word) > 0)
+            && self.numeric.len() > 1;
         worded && self.head[at].cells.iter().enumerate().all(is_unit)
     }
 

@@ -16,8 +16,8 @@ use pulp::{Arch, Simd};
 use rayon::prelude::*;
 use std::ops::Range;
 
-/// Rows of the weights whose gradient stays in the nearest cache.
-const BLOCK: usize = 24;
+/// Rows of the weights that take their sparse product together, and then their dense one and their update.
+const BLOCKS: [usize; 2] = [96, 6];
 
 /// What follows from the last layer's weights.
 #[derive(Default)]
@@ -74,28 +74,30 @@ impl pulp::WithSimd for Products<'_> {
     }
 }
 
-struct Offsets<'a>(&'a mut Gram, &'a Matrix, [&'a Matrix; 2]);
+/// From the weights, the centre, and the rest and the bias.
+struct Offsets<'a>(&'a Matrix, f32, [&'a Matrix; 2]);
 
 impl pulp::WithSimd for Offsets<'_> {
-    type Output = ();
+    type Output = [Matrix; 2];
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let Self(Gram { centre, offsets: [offset, through], .. }, weights, [rest, bias]) = self;
-        offset.reshape(1, weights.rows());
-        through.reshape(1, weights.width());
+    fn with_simd<S: Simd>(self, simd: S) -> [Matrix; 2] {
+        let Self(weights, centre, [rest, bias]) = self;
+        let [mut offset, mut through] =
+            [weights.rows(), weights.width()].map(|it| Matrix::zeros(1, it));
         kernels::contract(
             simd,
-            &Matrix::from_row(&vec![*centre; weights.width()]),
+            &Matrix::from_row(&vec![centre; weights.width()]),
             weights,
-            offset,
+            &mut offset,
             &[],
         );
         for ((offset, rest), bias) in offset.row_mut(0).iter_mut().zip(rest.row(0)).zip(bias.row(0))
         {
             *offset = rest - (bias + *offset);
         }
-        kernels::expand(simd, offset, weights, through);
+        kernels::expand(simd, &offset, weights, &mut through);
+        [offset, through]
     }
 }
 
@@ -124,22 +126,17 @@ impl Gram {
         let edge = |at: usize| {
             (width as f64 * (1.0 - (1.0 - at as f64 / threads as f64).powf(0.4))) as usize
         };
-        let share = |at: usize| edge(at)..edge(at + 1);
-        let firsts =
-            Vec::from_iter([Some(&mut *self)].into_iter().chain((1..threads).map(|_| None)));
-        let bands = firsts.into_par_iter().enumerate().map(|(at, own)| {
-            own.into_iter()
-                .for_each(|own| arch.dispatch(Offsets(own, weights, [rest, &stage.bias])));
-            arch.dispatch(Products(weights, share(at)))
-        });
-        let bands = bands.collect::<Vec<_>>();
+        let share = |at: usize| {
+            let offsets = (at == 0)
+                .then(|| arch.dispatch(Offsets(weights, self.centre, [rest, &stage.bias])));
+            (offsets, arch.dispatch(Products(weights, edge(at)..edge(at + 1))))
+        };
+        let mut shares: Vec<_> = (0..threads).into_par_iter().map(share).collect();
+        self.offsets = shares[0].0.take().unwrap_or_default();
         self.products.reshape(width, width);
-        let lines = bands.iter().flat_map(Matrix::lines);
+        let lines = shares.iter().flat_map(|(_, band)| band.lines());
         self.products.lines_mut().iter_mut().zip(lines).for_each(|(to, from)| *to = *from);
-        let mut products = self.products.view_mut();
-        for (row, column) in (0..width).flat_map(|row| (0..row).map(move |column| (row, column))) {
-            products[(row, column)] = products[(column, row)];
-        }
+        self.products.mirror_upper();
     }
 
     /// Gives the rows' `losses`, and the `gradient` at the last layer's `inputs`, times `scale`.
@@ -172,10 +169,10 @@ impl Gram {
         let offset = vectors::<S>(self.offsets[0].padded(0));
         for row in 0..count {
             // |R|² = |S + o|² + L (2 (S + o) V + L VᵀV)ᵀ
-            let mut sums = [Lanes::splat(simd, 0.0); 2];
+            let mut sums = [Lanes::splat(simd, 0.0); 4];
             for (&value, &offset) in vectors::<S>(sparse.values.padded(row)).iter().zip(offset) {
                 let cell = Lanes(simd, value) + Lanes(simd, offset);
-                sums = [sums[1], cell.mul_add(cell, sums[0])];
+                sums = [sums[1], sums[2], sums[3], cell.mul_add(cell, sums[0])];
             }
             let terms = vectors::<S>(lack.padded(row)).iter().zip(vectors::<S>(spread.padded(row)));
             for (cell, (&lack, &spread)) in
@@ -185,7 +182,7 @@ impl Gram {
                 sums[0] = Lanes(simd, lack).mul_add(whole + Lanes(simd, *cell), sums[0]);
                 *cell = (whole * factor).1;
             }
-            let loss = (sums[0] + sums[1]).sum();
+            let loss = (sums[0] + sums[1] + (sums[2] + sums[3])).sum();
             losses.push(if loss < 0.0 { 0.0 } else { loss });
         }
     }
@@ -195,9 +192,8 @@ impl Gram {
     pub fn update<S: Simd>(&self, simd: S, parts: &[Part], band: &mut Band, bias: Option<Band>) {
         let (width, span) = (self.products.width(), band.rows.clone());
         let pairs = Vec::from_iter(parts.iter().map(|it| (&it.factors.lack, &it.factors.pushes)));
-        let [mut moments, mut weights, mut sums] = [(width, width + 1), (0, width), (0, width + 1)]
-            .map(|(rows, width)| Matrix::zeros(rows, width));
-        kernels::outer(simd, &pairs, 0..width, &mut Rows { sums: &mut moments, first: 0 });
+        let (mut moments, mut sums) = (Matrix::zeros(width, width + 1), Matrix::default());
+        kernels::outer(simd, &pairs, 0..width, &mut moments);
         let (mut total, mut of_bias) = (Vec::new(), Matrix::zeros(1, span.len()));
         sum_rows(
             simd,
@@ -209,33 +205,31 @@ impl Gram {
             .map(|it| it.memory[0].pattern.columns((it.operands(0).0, &it.factors.pushes)));
         let (columns, at_rest) =
             (Vec::from_iter(columns), Some((self.offsets[0].row(0), &total[..])));
-        for first in span.clone().step_by(BLOCK) {
-            let rows = first..span.end.min(first + BLOCK);
-            weights.set_rows(rows.len());
-            weights.lines_mut().copy_from_slice(band.values(rows.clone()));
-            rows.clone().for_each(|row| {
-                GradientSink::<S>::expect(band, row, 0..width.div_ceil(S::F32_LANES))
-            });
-            kernels::expand(simd, &weights, &moments, &mut sums);
+        for first in span.clone().step_by(BLOCKS[0]) {
+            let count = BLOCKS[0].min(span.end - first);
+            sums.reset(count, width + 1);
             kernels::outer_sparse(
                 simd,
                 &columns,
                 at_rest,
-                rows.clone(),
+                first..first + count,
                 0,
                 &mut Rows { sums: &mut sums, first },
             );
-            for row in rows.clone() {
-                of_bias.row_mut(0)[row - span.start] =
-                    std::mem::take(&mut sums.row_mut(row - first)[width]);
-            }
-            for row in rows {
-                band.take(
-                    simd,
-                    row,
-                    0,
-                    &vectors::<S>(sums.padded(row - first))[..width.div_ceil(S::F32_LANES)],
-                );
+            for rows in (0..count).step_by(BLOCKS[1]).map(|at| at..count.min(at + BLOCKS[1])) {
+                kernels::add_expanded(simd, band.values(first), &moments, &mut sums, rows.clone());
+                for row in rows.clone() {
+                    of_bias.row_mut(0)[first + row - span.start] =
+                        std::mem::take(&mut sums.row_mut(row)[width]);
+                }
+                for row in rows {
+                    band.take(
+                        simd,
+                        first + row,
+                        0,
+                        &vectors::<S>(sums.padded(row))[..width.div_ceil(S::F32_LANES)],
+                    );
+                }
             }
         }
         if let Some(mut bias) = bias {

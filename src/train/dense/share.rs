@@ -21,8 +21,12 @@ pub struct Band<'a> {
 }
 
 impl<'a> Band<'a> {
-    pub fn values(&self, rows: Range<usize>) -> &[Line] {
-        &self.lines[0][(rows.start - self.rows.start) * self.stride..][..rows.len() * self.stride]
+    /// The cells from `row` on, and the distance between rows.
+    pub fn values(&self, row: usize) -> (&[f32], usize) {
+        (
+            bytemuck::cast_slice(&self.lines[0][(row - self.rows.start) * self.stride..]),
+            self.stride * LINE,
+        )
     }
 
     /// Splits a row into parts of `width` cells, which fill whole lines.
@@ -202,6 +206,7 @@ impl pulp::WithSimd for Share<'_> {
                     let stage = users[0].0;
                     let patterns = self.parts.iter().map(|part| &part.memory[stage].pattern);
                     if self.outlook.sparse[stage].is_none()
+                        || users.len() > 1
                         || patterns.clone().any(Pattern::is_dense)
                     {
                         kernels::outer(simd, &operands, band.rows.clone(), &mut band);

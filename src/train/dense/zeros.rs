@@ -45,7 +45,7 @@ impl Outlook {
             Vec::from_iter(plan.layers().into_iter().filter_map(Layer::link)),
         );
         let mut outlook = Self { sparse: vec![None; links.len()], rest };
-        if !plan.is_dense() || links.iter().any(|link| link.tied.is_some()) {
+        if !plan.is_dense() {
             return outlook;
         }
         let sample = Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(64)));
@@ -62,9 +62,19 @@ impl Outlook {
                 && density * other.next_multiple_of(WORD) as f64
                     <= MAX_DENSITY * other as f64 / if rounded { 2.0 } else { 1.0 }
         };
+        let filled = density(&inputs, outlook.rest.row(0));
+        outlook.sparse[0] =
+            pays(filled, links[0].inputs, links[0].outputs).then_some(Operand::Input);
+        if links.iter().any(|link| link.tied.is_some()) {
+            // Only the way forward skips zeros, and only where the matrix lies that way in any case.
+            outlook.sparse[0].take_if(|_| links[0].outputs <= links[0].inputs);
+            return outlook;
+        }
         let (last, depth) =
             (links.len() - 1, plan.encoder.iter().filter_map(|layer| layer.link()).count());
-        if let (Target::Input, Some([low, _])) = (examples.target, &examples.preprocess.clamp) {
+        if let (Target::Input, Some([low, _]), 1..) =
+            (examples.target, &examples.preprocess.clamp, last)
+        {
             // Most of the cells that sit on the bound come to be rebuilt exactly.
             let misses = 0.25 + density(if batch.has_targets { &targets } else { &inputs }, low);
             // The way forward then sums along the inputs, which must be many.
@@ -80,9 +90,6 @@ impl Outlook {
         {
             outlook.sparse[depth] = Some(Operand::Input);
         }
-        let filled = density(&inputs, outlook.rest.row(0));
-        outlook.sparse[0] =
-            pays(filled, links[0].inputs, links[0].outputs).then_some(Operand::Input);
         let Examples { preprocess, objective, target, .. } = *examples;
         let is_quadratic =
             matches!((target, plan.decoder.last()), (Target::Input, Some(Layer::Linear(_))))
