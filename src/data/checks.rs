@@ -1,7 +1,7 @@
 //! Whether rows are fit for use, and whether they are like those that a model was fitted on.
 
 use super::rows::MAX_MAGNITUDE;
-use super::{Dataset, Missing, Schema, Values};
+use super::{Dataset, Missing, Schema};
 use crate::text;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
@@ -12,19 +12,12 @@ const SAMPLE: usize = 256;
 impl Dataset<'_> {
     /// Refuses infinite cells, and missing ones unless they are to be filled. True if any is missing.
     pub fn check_cells(&self, missing: Missing) -> Result<bool> {
-        if self.rows.shards().all(|values| matches!(values, Values::Bytes { .. })) {
-            return Ok(false);
-        }
-        let usable = |row: &mut Vec<f32>, index| self.rows.read(index, None, row);
-        let buffer = || vec![0.0; self.rows.features()];
         let rows = (0..self.rows.count())
             .into_par_iter()
-            .with_min_len((1 << 16) / self.rows.features() + 1);
-        let usable: Vec<bool> = rows.map_init(buffer, usable).collect();
-        for row in (0..usable.len()).filter(|&row| !usable[row]) {
-            self.check_row(row, missing)?;
-        }
-        Ok(usable.contains(&false))
+            .with_min_len((1 << 17) / self.rows.columns() + 1);
+        let doubtful: Vec<_> = rows.filter(|&row| !self.rows.is_complete(row)).collect();
+        doubtful.iter().try_for_each(|&row| self.check_row(row, missing))?;
+        Ok(!doubtful.is_empty())
     }
 
     pub(crate) fn check_row(&self, row: usize, missing: Missing) -> Result<()> {

@@ -21,26 +21,32 @@ pub struct Affine {
 /// `f32` or `f64`.
 pub trait Real: bytemuck::Pod + Into<f64> + Send + Sync {
     fn narrow(value: f64) -> Self;
-    /// Not NaN, and within [`MAX_MAGNITUDE`].
-    fn in_range(self) -> bool;
+    /// Whether none is NaN or beyond [`MAX_MAGNITUDE`].
+    fn are_in_range(values: &[Self]) -> bool;
 }
 
 macro_rules! real {
-    ($float:ty) => {
+    ($float:ty, $bits:ty) => {
         impl Real for $float {
             #[inline(always)]
             fn narrow(value: f64) -> Self {
                 value as $float
             }
             #[inline(always)]
-            fn in_range(self) -> bool {
-                self.abs() <= MAX_MAGNITUDE as $float
+            fn are_in_range(values: &[Self]) -> bool {
+                // Magnitudes have the order of their bits, with NaN last. This form is vectorised best.
+                let mut room = 0;
+                for value in values {
+                    room |= (MAX_MAGNITUDE as $float).to_bits() as $bits
+                        - value.abs().to_bits() as $bits;
+                }
+                room >= 0
             }
         }
     };
 }
-real!(f32);
-real!(f64);
+real!(f32, i32);
+real!(f64, i64);
 
 /// Rows of *columns* that are read as rows of *features*: a number is one feature, and a category's
 /// index becomes one feature for each level.
@@ -195,6 +201,19 @@ impl<'a> Rows<'a> {
         self.bytes(row, 1).iter().step_by(64).take(64).for_each(crate::kernels::prefetch);
     }
 
+    /// Whether no cell of `row` is missing or out of range.
+    pub(super) fn is_complete(&self, row: usize) -> bool {
+        let (values, start) = self.place(row);
+        crate::kernels::vectorised(
+            #[inline(always)]
+            || match values {
+                Values::Bytes { .. } => true,
+                Values::F32(values) => Real::are_in_range(&values[start..][..self.columns]),
+                Values::F64(values) => Real::are_in_range(&values[start..][..self.columns]),
+            },
+        )
+    }
+
     /// Writes the features of `row` to `out`. False if any of them is missing or out of range.
     pub fn read<T: Real>(&self, row: usize, affine: Option<&Affine>, out: &mut [T]) -> bool {
         if !self.levels.is_empty() {
@@ -275,11 +294,7 @@ fn convert<C: Copy + Into<f64>, T: Real>(
                     }
                 }
             }
-            let mut finite = true;
-            for value in out.iter() {
-                finite &= value.in_range();
-            }
-            finite
+            T::are_in_range(out)
         },
     )
 }

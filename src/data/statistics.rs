@@ -22,36 +22,34 @@ pub struct Statistics {
 impl Statistics {
     pub fn of(rows: &Rows, which: &[usize]) -> Self {
         let median = sample_median(rows, which);
-        let [count, sum, min, max] = fold(
-            rows,
-            which,
-            [(0.0, add), (0.0, add), (f64::INFINITY, f64::min), (f64::NEG_INFINITY, f64::max)],
-            #[inline(always)]
-            |rows, [count, sum, min, max]| {
-                update(count, rows, &median, |total, x, _| total + f64::from(!x.is_nan()));
-                update(sum, rows, &median, |total, x, centre| total + or_zero(x - centre));
-                update(min, rows, &median, |least, x, _| if x < least { x } else { least });
-                update(max, rows, &median, |most, x, _| if x > most { x } else { most });
-            },
-        );
-        let per_cell =
-            |totals: Vec<f64>| totals.into_iter().zip(&count).map(|(x, n)| x / n.max(1.0));
-        let mean: Vec<_> = per_cell(sum).zip(&median).map(|(rest, centre)| centre + rest).collect();
-        let [squares, at_min, at_max, at_median] = fold(
-            rows,
-            which,
-            [(0.0, add as Merge); 4],
-            #[inline(always)]
-            |rows, [squares, at_min, at_max, at_median]| {
-                update(squares, rows, &mean, |total, x, mean| total + or_zero(x - mean).powi(2));
-                for (ties, value) in [(at_min, &min), (at_max, &max), (at_median, &median)] {
-                    update(ties, rows, value, |total, x, value| total + f64::from(x == value));
-                }
-            },
-        );
-        let variance = per_cell(squares).collect();
-        let finite = |ends: Vec<f64>| ends.into_iter().map(|x| if x.is_finite() { x } else { 0.0 });
-        let (min, max) = (finite(min).collect(), finite(max).collect());
+        let scan = |chunk: &[usize]| {
+            let (mut totals, mut group) =
+                (Totals::new(median.len()), [(); 4].map(|()| median.clone()));
+            for indices in chunk.chunks(group.len()) {
+                group[indices.len()..].iter_mut().for_each(|absent| absent.fill(f64::NAN));
+                group
+                    .iter_mut()
+                    .zip(indices)
+                    .for_each(|(row, &index)| _ = rows.read(index, None, row));
+                crate::kernels::vectorised(
+                    #[inline(always)]
+                    || totals.add(&group, &median),
+                );
+            }
+            totals
+        };
+        // The chunks do not depend on the number of threads, so neither does the result.
+        let chunks: Vec<_> =
+            which.par_chunks(which.len().div_ceil(32).max(256)).map(scan).collect();
+        let Totals { sums: [count, sum, squares, at_median], ends: [[min, at_min], [max, at_max]] } =
+            chunks.iter().fold(Totals::new(median.len()), Totals::merge);
+        let moments = |at: usize| {
+            let [offset, square] = [sum[at], squares[at]].map(|total| total / count[at].max(1.0));
+            (median[at] + offset, (square - offset * offset).max(0.0))
+        };
+        let (mean, variance) = (0..median.len()).map(moments).unzip();
+        let [min, max] = [min, max]
+            .map(|ends| ends.into_iter().map(|x| if x.is_finite() { x } else { 0.0 }).collect());
         Self { count, mean, variance, min, max, at_min, at_max, at_median }
     }
 
@@ -72,62 +70,94 @@ impl Statistics {
     }
 }
 
-type Merge = fn(f64, f64) -> f64;
-
-fn add(a: f64, b: f64) -> f64 {
-    a + b
-}
-
-#[inline(always)]
-fn or_zero(value: f64) -> f64 {
-    if value.is_nan() { 0.0 } else { value }
-}
-
 /// Rows that are taken together, so that a total is loaded and stored once for all of them.
 type Group = [Vec<f64>; 4];
 
-#[inline(always)]
-fn update(
-    totals: &mut [f64],
-    [a, b, c, d]: &Group,
-    other: &[f64],
-    step: impl Fn(f64, f64, f64) -> f64,
-) {
-    let columns = a.iter().zip(b).zip(c).zip(d);
-    for ((total, (((&a, &b), &c), &d)), &other) in totals.iter_mut().zip(columns).zip(other) {
-        *total = step(step(step(step(*total, a, other), b, other), c, other), d, other);
+/// Each with an entry for each feature.
+struct Totals {
+    /// The cells, their distances from the median, the squares of those, and the cells on the median.
+    /// That lies within about a deviation of the mean, so the variance keeps its digits.
+    sums: [Vec<f64>; 4],
+    /// The least value and the cells that have it, and the same for the greatest.
+    ends: [[Vec<f64>; 2]; 2],
+}
+
+impl Totals {
+    fn new(features: usize) -> Self {
+        let filled = |value| vec![value; features];
+        Self {
+            sums: [0.0; 4].map(filled),
+            ends: [f64::INFINITY, f64::NEG_INFINITY].map(|end| [end, 0.0].map(filled)),
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, rows: &Group, median: &[f64]) {
+        let Self { sums: [count, sum, squares, at_median], ends: [low, high] } = self;
+        let present = |x: f64, term: f64| if x.is_nan() { 0.0 } else { term };
+        add_terms(count, rows, median, |x, _| present(x, 1.0));
+        add_terms(sum, rows, median, |x, centre| present(x, x - centre));
+        add_terms(squares, rows, median, |x, centre| present(x, (x - centre).powi(2)));
+        add_terms(at_median, rows, median, one_if_equal);
+        extend(low, rows, |x, least| x < least);
+        extend(high, rows, |x, most| x > most);
+    }
+
+    fn merge(mut self, other: &Self) -> Self {
+        for (own, theirs) in self.sums.iter_mut().zip(&other.sums) {
+            own.iter_mut().zip(theirs).for_each(|(own, theirs)| *own += theirs);
+        }
+        for (([ends, ties], [theirs, their_ties]), farther) in
+            self.ends.iter_mut().zip(&other.ends).zip([f64::min, f64::max])
+        {
+            for at in 0..ends.len() {
+                let end = farther(ends[at], theirs[at]);
+                ties[at] = ties[at] * one_if_equal(ends[at], end)
+                    + their_ties[at] * one_if_equal(theirs[at], end);
+                ends[at] = end;
+            }
+        }
+        self
     }
 }
 
-/// Four running totals for each feature, each with its first value and its way to merge. The chunks
-/// do not depend on the number of threads, so neither does the result.
-fn fold(
-    rows: &Rows,
-    which: &[usize],
-    kinds: [(f64, Merge); 4],
-    visit: impl Fn(&Group, &mut [Vec<f64>; 4]) + Sync,
-) -> [Vec<f64>; 4] {
-    let empty = || kinds.map(|(first, _)| vec![first; rows.features()]);
-    let scan = |chunk: &[usize]| {
-        let (mut totals, mut group) = (empty(), empty());
-        for indices in chunk.chunks(group.len()) {
-            group[indices.len()..].iter_mut().for_each(|absent| absent.fill(f64::NAN));
-            group.iter_mut().zip(indices).for_each(|(row, &index)| _ = rows.read(index, None, row));
-            crate::kernels::vectorised(
-                #[inline(always)]
-                || visit(&group, &mut totals),
-            );
-        }
-        totals
-    };
-    let chunks: Vec<_> = which.par_chunks(which.len().div_ceil(32).max(256)).map(scan).collect();
-    let mut merged = empty();
-    for chunk in &chunks {
-        for ((totals, part), (_, merge)) in merged.iter_mut().zip(chunk).zip(kinds) {
-            totals.iter_mut().zip(part).for_each(|(total, &part)| *total = merge(*total, part));
-        }
+#[inline(always)]
+fn one_if_equal(a: f64, b: f64) -> f64 {
+    if a == b { 1.0 } else { 0.0 }
+}
+
+#[inline(always)]
+fn add_terms(
+    totals: &mut [f64],
+    [a, b, c, d]: &Group,
+    median: &[f64],
+    term: impl Fn(f64, f64) -> f64,
+) {
+    let columns = a.iter().zip(b).zip(c).zip(d);
+    for ((total, (((&a, &b), &c), &d)), &centre) in totals.iter_mut().zip(columns).zip(median) {
+        *total += term(a, centre) + term(b, centre) + term(c, centre) + term(d, centre);
     }
-    merged
+}
+
+#[inline(always)]
+fn extend(
+    [ends, ties]: &mut [Vec<f64>; 2],
+    [a, b, c, d]: &Group,
+    passes: impl Fn(f64, f64) -> bool,
+) {
+    let (columns, farther) =
+        (a.iter().zip(b).zip(c).zip(d), |end, x| if passes(x, end) { x } else { end });
+    for ((end, ties), (((&a, &b), &c), &d)) in ends.iter_mut().zip(ties).zip(columns) {
+        let new = farther(farther(farther(farther(*end, a), b), c), d);
+        let kept = if new == *end { *ties } else { 0.0 };
+        (*end, *ties) = (
+            new,
+            kept + one_if_equal(a, new)
+                + one_if_equal(b, new)
+                + one_if_equal(c, new)
+                + one_if_equal(d, new),
+        );
+    }
 }
 
 fn sample_median(rows: &Rows, which: &[usize]) -> Vec<f64> {
@@ -144,4 +174,37 @@ fn sample_median(rows: &Rows, which: &[usize]) -> Vec<f64> {
         values.get(values.len() / 2).copied().unwrap_or(0.0)
     };
     (0..rows.features()).map(median).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::Values;
+    use crate::rng::Rng;
+    use ndarray::{Array1, Array2};
+
+    #[test]
+    fn each_is_that_of_a_plain_count() {
+        let mut rng = Rng::new(0);
+        let cells = Array2::from_shape_fn((1003, 5), |(row, column)| match rng.symmetric(1.0) {
+            0.9.. => f64::NAN,
+            // The ends move out as the rows go on, and the offset is large.
+            value => 1e9 + (f64::from(value) * (column * row) as f64 / 400.0).round(),
+        });
+        let rows = Rows::new(Values::F64(cells.iter().copied().collect()), 5).unwrap();
+        let found = Statistics::of(&rows, &rows.all());
+        for (at, column) in cells.columns().into_iter().enumerate() {
+            let own: Array1<f64> =
+                column.iter().map(|it| it - 1e9).filter(|it| !it.is_nan()).collect();
+            let ends = [f64::min, f64::max].map(|end| own.iter().copied().reduce(end).unwrap());
+            let ties = ends.map(|end| own.iter().filter(|&&it| it == end).count() as f64);
+            assert_eq!([found.min[at] - 1e9, found.max[at] - 1e9], ends);
+            assert_eq!(
+                ([found.at_min[at], found.at_max[at]], found.count[at]),
+                (ties, own.len() as f64)
+            );
+            assert!((found.mean[at] - 1e9 - own.mean().unwrap()).abs() < 1e-6);
+            assert!((found.variance[at] - own.var(0.0)).abs() < 1e-12);
+        }
+    }
 }

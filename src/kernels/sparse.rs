@@ -321,7 +321,7 @@ fn outer_panel<S: Simd, const C: usize>(
                 )
             };
         }
-        sink.take(simd, row, column, &std::hint::black_box(sums));
+        sink.take(simd, row, column, &sums);
     }
     C
 }

@@ -158,7 +158,7 @@ impl Preprocess {
                 data.check_row(row, self.missing())?;
                 self.impute(input);
                 ensure!(
-                    input.iter().all(|value| value.in_range()),
+                    Real::are_in_range(input),
                     "{}: row {} is too far from the fitted rows for 32-bit numbers",
                     data.name,
                     row + 1

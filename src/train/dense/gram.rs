@@ -42,7 +42,7 @@ pub struct Factors {
     spread: Matrix,
 }
 
-/// Takes the rows from the `first` on.
+/// Stores the rows from the `first` on.
 struct Rows<'a> {
     sums: &'a mut Matrix,
     first: usize,
@@ -53,8 +53,9 @@ impl<S: Simd> GradientSink<S> for Rows<'_> {
     fn expect(&self, _: usize, _: Range<usize>) {}
 
     #[inline(always)]
-    fn take(&mut self, simd: S, row: usize, column: usize, gradient: &[S::f32s]) {
-        self.sums.take(simd, row - self.first, column, gradient);
+    fn take(&mut self, _: S, row: usize, column: usize, gradient: &[S::f32s]) {
+        vectors_mut::<S>(self.sums.padded_mut(row - self.first))[column..][..gradient.len()]
+            .copy_from_slice(gradient);
     }
 }
 
@@ -192,7 +193,8 @@ impl Gram {
     pub fn update<S: Simd>(&self, simd: S, parts: &[Part], band: &mut Band, bias: Option<Band>) {
         let (width, span) = (self.products.width(), band.rows.clone());
         let pairs = Vec::from_iter(parts.iter().map(|it| (&it.factors.lack, &it.factors.pushes)));
-        let (mut moments, mut sums) = (Matrix::zeros(width, width + 1), Matrix::default());
+        let (mut moments, mut sums) =
+            (Matrix::zeros(width, width + 1), Matrix::zeros(BLOCKS[0], width + 1));
         kernels::outer(simd, &pairs, 0..width, &mut moments);
         let (mut total, mut of_bias) = (Vec::new(), Matrix::zeros(1, span.len()));
         sum_rows(
@@ -207,7 +209,6 @@ impl Gram {
             (Vec::from_iter(columns), Some((self.offsets[0].row(0), &total[..])));
         for first in span.clone().step_by(BLOCKS[0]) {
             let count = BLOCKS[0].min(span.end - first);
-            sums.reset(count, width + 1);
             kernels::outer_sparse(
                 simd,
                 &columns,
