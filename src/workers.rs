@@ -17,27 +17,24 @@ pub fn thread_count(asked: Option<usize>) -> usize {
 /// Runs `job` on threads of our own, on which denormal numbers are flushed to zero. Adam's moments
 /// decay into that range, where arithmetic is many times slower.
 ///
-/// The threads are kept for the next job, since starting them costs as much as a small one.
+/// Starting threads costs as much as a small job, so one set is kept. A job that finds it busy gets another.
 pub fn run<T: Send>(threads: Option<usize>, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     /// With its process, and the threads that were asked for.
-    static SPARE: Mutex<Option<(u32, Option<usize>, ThreadPool)>> = Mutex::new(None);
-    let process = std::process::id();
-    let spare = SPARE.try_lock().ok().and_then(|mut spare| spare.take());
-    let pool = match spare {
-        Some((owner, asked, pool)) if (owner, asked) == (process, threads) => pool,
-        other => {
-            // Threads do not survive a fork, so there they cannot be told to end.
-            std::mem::forget(other.filter(|it| it.0 != process));
+    static KEPT: Mutex<Option<(u32, Option<usize>, ThreadPool)>> = Mutex::new(None);
+    let (mut kept, mut own, process) = (KEPT.try_lock().ok(), None, std::process::id());
+    let slot = kept.as_deref_mut().unwrap_or(&mut own);
+    // Threads do not survive a fork, so there they cannot be told to end.
+    std::mem::forget(slot.take_if(|it| it.0 != process));
+    let pool = match slot {
+        Some((_, asked, pool)) if *asked == threads => pool,
+        _ => {
             let builder =
                 ThreadPoolBuilder::new().num_threads(thread_count(threads)).stack_size(16 << 20);
-            builder.start_handler(|_| crate::kernels::flush_denormals()).build()?
+            let pool = builder.start_handler(|_| crate::kernels::flush_denormals()).build()?;
+            &slot.insert((process, threads, pool)).2
         }
     };
-    let result = pool.install(job);
-    if let Ok(mut spare) = SPARE.try_lock() {
-        spare.get_or_insert((process, threads, pool));
-    }
-    result
+    pool.install(job)
 }
 
 /// Shared between a job and whoever waits for it. Work is counted in training steps.

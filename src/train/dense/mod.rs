@@ -27,7 +27,7 @@ use loss::Limits;
 use part::{Part, Pass, Phase, Work};
 use pulp::Arch;
 use rayon::prelude::*;
-use tch::{Kind, Tensor};
+use tch::Tensor;
 use zeros::{Operand, Outlook};
 
 /// The most rows in a part, so that its activations stay in the cache.
@@ -170,7 +170,8 @@ impl<'a> DenseStep<'a> {
                 // The gradient of this sum in `sums` is that of the whole objective.
                 let downstream =
                     kernels::stacked(parts.iter().map(|part| part.segments[1].input_gradient()));
-                let proxy = (&codes * downstream).sum(Kind::Float) + penalty / rows.len() as f64;
+                let proxy =
+                    codes.reshape(-1).dot(&downstream.view(-1)) + penalty / rows.len() as f64;
                 let gradients = Tensor::run_backward(
                     &[proxy],
                     &[&sums, &norms][..1 + usize::from(contracts)],
