@@ -74,6 +74,9 @@ table1: build ## Table 1 of Bourlard and Kabil (2022), into weights/runs/table1
 table2: build ## The protocol of their Table 2, on spoken digits
 	$(AUTOENC) run experiments/table2.yaml --out $(RUNS)/table2
 
+# Under -j, libtorch's idle threads would spin on the cores that other jobs need.
+$(RUNS)/%: export OMP_WAIT_POLICY = passive
+
 # The binary is the prerequisite, so that a result is made again only when that has changed.
 $(AUTOENC): build ;
 
