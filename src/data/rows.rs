@@ -21,7 +21,7 @@ pub struct Affine {
 /// `f32` or `f64`.
 pub trait Real: bytemuck::Pod + Into<f64> + Send + Sync {
     fn narrow(value: f64) -> Self;
-    /// Whether none is NaN or beyond [`MAX_MAGNITUDE`].
+    /// Whether none is NaN or beyond ±1e30.
     fn are_in_range(values: &[Self]) -> bool;
 }
 
