@@ -11,6 +11,7 @@ from conftest import ROOT, read_csv, sets
 from safetensors.torch import load_file
 
 PAPER = ROOT / "experiments/recipes/bourlard-2022.yaml"
+HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
 def both(autoenc, rows, settings, config=None, start=None):
@@ -126,7 +127,7 @@ def test_muon_is_pytorchs(autoenc, digits, engine):
         for optimizer in optimizers:
             optimizer.step()
     # PyTorch's iteration rounds to bf16, and so does ours where the processor has it.
-    tolerance = 0.08 if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else 0.05
+    tolerance = 0.08 if HAS_BF16 else 0.05
     for key, found in load_file("m/weights.safetensors").items():
         change = network.state_dict()[key] - start[key]
         assert (found - start[key] - change).norm() < tolerance * change.norm()
@@ -142,6 +143,10 @@ def test_every_kind_of_arithmetic_learns_the_same(autoenc, digits):
     wanted = error("--set=train.engine=autograd")
     assert error() == pytest.approx(wanted, 1e-3) == error(AUTOENC_SIMD="avx2")
     for engine in ("dense", "autograd"):
-        assert error(*sets(train__precision="bf16", train__engine=engine)) == pytest.approx(
-            wanted, 0.02
+        exact, rounded = (
+            error(*sets(train__precision=it, train__engine=engine)) for it in ("f32", "bf16")
         )
+        assert rounded != exact
+        assert rounded == pytest.approx(wanted, 0.02)
+    error("--set=train.precision=auto")
+    assert f"precision: {'bf16' if HAS_BF16 else 'f32'}" in Path("m/config.yaml").read_text()

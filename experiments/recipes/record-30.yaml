@@ -11,7 +11,7 @@ objective:
   shift: 0.3
 train:
   optimizer: muon
-  precision: bf16
+  precision: auto
   lr: 0.007
   weight_decay: 0.05
   batch_size: auto

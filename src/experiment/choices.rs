@@ -82,12 +82,13 @@ fn hidden(rows: usize, features: usize, dim: usize) -> Vec<usize> {
     widths
 }
 
-/// Settles the batch size, the learning rate and the number of steps.
+/// Settles the batch size, the learning rate, the precision and the number of steps.
 pub fn training(settings: &mut Settings, rows: usize, plan: &Plan, continued: bool) {
     let train = &mut settings.train;
     let small = rows <= SMALL;
     let batch = train.batch_size.settle(|| if small { 32 } else { 128 });
     train.lr.settle(|| if continued { CONTINUING_RATE } else { 2e-3 });
+    train.precision = Auto::Is(train.precision());
     // A budget of multiplications bounds the time, and one of epochs the overfitting.
     let budget = if small { 5e9 } else { 4e11 } * if plan.is_dense() { 1.0 } else { 2.0 };
     let affordable = (budget / (batch * plan.multiplications()) as f64) as usize;

@@ -3,20 +3,21 @@
 //! One instruction multiplies pairs of values. A pair has the size of an f32, so a [`Matrix`] holds
 //! pairs as its cells, and the tiles are those of [`super::products`]. Each operand is paired along
 //! the axis that its product sums over.
+//!
+//! Without that instruction, a "pair" is one value that is rounded but kept in f32. The product of two
+//! is exact, so the results differ only by the order of the sums.
 
-use super::{GradientSink, Matrix};
+use super::{GradientSink, Matrix, products};
+use pulp::Simd;
 use std::ops::Range;
 
-/// Proof that the processor has the instructions.
-#[derive(Clone, Copy)]
-pub struct Bf16(native::Vectors);
-
-/// The vectors in which [`Bf16::outer`] gives its gradient.
-pub type Bf16Vectors = native::Vectors;
+/// Holds the proof that the processor has the instructions, if it does.
+#[derive(Clone, Copy, Debug)]
+pub struct Bf16(Option<native::Vectors>);
 
 #[cfg(target_arch = "x86_64")]
 mod native {
-    use super::super::products::{self, Multiply};
+    use super::products::Multiply;
     use super::*;
     use bytemuck::cast;
     use std::arch::x86_64::*;
@@ -45,7 +46,7 @@ mod native {
     }
 
     with_instructions! {
-        pub fn pair_columns(from: &Matrix, to: &mut Matrix) {
+        pub fn pair_columns(_: Vectors, from: &Matrix, to: &mut Matrix) {
             for row in 0..from.rows() {
                 for (pairs, lines) in to.padded_mut(row).iter_mut().zip(from.padded(row).chunks(2)) {
                     let second = lines.get(1).map_or(_mm512_setzero_ps(), |&line| cast(line));
@@ -54,7 +55,7 @@ mod native {
             }
         }
 
-        pub fn pair_rows(from: &Matrix, to: &mut Matrix) {
+        pub fn pair_rows(_: Vectors, from: &Matrix, to: &mut Matrix) {
             let alternate: [u16; 32] = std::array::from_fn(|at| (at / 2 + at % 2 * 16) as u16);
             for row in 0..to.rows() {
                 let lower = if 2 * row + 1 < from.rows() { from.padded(2 * row + 1) } else { &[] };
@@ -95,51 +96,126 @@ mod native {
     }
 }
 
-/// Calls a function of `native`. Elsewhere than on x86-64 there is no `Bf16` to call it with.
+/// Calls a function of `native` with the `$vectors` that `detect` found. It finds none off x86-64.
 macro_rules! call {
-    ($function:ident($($argument:expr),*)) => {{
+    ($vectors:ident.$function:ident($($argument:expr),*)) => {{
         #[cfg(target_arch = "x86_64")]
-        // SAFETY: a `Bf16` exists only where `detect` found the instructions.
-        unsafe { native::$function($($argument),*) };
+        // SAFETY: a `Bf16` holds vectors only where `detect` found the instructions.
+        unsafe { native::$function($vectors, $($argument),*) };
         #[cfg(not(target_arch = "x86_64"))]
-        let _ = ($($argument),*);
+        let _ = ($vectors, $($argument),*);
     }};
 }
 
+fn round(from: &Matrix, to: &mut Matrix) {
+    to.reshape(from.rows(), from.width());
+    let cells = bytemuck::cast_slice_mut::<_, f32>(to.lines_mut());
+    super::vectorised(
+        #[inline(always)]
+        || {
+            for (to, &from) in cells.iter_mut().zip(from.cells()) {
+                *to = half::bf16::from_f32(from).into();
+            }
+        },
+    );
+}
+
 impl Bf16 {
-    pub fn new() -> Option<Self> {
-        native::detect().map(Self)
+    pub fn new() -> Self {
+        Self(native::detect())
+    }
+
+    /// Whether it is faster than f32.
+    pub fn is_native(self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Each way that this processor has.
+    #[cfg(test)]
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Self(None)].into_iter().chain(Some(Self::new()).filter(|it| it.is_native()))
     }
 
     /// Each cell of `to` takes two neighbours in a row of `from`.
     pub fn pair_columns(self, from: &Matrix, to: &mut Matrix) {
+        let Some(vectors) = self.0 else { return round(from, to) };
         to.reshape(from.rows(), from.width().div_ceil(2));
-        call!(pair_columns(from, to));
+        call!(vectors.pair_columns(from, to));
     }
 
     /// Each cell of `to` takes two neighbours in a column of `from`.
     pub fn pair_rows(self, from: &Matrix, to: &mut Matrix) {
+        let Some(vectors) = self.0 else { return round(from, to) };
         to.reshape(from.rows().div_ceil(2), from.width());
-        call!(pair_rows(from, to));
+        call!(vectors.pair_rows(from, to));
     }
 
     /// `narrow` has its columns paired, and `weights` its rows.
-    pub fn expand(self, narrow: &Matrix, weights: &Matrix, wide: &mut Matrix) {
-        call!(expand(self.0, narrow, weights, wide));
+    pub fn expand<S: Simd>(self, simd: S, narrow: &Matrix, weights: &Matrix, wide: &mut Matrix) {
+        let Some(vectors) = self.0 else { return products::expand(simd, narrow, weights, wide) };
+        call!(vectors.expand(narrow, weights, wide));
     }
 
     /// Both operands have their columns paired.
-    pub fn contract(self, wide: &Matrix, weights: &Matrix, narrow: &mut Matrix) {
-        call!(contract(self.0, wide, weights, narrow));
+    pub fn contract<S: Simd>(self, simd: S, wide: &Matrix, weights: &Matrix, narrow: &mut Matrix) {
+        let Some(vectors) = self.0 else {
+            return products::contract(simd, wide, weights, narrow, &[]);
+        };
+        call!(vectors.contract(wide, weights, narrow));
     }
 
     /// All operands have their rows paired.
-    pub fn outer(
+    pub fn outer<S: Simd>(
         self,
+        simd: S,
         parts: &[(&Matrix, &Matrix)],
         rows: Range<usize>,
-        sink: &mut impl GradientSink<Bf16Vectors>,
+        sink: &mut (impl GradientSink<S> + GradientSink<native::Vectors>),
     ) {
-        call!(outer(self.0, parts, rows, sink));
+        let Some(vectors) = self.0 else { return products::outer(simd, parts, rows, sink) };
+        call!(vectors.outer(parts, rows, sink));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rng::Rng;
+    use ndarray::Array2;
+
+    #[test]
+    fn each_product_is_that_of_the_rounded_operands() {
+        let mut rng = Rng::new(0);
+        for (count, units, width) in [(1, 1, 1), (7, 17, 33), (50, 49, 271), (13, 64, 2100)] {
+            let operands = [(count, units), (units, width), (count, width)]
+                .map(|shape| Array2::from_shape_simple_fn(shape, || rng.symmetric(1.0)));
+            let [narrow, weights, wide] =
+                operands.each_ref().map(|it| it.mapv(|it| half::bf16::from_f32(it).to_f64()));
+            let wanted = [narrow.dot(&weights), wide.dot(&weights.t()), narrow.t().dot(&wide)];
+            let [narrow, weights, wide] =
+                operands.each_ref().map(|it| Matrix::from_view(it.view()));
+            for bf16 in Bf16::all() {
+                let paired = |pair: fn(Bf16, &Matrix, &mut Matrix), from| {
+                    let mut to = Matrix::default();
+                    pair(bf16, from, &mut to);
+                    to
+                };
+                let (across, down) =
+                    (|it| paired(Bf16::pair_columns, it), |it| paired(Bf16::pair_rows, it));
+                let mut found = wanted.each_ref().map(|it| Matrix::zeros(it.nrows(), it.ncols()));
+                bf16.expand(pulp::Scalar, &across(&narrow), &down(&weights), &mut found[0]);
+                bf16.contract(pulp::Scalar, &across(&wide), &across(&weights), &mut found[1]);
+                bf16.outer(
+                    pulp::Scalar,
+                    &[(&down(&narrow), &down(&wide))],
+                    0..units,
+                    &mut found[2],
+                );
+                for (found, wanted) in found.iter().zip(&wanted) {
+                    let errors = found.view().mapv(f64::from) - wanted;
+                    assert!(errors.iter().all(|error| error.abs() < 2e-4), "{bf16:?}, {width}");
+                }
+            }
+        }
     }
 }

@@ -144,8 +144,7 @@ impl Training<'_> {
             (current, best, standing) = (Some(arrays.split_off(count)), arrays, Some(stored));
         }
         let (weights, device) = (current.as_ref().unwrap_or(&best), self.settings.device.open()?);
-        let rounds = self.settings.precision == Precision::Bf16;
-        let bf16 = Bf16::new().filter(|_| rounds);
+        let rounds = self.settings.precision() == Precision::Bf16;
         let step: &mut dyn Step = match engine {
             Engine::Dense => &mut DenseStep::new(
                 &plan,
@@ -153,14 +152,14 @@ impl Training<'_> {
                 &momentum,
                 self.examples,
                 (self.train, self.settings.batch().min(self.train.len())),
-                (crate::kernels::arch(), bf16),
+                (crate::kernels::arch(), rounds.then(Bf16::new)),
             )?,
             Engine::Autograd => &mut autograd::AutogradStep::new(
                 &plan,
                 weights,
                 &momentum,
                 self.examples,
-                rounds && (bf16.is_some() || device.is_some()),
+                rounds,
                 device,
             )?,
         };

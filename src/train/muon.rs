@@ -38,7 +38,7 @@ impl Muon {
 
 /// Five steps of Newton and Schulz's iteration, with the coefficients of Jordan et al. (2024).
 pub fn orthogonalised(block: &Tensor) -> Tensor {
-    let is_fast = block.device().is_cuda() || Bf16::new().is_some();
+    let is_fast = block.device().is_cuda() || Bf16::new().is_native();
     let x = block / block.norm().clamp_min(1e-7);
     let mut x = x.to_kind(if is_fast { Kind::BFloat16 } else { Kind::Float });
     for _ in 0..5 {

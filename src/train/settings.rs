@@ -2,6 +2,7 @@
 
 use super::Device;
 use crate::auto::Auto;
+use crate::kernels::Bf16;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +25,7 @@ pub struct TrainSettings {
     /// Epochs without a better validation error after which training stops.
     pub patience: Option<usize>,
     pub engine: Auto<Engine>,
-    pub precision: Precision,
+    pub precision: Auto<Precision>,
     pub device: Device,
     /// For each layer, under `model.init: greedy`.
     pub pretrain_epochs: usize,
@@ -49,7 +50,7 @@ impl Default for TrainSettings {
             steps: None,
             patience: None,
             engine: Auto::Auto,
-            precision: Precision::F32,
+            precision: Auto::Is(Precision::F32),
             device: Device::Cpu,
             pretrain_epochs: 2,
         }
@@ -71,7 +72,6 @@ pub enum Optimizer {
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
     F32,
-    /// Where the processor has instructions for it.
     Bf16,
 }
 
@@ -95,6 +95,12 @@ pub enum Engine {
 impl TrainSettings {
     pub fn batch(&self) -> usize {
         self.batch_size.get().unwrap_or(DEFAULT_BATCH)
+    }
+
+    /// `auto` is the faster one on this device.
+    pub fn precision(&self) -> Precision {
+        let gains = self.device == Device::Cuda || Bf16::new().is_native();
+        self.precision.get().unwrap_or(if gains { Precision::Bf16 } else { Precision::F32 })
     }
 
     /// The length of a run on `rows` rows.

@@ -137,7 +137,7 @@ proptest! {
         let examples = Examples { rows: &data.rows, preprocess, target: Target::Input, objective: &Objective::default() };
         let settings = &TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(1e-3), ..Default::default() };
         let exact = crate::kernels::instruction_sets().into_iter().map(|arch| ((arch, None), 1e-3));
-        for (kernels, tolerance) in exact.chain(Bf16::new().map(|it| ((Arch::new(), Some(it)), 0.03))) {
+        for (kernels, tolerance) in exact.chain(Bf16::all().map(|it| ((Arch::new(), Some(it)), 0.03))) {
             let dense = |start: &Weights, moments: &Momentum| exercise(&mut DenseStep::new(plan, start, moments, examples, (rows, count), kernels).unwrap(), rows, settings);
             prop_assert!(disagreement(plan, examples, settings, dense) < tolerance);
         }

@@ -139,7 +139,7 @@ impl Convolution {
                 (usize::from(!widens), usize::from(widens), 0..of_weight.rows());
             if let Some(bf16) = weight.bf16() {
                 patches.iter().zip(&mut *pairs).for_each(|(from, to)| bf16.pair_rows(from, to));
-                bf16.outer(&[(&pairs[narrow], &pairs[wide])], all, of_weight);
+                bf16.outer(simd, &[(&pairs[narrow], &pairs[wide])], all, of_weight);
             } else {
                 kernels::outer(simd, &[(&patches[narrow], &patches[wide])], all, of_weight);
             }

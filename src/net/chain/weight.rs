@@ -68,9 +68,9 @@ impl Weight {
             bf16.pair_columns(from, pairs);
             let weights = &directions[usize::from(!widens)];
             return if widens || self.turned.is_some() {
-                bf16.expand(pairs, weights, to)
+                bf16.expand(simd, pairs, weights, to)
             } else {
-                bf16.contract(pairs, weights, to)
+                bf16.contract(simd, pairs, weights, to)
             };
         }
         match if widens { Some(&self.stored) } else { self.turned.as_ref() } {

@@ -200,7 +200,7 @@ impl pulp::WithSimd for Share<'_> {
                         }
                     }
                     if let Some(bf16) = bf16 {
-                        bf16.outer(&operands, band.rows.clone(), &mut band);
+                        bf16.outer(simd, &operands, band.rows.clone(), &mut band);
                         continue;
                     }
                     let stage = users[0].0;
