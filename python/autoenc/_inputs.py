@@ -19,7 +19,7 @@ def is_frame(data: Any) -> bool:
 def convert(data: Any, min_rows: int = 1) -> Input:
     """A C-contiguous array is passed on as it is. Rust checks the values."""
     if type(data) is np.ndarray and _is_ready(data, min_rows):
-        return data
+        return data if data.flags.c_contiguous and data.flags.aligned else data.copy()
     if is_frame(data):
         names = [str(name) for name in data.columns]
         series = data.get_columns() if hasattr(data, "get_columns") else dict(data.items()).values()
@@ -79,7 +79,7 @@ def labels(y: Any) -> list[str]:
 
 def _is_ready(array: NDArray[Any], min_rows: int) -> bool:
     shaped = array.ndim >= 2 and array.size > 0 and len(array) >= min_rows
-    return shaped and array.dtype in _DTYPES and array.flags.c_contiguous and array.flags.aligned
+    return shaped and array.dtype in _DTYPES
 
 
 def _column(series: Any) -> Column:

@@ -4,13 +4,13 @@ mod blame;
 
 pub use blame::{Culprit, MAX_CULPRITS, blame};
 
-use crate::data::{Dataset, thinned};
+use crate::data::{Dataset, Real, thinned};
 use crate::kernels;
 use crate::net::{Network, Pass};
 use crate::text::require;
 use anyhow::{Result, anyhow, ensure};
-use faer::{Mat, MatRef, Side};
-use ndarray::aview1;
+use faer::{MatRef, Side};
+use ndarray::{ArrayView2, Axis, aview1, s};
 use serde::{Deserialize, Serialize};
 use std::sync::OnceLock;
 
@@ -18,6 +18,8 @@ use std::sync::OnceLock;
 const SAMPLE: usize = 10_000;
 /// More codes than this are scored by the residual alone.
 const MAX_WHITENED: usize = 256;
+/// Coordinates whose sums stay in the registers.
+const PANEL: usize = 32;
 /// Fewer rows than this do not show how much worse new rows are rebuilt.
 const MIN_UNSEEN: usize = 100;
 const MAX_FALSE_ALARM: f64 = 0.2;
@@ -51,9 +53,9 @@ pub struct Detector {
     code_mean: Vec<f32>,
     /// Each row maps a centred code to one uncorrelated coordinate.
     whitening: Vec<Vec<f32>>,
-    /// Its columns, which spare a row the sums across vectors. Made on first use.
+    /// The columns of each [`PANEL`] of its rows, which spare the sums across vectors. Made on first use.
     #[serde(skip)]
-    transposed: OnceLock<Vec<Vec<f32>>>,
+    panels: OnceLock<Vec<[f32; PANEL]>>,
     /// Of the residual and of the distance.
     weights: [f64; 2],
     false_alarm: f64,
@@ -97,45 +99,46 @@ impl Detector {
         let mut detector = Self {
             code_mean: Vec::new(),
             whitening: Vec::new(),
-            transposed: OnceLock::new(),
+            panels: OnceLock::new(),
             weights: [1.0; 2],
             false_alarm: settings.false_alarm,
             held_out_rows: 0,
             held_out_scores: Vec::new(),
         };
-        if dim <= MAX_WHITENED {
-            let codes = network.encode(data, &rows)?;
-            detector.whiten(MatRef::from_row_major_slice(&codes, rows.len(), dim))?;
-        }
-        let terms = network.measure(data, &rows, 3, |pass, out| {
-            let size = pass.size();
-            out.copy_from_slice(&[pass.error(), detector.distance(pass.code), size]);
+        // Each row's error, its size, and its code if that is scored.
+        let width = 2 + if dim <= MAX_WHITENED { dim } else { 0 };
+        let measured = network.measure(data, &rows, width, |pass, out| {
+            (out[0], out[1]) = (pass.error(), pass.size());
+            out[2..].iter_mut().zip(pass.code).for_each(|(out, &code)| *out = code.into());
         })?;
-        let moments = |term: usize| {
-            let values = aview1(&terms).slice_move(ndarray::s![term..;3]);
-            (values.mean().unwrap_or(0.0), values.std(0.0))
-        };
+        let measured = ArrayView2::from_shape((rows.len(), width), &measured)?;
+        let (errors, codes) = (measured.column(0), measured.slice(s![.., 2..]));
+        if !codes.is_empty() {
+            detector.whiten(codes)?;
+        }
+        let distances =
+            codes.map_axis(Axis(1), |code| detector.distance(code.as_slice().unwrap_or_default()));
         // A residual that is only rounding must not be stretched into a signal.
-        let floors = [1e-6 * moments(2).0 + 1e-30, 1.0];
-        detector.weights = [0, 1].map(|term| moments(term).1.max(floors[term]).recip());
+        let floor = 1e-6 * measured.column(1).mean().unwrap_or(0.0) + 1e-30;
+        detector.weights =
+            [errors.std(0.0).max(floor), distances.std(0.0).max(1.0)].map(f64::recip);
         if let Some(unseen) = unseen.filter(|rows| rows.len() >= MIN_UNSEEN) {
-            let errors = network
+            let fresh = network
                 .measure(data, &thinned(unseen, SAMPLE), 1, |pass, out| out[0] = pass.error())?;
-            let ratio = aview1(&errors).mean().unwrap_or(0.0) / moments(0).0.max(floors[0]);
+            let ratio =
+                aview1(&fresh).mean().unwrap_or(0.0) / errors.mean().unwrap_or(0.0).max(floor);
             detector.weights[0] /= ratio.clamp(1.0, 4.0);
         }
         Ok(detector)
     }
 
-    fn whiten(&mut self, codes: MatRef<f32>) -> Result<()> {
-        let (count, dim) = codes.shape();
-        let mean =
-            |code| codes.col(code).iter().copied().map(f64::from).sum::<f64>() / count as f64;
-        let mean: Vec<_> = (0..dim).map(mean).collect();
-        let centred = Mat::from_fn(count, dim, |row, code| {
-            (f64::from(codes[(row, code)]) - mean[code]) / (count as f64).sqrt()
-        });
-        let eigen = (centred.transpose() * &centred)
+    fn whiten(&mut self, codes: ArrayView2<f64>) -> Result<()> {
+        let (count, dim) = codes.dim();
+        let mean = codes.sum_axis(Axis(0)) / count as f64;
+        let cells = (&codes - &mean) / (count as f64).sqrt();
+        let centred =
+            MatRef::from_row_major_slice(cells.as_slice().unwrap_or_default(), count, dim);
+        let eigen = (centred.transpose() * centred)
             .self_adjoint_eigen(Side::Lower)
             .map_err(|why| anyhow!("{why:?}"))?;
         // Directions in which the codes do not vary are left out.
@@ -148,31 +151,31 @@ impl Detector {
         Ok(())
     }
 
-    fn distance(&self, code: &[f32]) -> f64 {
-        // Padded to whole vectors.
-        let count = self.whitening.len().next_multiple_of(32);
-        let transposed = self.transposed.get_or_init(|| {
-            let cell =
-                |axis: usize, code: usize| self.whitening.get(axis).map_or(0.0, |it| it[code]);
-            let column = |code| (0..count).map(|axis| cell(axis, code)).collect();
-            (0..self.code_mean.len()).map(column).collect()
+    fn distance<T: Real>(&self, code: &[T]) -> f64 {
+        let dim = self.code_mean.len();
+        let panels = self.panels.get_or_init(|| {
+            let column = |axes: &[Vec<f32>], code: usize| {
+                std::array::from_fn(|axis| axes.get(axis).map_or(0.0, |it| it[code]))
+            };
+            let panel = |axes| (0..dim).map(move |code| column(axes, code));
+            self.whitening.chunks(PANEL).flat_map(panel).collect()
         });
-        let point = &mut [0.0_f32; MAX_WHITENED][..count];
         kernels::vectorised(
             #[inline(always)]
             || {
-                for ((code, mean), column) in code.iter().zip(&self.code_mean).zip(transposed) {
-                    for (coordinate, factor) in point.iter_mut().zip(column) {
-                        *coordinate += (code - mean) * factor;
+                let mut squares = [0.0_f32; PANEL];
+                for panel in panels.chunks(dim.max(1)) {
+                    let mut point = [0.0_f32; PANEL];
+                    for ((&code, mean), column) in code.iter().zip(&self.code_mean).zip(panel) {
+                        let centred = code.into() as f32 - mean;
+                        point.iter_mut().zip(column).for_each(|(sum, it)| *sum += centred * it);
                     }
+                    squares.iter_mut().zip(point).for_each(|(sum, it)| *sum += it * it);
                 }
+                let eighths: [f32; 8] =
+                    std::array::from_fn(|at| squares[at..].iter().step_by(8).sum());
+                eighths.into_iter().map(f64::from).sum()
             },
-        );
-        kernels::sum_pairs(
-            point,
-            point,
-            #[inline(always)]
-            |a, b| a * b,
         )
     }
 

@@ -78,7 +78,6 @@ impl Sample<'_> {
         let back = Array2::from_shape_fn((features, dim), |(at, code)| {
             signs[code] * covariance[(at, code)] * deviations[at] / (1.0 + separation.values[code])
         });
-
         let weights = [
             forth.clone().into_dyn(),
             (-forth.dot(&mean)).into_dyn(),

@@ -241,7 +241,6 @@ impl Pca {
     /// share one scale.
     pub fn network(&self) -> Result<Network> {
         let (dim, features) = self.axes.dim();
-
         let plan = Plan::linear(features, dim)?;
         let unit = self.centred.common_scale().unwrap_or(1.0).max(1e-30);
         let weights = [

@@ -44,26 +44,22 @@ fn add_block(total: &mut Mat<f64>, block: MatRef<f32>) {
 }
 
 impl Centred<'_> {
-    /// Writes row `at` less `base`. `wide` is as long as a row.
-    fn narrowed(&self, at: usize, base: &[f64], wide: &mut [f64], out: &mut [f32]) {
+    /// Writes row `at`. `wide` is as long as a row.
+    fn narrowed(&self, at: usize, wide: &mut [f64], out: &mut [f32]) {
         (self.read)(at, wide);
         kernels::vectorised(
             #[inline(always)]
-            || {
-                for ((out, value), base) in out.iter_mut().zip(&*wide).zip(base) {
-                    *out = (value - base) as f32;
-                }
-            },
+            || out.iter_mut().zip(&*wide).for_each(|(out, &value)| *out = value as f32),
         );
     }
 
     /// All the rows.
     pub(super) fn single_rows(&self) -> Vec<f32> {
-        let (mut cells, zeros) = (vec![0.0; self.rows * self.features], vec![0.0; self.features]);
+        let mut cells = vec![0.0; self.rows * self.features];
         let rows = cells.par_chunks_mut(self.features).enumerate();
         rows.for_each_init(
-            || zeros.clone(),
-            |wide, (at, row)| self.narrowed(at, &zeros, wide, row),
+            || vec![0.0; self.features],
+            |wide, (at, row)| self.narrowed(at, wide, row),
         );
         cells
     }
@@ -78,57 +74,78 @@ impl Centred<'_> {
 
     /// The lower triangle of `XᵀX`.
     pub(super) fn single_scatter(&self) -> Result<Mat<f64>> {
-        let (features, zeros) = (self.features, vec![0.0; self.features]);
-        let Some(rest) = self.prevailing_row() else {
-            return in_blocks(features, self.rows, |rows, cells: &mut Vec<f32>, total| {
-                let mut wide = zeros.clone();
-                cells.resize(rows.len() * features, 0.0);
-                cells
-                    .chunks_mut(features)
-                    .zip(rows.clone())
-                    .for_each(|(row, at)| self.narrowed(at, &zeros, &mut wide, row));
-                add_block(total, MatRef::from_column_major_slice(cells, features, rows.len()));
-                self.progress.advance(0)
-            });
-        };
-        let mut scatter = in_blocks(features, self.rows, |rows, (): &mut (), total| {
-            let (mut sum, mut block, mut wide) =
-                (Matrix::zeros(features, features), Matrix::zeros(0, features), zeros.clone());
-            for first in rows.clone().step_by(SPARSE_BLOCK) {
-                block.set_rows(SPARSE_BLOCK.min(rows.end - first));
-                (0..block.rows())
-                    .for_each(|at| self.narrowed(first + at, &rest, &mut wide, block.row_mut(at)));
-                kernels::arch().dispatch(Upper { block: &block, sum: &mut sum });
-            }
-            for at in 0..features {
-                let column = total.col_as_slice_mut(at)[at..].iter_mut();
-                column.zip(&sum.row(at)[at..]).for_each(|(total, &part)| *total += f64::from(part));
-            }
+        if let Some(rests) = self.prevailing_values() {
+            return self.sparse_scatter(&rests);
+        }
+        let features = self.features;
+        in_blocks(features, self.rows, |rows, cells: &mut Vec<f32>, total| {
+            let mut wide = vec![0.0; features];
+            cells.resize(rows.len() * features, 0.0);
+            cells
+                .chunks_mut(features)
+                .zip(rows.clone())
+                .for_each(|(row, at)| self.narrowed(at, &mut wide, row));
+            add_block(total, MatRef::from_column_major_slice(cells, features, rows.len()));
             self.progress.advance(0)
-        })?;
-        // The rows sum to zero, so Σ (x - r)(x - r)ᵀ = XᵀX + n r rᵀ.
-        let rest = MatRef::from_column_major_slice(&rest, features, 1);
-        scatter -= rest * rest.transpose() * self.rows as f64;
+        })
+    }
+
+    /// The same from the differences to `rests`, with the features in that order. An entry of the
+    /// upper triangle then has a term only where the rarer of its two features is not at rest.
+    fn sparse_scatter(&self, rests: &[(usize, f64)]) -> Result<Mat<f64>> {
+        let features = self.features;
+        let ordered =
+            in_blocks(features, self.rows, |rows, [sum, block]: &mut [Matrix; 2], total| {
+                let mut wide = vec![0.0; features];
+                sum.reset(features, features);
+                for first in rows.clone().step_by(SPARSE_BLOCK) {
+                    block.reshape(SPARSE_BLOCK.min(rows.end - first), features);
+                    for at in 0..block.rows() {
+                        (self.read)(first + at, &mut wide);
+                        for (cell, &(feature, rest)) in block.row_mut(at).iter_mut().zip(rests) {
+                            *cell = (wide[feature] - rest) as f32;
+                        }
+                    }
+                    kernels::arch().dispatch(Upper { block, sum });
+                }
+                for at in 0..features {
+                    let column = total.col_as_slice_mut(at)[at..].iter_mut();
+                    column
+                        .zip(&sum.row(at)[at..])
+                        .for_each(|(total, &part)| *total += f64::from(part));
+                }
+                self.progress.advance(0)
+            })?;
+        let mut scatter = Mat::zeros(features, features);
+        for (column, &(a, rest)) in rests.iter().enumerate() {
+            for (row, &(b, other)) in rests.iter().enumerate().skip(column) {
+                // The rows sum to zero, so Σ (x - r)(x - r)ᵀ = XᵀX + n r rᵀ.
+                scatter[(a.max(b), a.min(b))] =
+                    ordered[(row, column)] - rest * other * self.rows as f64;
+            }
+        }
         Ok(scatter)
     }
 
-    /// Each feature's median in a sample, if most cells equal theirs, as the blank pixels of digits do.
-    fn prevailing_row(&self) -> Option<Vec<f64>> {
-        const SAMPLE: usize = 15;
+    /// Each feature with its median in a sample, if most cells equal theirs, as the blank pixels of
+    /// digits do. Those that leave it least often come first.
+    fn prevailing_values(&self) -> Option<Vec<(usize, f64)>> {
+        const SAMPLE: usize = 31;
         let mut sample = vec![vec![0.0; self.features]; SAMPLE];
         sample
             .iter_mut()
             .enumerate()
             .for_each(|(at, row)| (self.read)(at * self.rows / SAMPLE, row));
-        let mut ties = 0;
-        let median = |feature: usize| {
+        let survey = |feature: usize| {
             let mut values: [f64; SAMPLE] = std::array::from_fn(|at| sample[at][feature]);
             values.sort_by(f64::total_cmp);
-            ties += values.iter().filter(|&&value| value == values[SAMPLE / 2]).count();
-            values[SAMPLE / 2]
+            let median = values[SAMPLE / 2];
+            (values.iter().filter(|&&value| value != median).count(), (feature, median))
         };
-        let row = (0..self.features).map(median).collect();
-        (2 * ties > SAMPLE * self.features).then_some(row)
+        let mut surveyed: Vec<_> = (0..self.features).map(survey).collect();
+        surveyed.sort_by_key(|it| it.0);
+        let (departures, rests): (Vec<_>, _) = surveyed.into_iter().unzip();
+        (2 * departures.iter().sum::<usize>() < SAMPLE * self.features).then_some(rests)
     }
 }
 

@@ -37,7 +37,6 @@ pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Res
     } else {
         args.dim.clone()
     };
-
     let comparison = console.watch(&progress, || {
         workers::run(settings.threads.get(), || {
             Comparison::run(&settings, &data, test.as_ref(), &dims, &progress)

@@ -126,7 +126,7 @@ impl Fitting<'_> {
                 self.settle_amounts(&basis, &split.train, notes);
                 (plan, bounds)
             }
-            None => (basis.pca.network()?.plan().clone(), None),
+            None => (Plan::linear(features, basis.pca.variances.len())?, None),
         };
         choices::training(&mut self.settings, rows, &plan, continued);
         Ok(Blueprint { split, basis, plan, bounds })

@@ -39,8 +39,8 @@ const IMAGE_PART_ROWS: usize = 16;
 const MIN_ROUNDED_ROWS: usize = 16;
 /// Multiplications in a forward pass that make a further thread worth its hand-overs.
 const WORK_PER_THREAD: usize = 1_000_000;
-/// Gathering a feature and taking its loss cost as much as this many multiplications.
-const WORK_PER_FEATURE: usize = 24;
+/// Gathering a feature and taking its loss, less passing it between cores, in multiplications.
+const WORK_PER_FEATURE: usize = 12;
 
 pub struct DenseStep<'a> {
     examples: Examples<'a>,
