@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from autoenc import Autoencoder, reference, trustworthiness
 from harness import Cell
 from peer import best
@@ -75,3 +76,20 @@ def classical() -> Iterator[Cell]:
     for method, name, *jobs in cases():
         ours, theirs = map(seconds, jobs)
         yield Cell(f"{method}, {name}", 2, ours, {"scikit-learn": theirs})
+
+
+def inputs() -> Iterator[Cell]:
+    """Seconds for a fitted PCA of 10 codes, on dense rows of 64 bits in the forms that users hold."""
+    rng = np.random.default_rng()
+    for count, columns in (200_000, int(rng.integers(10, 60))), (20_000, 784):
+        rows = rng.random((count, columns))
+        forms = {"array": rows, "DataFrame": pd.DataFrame(rows).add_prefix("c")}
+        for form, data in forms.items():
+            sides = [Autoencoder(10, method="pca").fit(data[:2000]), PCA(10).fit(data[:2000])]
+            calls = [("transform", form, data[:size]) for size in (1, 100, count)]
+            if form == "array":
+                calls.append(("inverse_transform", "codes", sides[1].transform(data)))
+            for method, name, given in calls:
+                ours, theirs = (seconds(partial(getattr(side, method), given)) for side in sides)
+                title = f"{method}, {name}, {len(given):,} x {columns}"
+                yield Cell(title, 2, ours, {"scikit-learn": theirs})

@@ -15,9 +15,21 @@ from markdown_table import show
 from training import families, grids, probes, shapes, table1
 from using import commands, python, readers, words
 
-from classical import classical
+from classical import classical, inputs
 
-SECTIONS = [shapes, families, probes, grids, table1, python, commands, readers, classical, words]
+SECTIONS = [
+    shapes,
+    families,
+    probes,
+    grids,
+    table1,
+    python,
+    inputs,
+    commands,
+    readers,
+    classical,
+    words,
+]
 
 
 def table(cells: list[Cell]) -> None:

@@ -135,7 +135,7 @@ impl<T: Pod> Spool<T> {
     pub fn expecting(count: usize) -> Self {
         let fits = count <= held_bytes() / size_of::<T>();
         let room = if fits { count } else { 0 };
-        Self { held: Vec::with_capacity(room), room, file: None }
+        Self { held: crate::kernels::on_huge_pages(Vec::with_capacity(room)), room, file: None }
     }
 
     pub fn push(&mut self, cells: &[T]) -> Result<()> {

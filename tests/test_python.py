@@ -10,6 +10,7 @@ import time
 
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from autoenc import Autoencoder, load
@@ -63,6 +64,32 @@ def test_tensors_lists_and_to_torch(rng):
     assert -model.score(x) == pytest.approx(
         ((model.inverse_transform(codes) - x) ** 2).sum((1, 2)).mean(), rel=1e-4
     )
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", ">f8", "f2", "u1", "i8"])
+def test_an_arrays_type_and_layout_change_no_code(rng, dtype):
+    x = rng.integers(0, 200, (331, 7))
+    model = Autoencoder(3, method="pca").fit(x)
+    codes, typed = model.transform(x.astype(float)), x.astype(dtype)
+    shifted = np.frombuffer(b" " + typed.tobytes(), dtype, offset=1).reshape(x.shape)
+    for rows in typed, np.asfortranarray(typed), typed.repeat(2, 1)[:, ::2], shifted:
+        assert np.array_equal(model.transform(rows), codes)
+        assert np.array_equal(model.transform(rows[:5].copy("F")), codes[:5])
+
+
+def test_a_frame_of_numbers_gives_what_its_text_does(rng):
+    frame = pd.DataFrame(curved(rng, 300).astype(float)).add_prefix("c")
+    frame = frame.assign(c0=rng.integers(0, 9, 300), c1=frame.c1.mask(frame.index % 7 == 3))
+    model = Autoencoder(3, method="pca").fit(frame)
+    codes = model.transform(frame.astype(object))
+    for same in frame, frame.assign(note="x").iloc[:, ::-1], frame.rename(columns=str.upper):
+        assert np.array_equal(model.transform(same), codes)
+    with pytest.warns(UserWarning, match='"c2" has no values'):
+        model.transform(frame.assign(c2=np.nan))
+    with pytest.raises(ValueError, match='row 5, column "c2" is .*not finite'):
+        model.transform(frame.assign(c2=frame.c2.mask(frame.index == 4, np.inf)))
+    with pytest.raises(ValueError, match="same name"):
+        model.transform(pd.concat([frame, frame.c2], axis=1))
 
 
 def test_a_grid_search_over_a_pipeline():

@@ -18,8 +18,8 @@ def is_frame(data: Any) -> bool:
 
 def convert(data: Any, min_rows: int = 1) -> Input:
     """A C-contiguous array is passed on as it is. Rust checks the values."""
-    if type(data) is np.ndarray and _is_ready(data, min_rows):
-        return data if data.flags.c_contiguous and data.flags.aligned else data.copy()
+    if type(data) is np.ndarray and _is_plain(data.dtype) and _is_shaped(data, min_rows):
+        return _laid_out(data if data.dtype in _DTYPES else data.astype(np.float64))
     if is_frame(data):
         names = [str(name) for name in data.columns]
         series = data.get_columns() if hasattr(data, "get_columns") else dict(data.items()).values()
@@ -30,17 +30,34 @@ def convert(data: Any, min_rows: int = 1) -> Input:
         return [line if isinstance(line, str) else " ".join(line) for line in data]
     if hasattr(data, "detach"):
         data = data.detach().cpu()
-        data = (data.float() if data.is_floating_point() and data.itemsize < 4 else data).numpy()
-    array: NDArray[Any] = check_array(
-        data,
-        dtype=_DTYPES,
-        order="C",
-        allow_nd=True,
-        ensure_all_finite=False,
-        ensure_min_samples=min_rows,
-        input_name="X",
-    )
-    return aligned(array)
+        data = data.float() if data.is_floating_point() and data.itemsize < 4 else data
+        return convert(data.numpy(), min_rows)
+    options = {"allow_nd": True, "ensure_all_finite": False, "ensure_min_samples": min_rows}
+    return _laid_out(check_array(data, dtype=_DTYPES, input_name="X", **options))
+
+
+def _laid_out(array: NDArray[Any]) -> NDArray[Any]:
+    """Rust turns a column-major matrix of floats faster than NumPy does."""
+    flags = array.flags
+    turns = flags.f_contiguous and array.ndim == 2 and array.dtype.kind == "f"
+    return array if flags.aligned and (flags.c_contiguous or turns) else array.copy()
+
+
+def numbers_of(frame: Any, wanted: list[str]) -> NDArray[Any] | None:
+    """The `wanted` columns of a pandas DataFrame in one piece, if reading them one by one as a table
+    would find nothing to convert or to warn of."""
+    if not hasattr(frame, "iloc"):
+        return None
+    names = list(map(str, frame.columns.tolist()))
+    if names != wanted:
+        places = {name: at for at, name in enumerate(names)}
+        if len(places) < len(names) or not places.keys() >= set(wanted):
+            return None
+        frame = frame.iloc[:, [places[name] for name in wanted]]
+    if len(frame) == 0 or not all(map(_is_plain, set(frame.dtypes.tolist()))):
+        return None
+    numbers: NDArray[Any] = frame.to_numpy()
+    return numbers if _is_plain(numbers.dtype) and not np.isnan(numbers[0]).any() else None
 
 
 def aligned(array: NDArray[Any]) -> NDArray[Any]:
@@ -77,18 +94,21 @@ def labels(y: Any) -> list[str]:
     return ["" if it is None or str(it) in ("nan", "<NA>") else str(it) for it in cells]
 
 
-def _is_ready(array: NDArray[Any], min_rows: int) -> bool:
-    shaped = array.ndim >= 2 and array.size > 0 and len(array) >= min_rows
-    return shaped and array.dtype in _DTYPES
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
+
+
+def _is_shaped(array: NDArray[Any], min_rows: int) -> bool:
+    return array.ndim >= 2 and array.size > 0 and len(array) >= min_rows
 
 
 def _column(series: Any) -> Column:
     values = series.to_numpy()
-    if values.dtype.kind in "fiub" and not is_categorical(series):
+    if _is_plain(values.dtype) and not is_categorical(series.dtype):
         return np.asarray(values, dtype=np.float64)
     missing = series.isna() if hasattr(series, "isna") else series.is_null()
     return ["" if gap else str(cell) for cell, gap in zip(values, missing, strict=True)]
 
 
-def is_categorical(series: Any) -> bool:
-    return str(series.dtype).lower().startswith(("category", "categorical", "enum"))
+def is_categorical(dtype: Any) -> bool:
+    return type(dtype).__name__.startswith(("Categorical", "Enum"))

@@ -102,7 +102,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             "threads": self._threads(),
         }
         if _inputs.is_frame(X):
-            declared = [str(name) for name in X.columns if _inputs.is_categorical(X[name])]
+            typed = zip(X.columns, X.dtypes, strict=True)
+            declared = [str(name) for name, dtype in typed if _inputs.is_categorical(dtype)]
             flags["data.categorical"] = declared or None
             if not any(isinstance(name, str) for name in X.columns):
                 flags |= {"data.id": "none", "data.label": "none"}
@@ -130,9 +131,12 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self._n_features_out = self.n_components_
         self.n_features_in_ = math.prod(self._schema["shape"])
         self.__dict__.pop("feature_names_in_", None)
-        if self._schema["named"]:
-            names = [column["name"] for column in self._schema["columns"]]
+        columns = self._schema["columns"]
+        names: list[str] = [column["name"] for column in columns] if self._schema["named"] else []
+        if names:
             self.feature_names_in_ = np.array(names, dtype=object)
+        self._has_categories = any("levels" in column for column in columns)
+        self._plain_names = [] if self._has_categories or "framing" in schema else names
         threshold = description["threshold"]
         self.offset_: float = -threshold["score"] if threshold else -math.inf
         self.metrics_: dict[str, Any] = json.loads(records.get("metrics.json", b"{}"))
@@ -146,8 +150,13 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _rows(self, X: Any) -> _inputs.Input:
         if not hasattr(self, "_model"):
             check_is_fitted(self)
-        if not _inputs.is_frame(X) and any("levels" in it for it in self._schema["columns"]):
-            return _inputs.as_table(X)
+        if not _inputs.is_frame(X):
+            if self._has_categories:
+                return _inputs.as_table(X)
+        elif (
+            self._plain_names and (numbers := _inputs.numbers_of(X, self._plain_names)) is not None
+        ):
+            X = numbers
         rows, width = _inputs.convert(X), self.n_features_in_
         if isinstance(rows, np.ndarray) and rows[0].size not in self._widths:
             raise ValueError(
@@ -183,7 +192,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self._with_categories(self._model.sample(max(n_samples, 0), seed, self._threads()))
 
     def _with_categories(self, rows: NDArray[Any]) -> NDArray[Any]:
-        for at, column in enumerate(self._schema["columns"]):
+        for at, column in enumerate(self._schema["columns"] if self._has_categories else []):
             if "levels" in column:
                 rows = rows.astype(object, copy=False)
                 rows[:, at] = np.array(column["levels"], dtype=object)[rows[:, at].astype(int)]

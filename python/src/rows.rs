@@ -3,9 +3,11 @@
 use crate::{compute, raise};
 use anyhow::anyhow;
 use autoenc::data::table::{Cells, Table};
-use autoenc::data::{Corpus, DataSettings, Dataset, Schema, Tokens, Values};
-use numpy::{PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use autoenc::data::{Corpus, DataSettings, Dataset, Real, Schema, Tokens, Values};
+use numpy::{Element, PyArrayDyn, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use std::borrow::Cow;
 
 #[derive(FromPyObject)]
 pub enum Column<'py> {
@@ -13,14 +15,46 @@ pub enum Column<'py> {
     Text(Vec<String>),
 }
 
-/// Arrays are C-contiguous, and are read where they lie.
-#[derive(FromPyObject)]
+/// Arrays are aligned, and C-contiguous ones are read where they lie. Those of bytes always are.
 pub enum Input<'py> {
     Single(PyReadonlyArrayDyn<'py, f32>),
     Double(PyReadonlyArrayDyn<'py, f64>),
     Bytes(PyReadonlyArrayDyn<'py, u8>),
     Table(Vec<String>, Vec<Column<'py>>),
     Lines(Vec<String>),
+}
+
+/// The derived form raises an exception for each variant that fails, which costs more than encoding a row.
+impl<'py> FromPyObject<'_, 'py> for Input<'py> {
+    type Error = PyErr;
+
+    fn extract(given: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Ok(if given.is_instance_of::<PyArrayDyn<f32>>() {
+            Self::Single(given.extract()?)
+        } else if given.is_instance_of::<PyArrayDyn<f64>>() {
+            Self::Double(given.extract()?)
+        } else if given.is_instance_of::<PyArrayDyn<u8>>() {
+            Self::Bytes(given.extract()?)
+        } else if given.is_instance_of::<PyTuple>() {
+            let (names, columns) = given.extract()?;
+            Self::Table(names, columns)
+        } else {
+            Self::Lines(given.extract()?)
+        })
+    }
+}
+
+fn floats<'a, T: Real + Element>(
+    py: Python,
+    array: &'a PyReadonlyArrayDyn<T>,
+    threads: Option<usize>,
+) -> PyResult<Dataset<'a>>
+where
+    Values<'a>: From<Cow<'a, [T]>>,
+{
+    let view = array.as_array();
+    let copied = if view.is_standard_layout() { 0 } else { view.shape()[0] };
+    compute(py, copied, threads, || Dataset::from_view(view))
 }
 
 fn table(names: &[String], columns: &[Column]) -> PyResult<Table> {
@@ -61,12 +95,8 @@ impl Input<'_> {
         threads: Option<usize>,
     ) -> PyResult<Dataset<'_>> {
         let data = match self {
-            Self::Single(array) => {
-                Dataset::new(Values::F32(array.as_slice()?.into()), array.shape())
-            }
-            Self::Double(array) => {
-                Dataset::new(Values::F64(array.as_slice()?.into()), array.shape())
-            }
+            Self::Single(array) => Ok(floats(py, array, threads)?),
+            Self::Double(array) => Ok(floats(py, array, threads)?),
             Self::Bytes(array) => Dataset::new(
                 Values::Bytes { bytes: array.as_slice()?.into(), unit: 1.0 },
                 array.shape(),

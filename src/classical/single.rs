@@ -55,7 +55,7 @@ impl Centred<'_> {
 
     /// All the rows.
     pub(super) fn single_rows(&self) -> Vec<f32> {
-        let mut cells = vec![0.0; self.rows * self.features];
+        let mut cells = kernels::on_huge_pages(vec![0.0; self.rows * self.features]);
         let rows = cells.par_chunks_mut(self.features).enumerate();
         rows.for_each_init(
             || vec![0.0; self.features],

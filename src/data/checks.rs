@@ -2,7 +2,7 @@
 
 use super::rows::MAX_MAGNITUDE;
 use super::{Dataset, Missing, Schema};
-use crate::text;
+use crate::{kernels, text};
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
@@ -51,30 +51,55 @@ impl Dataset<'_> {
         );
         self.rows = self.rows.with_levels(fitted.levels())?;
         self.schema.columns.clone_from(&fitted.columns);
-        self.warn_of_changed_units(fitted);
+        if !fitted.ranges.is_empty() {
+            self.warn_of_changed_units(fitted);
+        }
         Ok(self)
     }
 
+    /// The least and the greatest value of each feature among `rows`.
+    fn ends(&self, rows: &[usize]) -> [Vec<f64>; 2] {
+        let [mut cells, mut least, mut most] =
+            [0.0, f64::INFINITY, f64::NEG_INFINITY].map(|it| vec![it; self.rows.features()]);
+        for &row in rows {
+            self.rows.read(row, None, &mut cells);
+            kernels::vectorised(
+                #[inline(always)]
+                || {
+                    for ((least, most), &cell) in least.iter_mut().zip(&mut most).zip(&cells) {
+                        (*least, *most) = (least.min(cell), most.max(cell));
+                    }
+                },
+            );
+        }
+        [least, most]
+    }
+
     fn warn_of_changed_units(&mut self, fitted: &Schema) {
-        let (count, width) = (self.rows.count(), self.rows.columns());
+        let (count, width, whole) =
+            (self.rows.count(), self.rows.columns(), fitted.columns.is_empty());
         let sample: Vec<_> = (0..count).step_by(count.div_ceil(SAMPLE)).collect();
-        for (at, &[low, high]) in fitted.ranges.iter().enumerate() {
-            let whole = fitted.columns.is_empty();
-            let (mut least, mut most, mut cells, mut far) =
-                (f64::INFINITY, f64::NEG_INFINITY, 0, 0);
+        let [lows, highs] = self.ends(&sample);
+        for (at, (&[low, high], span)) in fitted.ranges.iter().zip(fitted.unit_spans()).enumerate()
+        {
+            let least = lows[span.clone()].iter().copied().fold(f64::INFINITY, f64::min);
+            let most = highs[span].iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let margin = 2.0 * (high - low).max(1e-3 * high.abs());
+            let is_far = |cell: f64| cell < low - margin || cell > high + margin;
+            let size = |a: f64, b: f64| a.abs().max(b.abs());
+            let is_small = size(least, most) < size(low, high) / 50.0;
+            if !fitted.vocabulary(at).is_empty() || !(is_small || is_far(least) || is_far(most)) {
+                continue;
+            }
+            let (mut cells, mut far) = (0, 0);
             for &row in &sample {
                 for column in if whole { 0..width } else { at..at + 1 } {
                     let cell = self.rows.cell(row, column);
-                    (least, most) = (least.min(cell), most.max(cell));
                     cells += usize::from(cell != 0.0 && !cell.is_nan());
-                    far += usize::from(cell < low - margin || cell > high + margin);
+                    far += usize::from(is_far(cell));
                 }
             }
-            let size = |a: f64, b: f64| a.abs().max(b.abs());
-            let shrunk =
-                cells >= if whole { 8 } else { 30 } && size(least, most) < size(low, high) / 50.0;
-            if fitted.vocabulary(at).is_empty() && (shrunk || (far > 0 && far * 2 >= cells)) {
+            if (is_small && cells >= if whole { 8 } else { 30 }) || (far > 0 && far * 2 >= cells) {
                 let [least, most, low, high] = [least, most, low, high].map(text::figure);
                 let subject = if whole {
                     "it".into()

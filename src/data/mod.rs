@@ -116,11 +116,17 @@ impl<'a> Dataset<'a> {
     }
 
     /// Borrows an array whose first axis is the rows, and copies it only if it is not row-major.
-    pub fn from_view<T: Clone, D: Dimension>(array: ArrayView<'a, T, D>) -> Result<Self>
+    pub fn from_view<T: Real, D: Dimension>(array: ArrayView<'a, T, D>) -> Result<Self>
     where
         Values<'a>: From<Cow<'a, [T]>>,
     {
-        let cells = array.to_slice().map_or_else(|| array.iter().cloned().collect(), Cow::Borrowed);
+        let cells = match (array.to_slice(), array.t().to_slice(), array.shape()) {
+            (Some(cells), ..) => Cow::Borrowed(cells),
+            (_, Some(columns), &[rows, width]) => {
+                values::interleaved([rows, width], |at| &columns[at * rows..]).into()
+            }
+            _ => array.iter().copied().collect(),
+        };
         Self::new(cells.into(), array.shape())
     }
 

@@ -125,6 +125,11 @@ impl Schema {
         (0..self.width()).map(span).collect()
     }
 
+    /// The features that each of the `ranges` is of: a table's column, or all of an array.
+    pub fn unit_spans(&self) -> Vec<Range<usize>> {
+        if self.columns.is_empty() { vec![0..self.width(); 1] } else { self.spans() }
+    }
+
     pub fn features(&self) -> usize {
         self.width() + self.levels().iter().map(|n| n.saturating_sub(1)).sum::<usize>()
     }

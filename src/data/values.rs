@@ -1,7 +1,10 @@
 //! Cells in the type in which they were stored.
 
+use super::Real;
+use crate::kernels::on_huge_pages;
 use crate::store::Store;
 use anyhow::Result;
+use rayon::prelude::*;
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -76,6 +79,28 @@ impl Values<'_> {
     pub(super) fn pick(&self, spans: impl Iterator<Item = Range<usize>>) -> Values<'static> {
         map_store!(self, cells => spans.flat_map(|span| &cells[span]).copied().collect())
     }
+}
+
+/// So many `rows` of `width` cells, from what each `column` starts with.
+pub(super) fn interleaved<'a, T: Real>(
+    [rows, width]: [usize; 2],
+    column: impl Fn(usize) -> &'a [T] + Sync,
+) -> Vec<T> {
+    /// Rows that stay in the cache while the columns pass.
+    const BLOCK: usize = 64;
+    let mut cells = on_huge_pages(vec![T::zeroed(); rows * width]);
+    let blocks = cells.par_chunks_mut(BLOCK * width).with_min_len(512 / width + 1);
+    blocks.enumerate().for_each(|(block, cells)| {
+        // Eight at a time fill a cache line, which rows of 2ⁿ cells would evict between single ones.
+        for first in (0..width).step_by(8) {
+            let columns: [&[T]; 8] =
+                std::array::from_fn(|at| &column((first + at).min(width - 1))[block * BLOCK..]);
+            for (at, row) in cells.chunks_exact_mut(width).enumerate() {
+                row[first..].iter_mut().zip(columns).for_each(|(cell, column)| *cell = column[at]);
+            }
+        }
+    });
+    cells
 }
 
 impl<'a> From<Cow<'a, [f32]>> for Values<'a> {

@@ -62,12 +62,8 @@ impl Design<'_> {
             .map(|start| start.preprocess().clone().admitting(statistics))
             .unwrap_or_else(|| {
                 let mut schema = self.data.schema.clone();
-                let spans = if schema.columns.is_empty() {
-                    vec![0..schema.features(); 1]
-                } else {
-                    schema.spans()
-                };
-                schema.ranges = spans.into_iter().map(|span| statistics.extent(span)).collect();
+                schema.ranges =
+                    schema.unit_spans().into_iter().map(|span| statistics.extent(span)).collect();
                 let scaling = Scaling::fit(
                     self.settings.data.scale.get().unwrap_or(Scale::None),
                     statistics,

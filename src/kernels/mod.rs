@@ -20,7 +20,7 @@ pub use products::{GradientSink, add_expanded, contract, expand, outer, upper_gr
 pub use sparse::{
     SparseColumns, SparseRows, WORD, add_sparse, differing, find_masks, outer_sparse,
 };
-pub use system::{load_cuda, map};
+pub use system::{load_cuda, map, on_huge_pages};
 pub use tensors::{cells, stacked, unstack};
 pub use window::{Image, Window};
 

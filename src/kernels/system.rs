@@ -10,6 +10,22 @@ pub fn map(file: &File) -> std::io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
+/// Asks for huge pages behind a large vector that is not written yet, as NumPy does. Faulting in
+/// small ones takes longer than most passes over the cells.
+pub fn on_huge_pages<T>(mut cells: Vec<T>) -> Vec<T> {
+    const HUGE: usize = 2 << 20;
+    let (start, bytes) = (cells.as_mut_ptr().cast::<u8>(), cells.capacity() * size_of::<T>());
+    if bytes >= 2 * HUGE {
+        let lead = start.align_offset(HUGE);
+        #[cfg(target_os = "linux")]
+        // SAFETY: the range lies within the allocation, and this advice changes no content.
+        unsafe {
+            libc::madvise(start.add(lead).cast(), (bytes - lead) / HUGE * HUGE, libc::MADV_HUGEPAGE)
+        };
+    }
+    cells
+}
+
 /// Opens libtorch's CUDA half for good. Linking it would triple every command's memory.
 pub fn load_cuda() -> Result<(), libloading::Error> {
     // SAFETY: it lies beside the libtorch that we link, and its initialisers only register with that.

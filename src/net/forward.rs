@@ -3,7 +3,7 @@
 use super::chain::Chain;
 use super::entrance::Entrance;
 use super::torch::Module;
-use super::{Plan, Preprocess, Weights};
+use super::{Layer, Link, Plan, Preprocess, Weights};
 use crate::kernels::Matrix;
 use std::sync::{Mutex, PoisonError};
 
@@ -30,7 +30,11 @@ impl Forward {
             let engine = Engine::Torch(Module::new(&plan, &weights).into());
             return Self { engine, widths: vec![plan.inputs, plan.dim(), plan.outputs()], code: 1 };
         }
-        let chain = Chain::new(&plan, &weights, |_| None);
+        let links = Vec::from_iter(plan.layers().into_iter().filter_map(Layer::link));
+        let is_free = plan.is_dense() && links.iter().all(|link| link.tied.is_none());
+        let chain = Chain::new(&plan, &weights, |at| {
+            (is_free && has_short_sums(links[at])).then_some(true)
+        });
         let (widths, code) = (chain.widths(0..chain.stages.len()), chain.depth);
         Self { engine: Engine::Dense { chain, entrance: Entrance::new(preprocess) }, widths, code }
     }
@@ -61,6 +65,11 @@ impl Forward {
             Engine::Torch(module) => on_torch(module, Module::decode, &mut values[1..]),
         }
     }
+}
+
+/// Whether adding up the lanes of each sum would cost more than vectors along the outputs waste.
+fn has_short_sums(Link { inputs, outputs, .. }: Link) -> bool {
+    inputs < 128 && inputs * outputs.div_ceil(8) < outputs * (inputs.div_ceil(8) + 6)
 }
 
 fn on_torch(

@@ -212,7 +212,7 @@ impl Network {
         width: usize,
         job: impl Fn(&[usize], &mut Workspace, &mut [T]) -> Result<()> + Sync,
     ) -> Result<Vec<T>> {
-        let mut results = vec![T::default(); rows.len() * width];
+        let mut results = kernels::on_huge_pages(vec![T::default(); rows.len() * width]);
         let workspace = || Workspace {
             values: self.forward.buffers(),
             targets: Matrix::zeros(0, self.plan.inputs),

@@ -198,13 +198,22 @@ impl Preprocess {
 
     /// Writes the columns, in the data's units, that a clamped output stands for.
     pub fn restore<T: Real>(&self, output: &[f32], columns: &mut [T]) {
-        let unscaled = |at: usize| self.unscaled(at, output[at]);
         if columns.len() == output.len() && !self.schema.has_categories() {
-            return columns
-                .iter_mut()
-                .enumerate()
-                .for_each(|(at, column)| *column = T::narrow(unscaled(at)));
+            let pairs = columns.iter_mut().zip(output);
+            return crate::kernels::vectorised(
+                #[inline(always)]
+                || {
+                    let Some(Scaling { shift, scale }) = &self.scaling else {
+                        return pairs
+                            .for_each(|(column, &value)| *column = T::narrow(value.into()));
+                    };
+                    for (((column, &value), shift), scale) in pairs.zip(shift).zip(scale) {
+                        *column = T::narrow(f64::from(value) * scale + shift);
+                    }
+                },
+            );
         }
+        let unscaled = |at: usize| self.unscaled(at, output[at]);
         let mut feature = 0;
         for (at, column) in columns.iter_mut().enumerate() {
             let levels = self.schema.vocabulary(at).len();

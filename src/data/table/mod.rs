@@ -24,11 +24,11 @@ pub use texts::Texts;
 pub(super) use workbook::read_workbook;
 
 use super::schema::positional_name;
+use super::values::interleaved;
 use super::{Column, DataSettings, Dataset, Note, Passenger, Schema, Values, in_waves};
 use crate::store::{Store, held_bytes};
 use crate::text::{self, WrongCall};
 use anyhow::{Result, ensure};
-use rayon::prelude::*;
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use unicode_normalization::UnicodeNormalization;
@@ -207,14 +207,7 @@ impl Table {
         drop(self.columns);
         let spools = features.iter().any(|(_, values)| values.is_mapped());
         let cells = in_waves(&Vec::from_iter(0..rows), width, spools, |wave| {
-            let mut cells = vec![0.0; wave.len() * width];
-            cells.par_chunks_mut(64 * width).zip(wave.par_chunks(64)).for_each(|(cells, block)| {
-                for (column, (_, values)) in features.iter().enumerate() {
-                    let places = cells[column..].iter_mut().step_by(width);
-                    places.zip(&values[block[0]..]).for_each(|(cell, &value)| *cell = value);
-                }
-            });
-            Ok(cells)
+            Ok(interleaved([wave.len(), width], |at| &features[at].1[wave[0]..]))
         })?;
         let mut data = Dataset::new(Values::F64(cells), &[rows, width])?;
         data.schema.columns = features.into_iter().map(|(column, _)| column).collect();
