@@ -24,6 +24,19 @@ def test_clean_rows_are_flagged_at_the_stated_rate(rng, rate):
     )
 
 
+@pytest.mark.parametrize("count", [1500, 10_000])
+def test_the_rate_holds_where_all_rows_have_about_the_same_error(rng, count):
+    """The threshold comes from other models than the one kept: folds, or PCA before its refit."""
+
+    def table(rows):
+        levels = {name: rng.choice(list("abcdefghijkl"), rows) for name in "xyz"}
+        return pd.DataFrame(rng.random((rows, 10))).add_prefix("c").assign(**levels)
+
+    for _ in range(3):
+        model = Autoencoder(10, method="pca").fit(table(count))
+        assert 0.002 < np.mean(model.score_samples(table(5000)) < model.offset_) < 0.025
+
+
 def test_the_wrong_cell_is_blamed_with_its_right_value(autoenc, rng):
     def table(rows):
         x = rng.normal(size=(rows, 2)) @ np.random.default_rng(5).normal(size=(2, 12))

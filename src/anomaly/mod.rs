@@ -58,6 +58,9 @@ pub struct Detector {
     panels: OnceLock<Vec<[f32; PANEL]>>,
     /// Of the residual and of the distance.
     weights: [f64; 2],
+    /// The mean score of the rows that it was just fitted on.
+    #[serde(skip)]
+    typical: f64,
     false_alarm: f64,
     held_out_rows: usize,
     /// The highest scores of those rows, highest first.
@@ -101,6 +104,7 @@ impl Detector {
             whitening: Vec::new(),
             panels: OnceLock::new(),
             weights: [1.0; 2],
+            typical: 0.0,
             false_alarm: settings.false_alarm,
             held_out_rows: 0,
             held_out_scores: Vec::new(),
@@ -129,6 +133,8 @@ impl Detector {
                 aview1(&fresh).mean().unwrap_or(0.0) / errors.mean().unwrap_or(0.0).max(floor);
             detector.weights[0] /= ratio.clamp(1.0, 4.0);
         }
+        let [error, distance] = [errors.mean(), distances.mean()].map(|it| it.unwrap_or(0.0));
+        detector.typical = error * detector.weights[0] + distance * detector.weights[1];
         Ok(detector)
     }
 
@@ -197,6 +203,12 @@ impl Detector {
         rows: &[usize],
     ) -> Result<Vec<f32>> {
         self.scores(network, data, &thinned(rows, SAMPLE))
+    }
+
+    /// What a `score` of another model's detector would be under this one. Both count deviations, but
+    /// where all rows have about the same error, their means can lie hundreds of those apart.
+    pub fn translated(&self, score: f32, from: &Self) -> f32 {
+        (f64::from(score) + (self.typical - from.typical)) as f32
     }
 
     /// Takes the scores of rows that the scoring network was not trained on.

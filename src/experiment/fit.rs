@@ -265,7 +265,8 @@ impl<'a> Fitting<'a> {
                 [&validation[..], holdout].concat()
             };
             let own = if std::ptr::eq(trial, kept) { detector.clone() } else { fit(trial)? };
-            scores.extend(own.sample_scores(trial.model(choice), self.data, &unseen)?);
+            let found = own.sample_scores(trial.model(choice), self.data, &unseen)?;
+            scores.extend(found.into_iter().map(|score| detector.translated(score, &own)));
         }
         if let Some(test) = self.test.filter(|_| self.from.is_some() && scores.is_empty()) {
             scores = detector.sample_scores(kept.model(choice), test, &test.rows.all())?;
