@@ -27,7 +27,7 @@ SCRIPTS := experiments/applications
 APPLICATIONS := denoise classify anomalies generate online svd1988
 WANG := mnist-weights faces-weights mnist-sizes mnist-near-10 faces-sizes stacked
 
-.PHONY: help build demo test lint table1 table2 papers applications $(APPLICATIONS) variants wang records weights eight_bits fuzz bench quality wheel notebooks
+.PHONY: help build demo test lint table1 table2 papers applications $(APPLICATIONS) variants wang records weights precision eight_bits fuzz bench quality wheel notebooks
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9_]*\):.*## /\1:/p' Makefile | awk -F: '{printf "  make %-13s %s\n", $$1, $$2}'
@@ -74,6 +74,9 @@ table1: build ## Table 1 of Bourlard and Kabil (2022), into weights/runs/table1
 table2: build ## The protocol of their Table 2, on spoken digits
 	$(AUTOENC) run experiments/table2.yaml --out $(RUNS)/table2
 
+precision: build ## What training in bf16 costs in error
+	$(AUTOENC) run experiments/precision.yaml --out $(RUNS)/precision
+
 # Under -j, libtorch's idle threads would spin on the cores that other jobs need.
 $(RUNS)/%: export OMP_WAIT_POLICY = passive
 
@@ -111,7 +114,7 @@ records eight_bits wang variants $(APPLICATIONS): %: $(RUNS)/%/result.md
 
 applications: $(APPLICATIONS) ## The six targets above
 
-papers: table1 table2 variants applications wang records eight_bits ## Every experiment of the papers, and the records
+papers: table1 table2 variants applications wang records precision eight_bits ## Every experiment of the papers, and the records
 
 weights: table1 records ## Copy the models that we ship from those runs into weights
 	$(BIN)/python scripts/ship.py

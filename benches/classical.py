@@ -12,9 +12,12 @@ from autoenc import Autoencoder, reference, trustworthiness
 from harness import Cell
 from peer import best
 from sklearn import manifold
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits, make_swiss_roll
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 Job = Callable[[], Any]
 
@@ -78,18 +81,31 @@ def classical() -> Iterator[Cell]:
         yield Cell(f"{method}, {name}", 2, ours, {"scikit-learn": theirs})
 
 
-def inputs() -> Iterator[Cell]:
-    """Seconds for a fitted PCA of 10 codes, on dense rows of 64 bits in the forms that users hold."""
+def forms() -> Iterator[tuple[str, Any, Any]]:
+    """Dense rows of 64 bits as users hold them, each with scikit-learn's way to 10 codes."""
     rng = np.random.default_rng()
-    for count, columns in (200_000, int(rng.integers(10, 60))), (20_000, 784):
-        rows = rng.random((count, columns))
-        forms = {"array": rows, "DataFrame": pd.DataFrame(rows).add_prefix("c")}
-        for form, data in forms.items():
-            sides = [Autoencoder(10, method="pca").fit(data[:2000]), PCA(10).fit(data[:2000])]
-            calls = [("transform", form, data[:size]) for size in (1, 100, count)]
-            if form == "array":
-                calls.append(("inverse_transform", "codes", sides[1].transform(data)))
-            for method, name, given in calls:
-                ours, theirs = (seconds(partial(getattr(side, method), given)) for side in sides)
-                title = f"{method}, {name}, {len(given):,} x {columns}"
-                yield Cell(title, 2, ours, {"scikit-learn": theirs})
+    for shape in (200_000, int(rng.integers(12, 60))), (20_000, 784):
+        rows = rng.random(shape)
+        yield "array", rows, PCA(10)
+        yield "DataFrame", pd.DataFrame(rows).add_prefix("c"), PCA(10)
+    texts = {name: rng.choice([f"level {at}" for at in range(12)], 200_000) for name in "xyz"}
+    one_hot = OneHotEncoder(sparse_output=False), list(texts)
+    peer = make_pipeline(make_column_transformer(one_hot, remainder=StandardScaler()), PCA(10))
+    yield (
+        "with categories",
+        pd.DataFrame(rng.random((200_000, 10))).add_prefix("c").assign(**texts),
+        peer,
+    )
+
+
+def inputs() -> Iterator[Cell]:
+    """Seconds for each method of a PCA from Python."""
+    for form, rows, peer in forms():
+        sides = [Autoencoder(10, method="pca", config="plain"), peer]
+        calls = [("fit_transform", rows), ("transform", rows[:1]), ("transform", rows)]
+        if form == "array":
+            calls.append(("inverse_transform", rows[:, :10].copy()))
+        for method, given in calls:
+            ours, theirs = (seconds(partial(getattr(side, method), given)) for side in sides)
+            name = f"{method}, {form}, {len(given):,} x {rows.shape[1]}"
+            yield Cell(name, 2, ours, {"scikit-learn": theirs})

@@ -107,7 +107,10 @@ def _column(series: Any) -> Column:
     if _is_plain(values.dtype) and not is_categorical(series.dtype):
         return np.asarray(values, dtype=np.float64)
     missing = series.isna() if hasattr(series, "isna") else series.is_null()
-    return ["" if gap else str(cell) for cell, gap in zip(values, missing, strict=True)]
+    cells = list(map(str, values))
+    for row in np.flatnonzero(missing.to_numpy()).tolist():
+        cells[row] = ""
+    return cells
 
 
 def is_categorical(dtype: Any) -> bool:

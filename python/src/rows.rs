@@ -6,13 +6,14 @@ use autoenc::data::table::{Cells, Table};
 use autoenc::data::{Corpus, DataSettings, Dataset, Real, Schema, Tokens, Values};
 use numpy::{Element, PyArrayDyn, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyTuple;
 use std::borrow::Cow;
 
 #[derive(FromPyObject)]
 pub enum Column<'py> {
     Numbers(PyReadonlyArray1<'py, f64>),
-    Text(Vec<String>),
+    Text(Vec<PyBackedStr>),
 }
 
 /// Arrays are aligned, and C-contiguous ones are read where they lie. Those of bytes always are.

@@ -11,6 +11,10 @@ use rayon::prelude::*;
 /// The largest symmetric matrix that is decomposed outright.
 const MAX_DIRECT: usize = 3000;
 
+/// The most features whose products are taken on one thread.
+const MAX_NARROW: usize = 256;
+/// Fewer cells are read by one thread, and stay in its cache.
+const MIN_SHARED_CELLS: usize = 1 << 14;
 /// The most cells that are copied, to multiply the rows with each other.
 const MAX_COPIED: usize = 1 << 26;
 /// From this many multiplications on, the products of 32-bit rows are taken in 32 bits.
@@ -55,7 +59,9 @@ impl Centred<'_> {
             self.progress.advance(0)?;
             let count = size.min(self.rows - first);
             let block = &mut buffer[..count * self.features];
-            let rows = block.par_chunks_mut(self.features).with_min_len(16_384 / self.features + 1);
+            let rows = block
+                .par_chunks_mut(self.features)
+                .with_min_len(MIN_SHARED_CELLS / self.features + 1);
             rows.enumerate().for_each(|(at, row)| (self.read)(first + at, row));
             visit(MatRef::from_column_major_slice(block, self.features, count), first);
         }
@@ -97,8 +103,24 @@ impl Centred<'_> {
 
     /// The lower triangle of `XᵀX`.
     pub fn scatter(&self) -> Result<Mat<f64>> {
+        if self.features > MAX_NARROW {
+            return self.scatter_by(self.block_size(), Par::rayon(0));
+        }
+        // A small product cannot be shared, so the rows are: in parts that the threads do not change.
+        let size = self.rows.div_ceil(32).max(512);
+        let part = |first: usize| {
+            let read = &|at: usize, out: &mut [f64]| (self.read)(first + at, out);
+            Centred { rows: size.min(self.rows - first), read, ..*self }
+                .scatter_by(MIN_SHARED_CELLS / self.features, Par::Seq)
+        };
+        let parts: Vec<_> =
+            (0..self.rows).into_par_iter().step_by(size).map(part).collect::<Result<_>>()?;
+        Ok(parts.into_iter().fold(Mat::zeros(self.features, self.features), |sum, part| sum + part))
+    }
+
+    fn scatter_by(&self, block_size: usize, par: Par) -> Result<Mat<f64>> {
         let mut scatter = Mat::zeros(self.features, self.features);
-        self.blocks(self.block_size(), |block, _| add_outer(&mut scatter, block, Par::rayon(0)))?;
+        self.blocks(block_size, |block, _| add_outer(&mut scatter, block, par))?;
         Ok(scatter)
     }
 

@@ -230,13 +230,16 @@ impl<'a> Rows<'a> {
 
     /// An index outside the levels gives all zeros, and a missing one all NaN.
     fn one_hot(&self, row: usize) -> Vec<f64> {
-        let mut features = Vec::with_capacity(self.features);
+        let ((values, start), mut features) = (self.place(row), Vec::with_capacity(self.features));
         for (column, &levels) in self.levels.iter().enumerate() {
-            let cell = self.cell(row, column);
-            if levels == 0 || !cell.is_finite() {
-                features.resize(features.len() + levels.max(1), cell);
-            } else {
-                features.extend((0..levels).map(|level| f64::from(cell == level as f64)));
+            let (cell, first) = (values.get(start + column), features.len());
+            if levels == 0 {
+                features.push(cell);
+                continue;
+            }
+            features.resize(first + levels, if cell.is_finite() { 0.0 } else { cell });
+            if cell == (cell as usize).min(levels - 1) as f64 {
+                features[first + cell as usize] = 1.0;
             }
         }
         features

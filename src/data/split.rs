@@ -91,7 +91,10 @@ impl Dataset<'_> {
 
 /// For each of `count` folds of `total` rows, the other rows and its own.
 pub fn folds(total: usize, count: usize, seed: u64) -> Vec<(Vec<usize>, Vec<usize>)> {
-    let mut fold_of: Vec<_> = (0..total).map(|row| row % count.max(1)).collect();
+    if count == 0 {
+        return Vec::new();
+    }
+    let mut fold_of: Vec<_> = (0..total).map(|row| row % count).collect();
     Rng::for_splits(seed.wrapping_add(1)).shuffle(&mut fold_of);
     (0..count).map(|fold| (0..total).partition(|&row| fold_of[row] != fold)).collect()
 }

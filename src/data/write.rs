@@ -8,7 +8,6 @@ use ndarray::ArrayViewD;
 use ndarray_npy::{WritableElement, WriteNpyExt};
 use rayon::prelude::*;
 use std::borrow::Cow;
-use std::fmt::Write as _;
 use std::io::Write;
 use std::path::Path;
 
@@ -84,14 +83,13 @@ pub fn csv(
 /// A category as its text, and a number as the shortest decimal that reads back the same.
 pub fn push_cell(text: &mut String, schema: &Schema, column: usize, value: f64, single: bool) {
     let vocabulary = schema.vocabulary(column);
-    let written = match vocabulary.get(value as usize) {
-        _ if value.is_nan() => Ok(()),
-        Some(level) if value >= 0.0 => text.write_str(&inert(level)),
-        _ if !vocabulary.is_empty() => text.write_str("(other)"),
-        _ if single => write!(text, "{:?}", value as f32),
-        _ => write!(text, "{value:?}"),
-    };
-    written.expect("a String takes any text");
+    match vocabulary.get(value as usize) {
+        _ if value.is_nan() => {}
+        Some(level) if value >= 0.0 => text.push_str(&inert(level)),
+        _ if !vocabulary.is_empty() => text.push_str("(other)"),
+        _ if single => text.push_str(ryu::Buffer::new().format(value as f32)),
+        _ => text.push_str(ryu::Buffer::new().format(value)),
+    }
 }
 
 impl Dataset<'_> {
@@ -113,7 +111,7 @@ impl Dataset<'_> {
                 let passengers: Vec<_> = self.passengers().collect();
                 let single = !matches!(values, Values::F64(_));
                 csv(out, &passengers, &names, self.rows.count(), |row, record| {
-                    let mut text = String::new();
+                    let mut text = String::with_capacity(32);
                     for column in 0..width {
                         text.clear();
                         push_cell(

@@ -161,7 +161,8 @@ fn is_date(text: &str) -> bool {
         _ => false,
     };
     let is_month = |word: &str| {
-        word.len() >= 3 && MONTHS.iter().any(|it| it.starts_with(&word.to_lowercase()))
+        let mut starts = MONTHS.iter().filter_map(|month| month.get(..word.len()));
+        word.len() >= 3 && starts.any(|start| start.eq_ignore_ascii_case(word))
     };
     (leads && numeric)
         || (text.len() <= 40 && text.split(|c: char| !c.is_alphabetic()).any(is_month))

@@ -7,6 +7,7 @@ use crate::store::Store;
 use crate::text;
 use anyhow::{Result, bail};
 use rayon::prelude::*;
+use std::collections::HashSet;
 
 /// How to read `1,234` and `1.234` in a column that shows no other number with a mark.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +61,13 @@ impl Reading {
             }
         };
         let (mut reading, mut values) = (Self::default(), vec![f64::NAN; texts.len()]);
+        // A column of categories repeats a few words, each of which takes long to rule out as a number.
+        let mut words = HashSet::new();
         for (row, text) in texts.iter().enumerate() {
+            if words.contains(text) {
+                reading.texts += 1;
+                continue;
+            }
             match cell::read(text) {
                 Cell::Missing => {}
                 Cell::Number(number) => {
@@ -75,6 +82,7 @@ impl Reading {
                     reading.texts += 1;
                     reading.dates += usize::from(other == Cell::Date);
                     reading.first_text.get_or_insert(row);
+                    words.extend((other == Cell::Text && words.len() < 1000).then_some(text));
                 }
             }
         }
