@@ -91,11 +91,8 @@ def forms() -> Iterator[tuple[str, Any, Any]]:
     texts = {name: rng.choice([f"level {at}" for at in range(12)], 200_000) for name in "xyz"}
     one_hot = OneHotEncoder(sparse_output=False), list(texts)
     peer = make_pipeline(make_column_transformer(one_hot, remainder=StandardScaler()), PCA(10))
-    yield (
-        "with categories",
-        pd.DataFrame(rng.random((200_000, 10))).add_prefix("c").assign(**texts),
-        peer,
-    )
+    numbers = pd.DataFrame(rng.random((200_000, 10))).add_prefix("c")
+    yield "with categories", numbers.assign(**texts), peer
 
 
 def inputs() -> Iterator[Cell]:

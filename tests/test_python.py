@@ -86,7 +86,7 @@ def test_a_frame_of_numbers_gives_what_its_text_does(rng):
         assert np.array_equal(model.transform(same), codes)
     with pytest.warns(UserWarning, match='"c2" has no values'):
         model.transform(frame.assign(c2=np.nan))
-    with pytest.raises(ValueError, match='row 5, column "c2" is .*not finite'):
+    with pytest.raises(ValueError, match=r'row 5, column "c2" is .*not finite'):
         model.transform(frame.assign(c2=frame.c2.mask(frame.index == 4, np.inf)))
     with pytest.raises(ValueError, match="same name"):
         model.transform(pd.concat([frame, frame.c2], axis=1))

@@ -43,21 +43,19 @@ def _laid_out(array: NDArray[Any]) -> NDArray[Any]:
     return array if flags.aligned and (flags.c_contiguous or turns) else array.copy()
 
 
-def numbers_of(frame: Any, wanted: list[str]) -> NDArray[Any] | None:
-    """The `wanted` columns of a pandas DataFrame in one piece, if reading them one by one as a table
-    would find nothing to convert or to warn of."""
-    if not hasattr(frame, "iloc"):
-        return None
-    names = list(map(str, frame.columns.tolist()))
+def in_one_piece(frame: Any, wanted: list[str]) -> Any:
+    """The `wanted` columns of a pandas DataFrame as an array, if reading them as a table would find
+    nothing to convert or to warn of. Otherwise the frame as it is."""
+    names, chosen = list(map(str, frame.columns.tolist())), frame
     if names != wanted:
         places = {name: at for at, name in enumerate(names)}
         if len(places) < len(names) or not places.keys() >= set(wanted):
-            return None
-        frame = frame.iloc[:, [places[name] for name in wanted]]
-    if len(frame) == 0 or not all(map(_is_plain, set(frame.dtypes.tolist()))):
-        return None
-    numbers: NDArray[Any] = frame.to_numpy()
-    return numbers if _is_plain(numbers.dtype) and not np.isnan(numbers[0]).any() else None
+            return frame
+        chosen = frame.iloc[:, [places[name] for name in wanted]]
+    if len(frame) == 0 or not all(map(_is_plain, set(chosen.dtypes.tolist()))):
+        return frame
+    numbers = chosen.to_numpy()
+    return numbers if _is_plain(numbers.dtype) and not np.isnan(numbers[0]).any() else frame
 
 
 def aligned(array: NDArray[Any]) -> NDArray[Any]:

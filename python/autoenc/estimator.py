@@ -150,13 +150,10 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _rows(self, X: Any) -> _inputs.Input:
         if not hasattr(self, "_model"):
             check_is_fitted(self)
-        if not _inputs.is_frame(X):
-            if self._has_categories:
-                return _inputs.as_table(X)
-        elif (
-            self._plain_names and (numbers := _inputs.numbers_of(X, self._plain_names)) is not None
-        ):
-            X = numbers
+        if self._has_categories and not _inputs.is_frame(X):
+            return _inputs.as_table(X)
+        if self._plain_names and hasattr(X, "iloc") and _inputs.is_frame(X):
+            X = _inputs.in_one_piece(X, self._plain_names)
         rows, width = _inputs.convert(X), self.n_features_in_
         if isinstance(rows, np.ndarray) and rows[0].size not in self._widths:
             raise ValueError(
@@ -192,7 +189,9 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self._with_categories(self._model.sample(max(n_samples, 0), seed, self._threads()))
 
     def _with_categories(self, rows: NDArray[Any]) -> NDArray[Any]:
-        for at, column in enumerate(self._schema["columns"] if self._has_categories else []):
+        if not self._has_categories:
+            return rows
+        for at, column in enumerate(self._schema["columns"]):
             if "levels" in column:
                 rows = rows.astype(object, copy=False)
                 rows[:, at] = np.array(column["levels"], dtype=object)[rows[:, at].astype(int)]

@@ -53,9 +53,11 @@ fn floats<'a, T: Real + Element>(
 where
     Values<'a>: From<Cow<'a, [T]>>,
 {
+    if array.is_c_contiguous() {
+        return Dataset::new(Cow::from(array.as_slice()?).into(), array.shape()).map_err(raise);
+    }
     let view = array.as_array();
-    let copied = if view.is_standard_layout() { 0 } else { view.shape()[0] };
-    compute(py, copied, threads, || Dataset::from_view(view))
+    compute(py, view.shape()[0], threads, || Dataset::from_view(view))
 }
 
 fn table(names: &[String], columns: &[Column]) -> PyResult<Table> {
