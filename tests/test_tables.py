@@ -32,6 +32,7 @@ SPELLINGS = {
     "export details": "Exported:,2024-01-31,,\nRows:,4,,\n" + CLEAN,
     "groups and units": ",,Measures,\n" + CLEAN.replace("price\n", "price\n,,kg,EUR\n"),
     "dashes for units": CLEAN.replace("price\n", "price\n-,-,-,-\n"),
+    "dashes over the numbers": CLEAN.replace("price\n", "price\n,,-,-\n"),
     "total and remark": CLEAN + "Total,,3.25,4329.75\nSource: our shop\n",
     "formatted": CLEAN.replace("1234.5", '"$1,234.50"')
     .replace("-2.25", "(2.25)")

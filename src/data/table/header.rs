@@ -92,7 +92,7 @@ impl<'a> Survey<'a> {
         };
         // A dash stands for no unit.
         let dashed =
-            self.head[at].cells.iter().all(|text| matches!(text.trim(), "-" | "--" | "\u{2014}"));
+            self.head[at].filled().all(|text| matches!(text.trim(), "-" | "--" | "\u{2014}"));
         let worded = self.count(at, is_number) == 0
             && (dashed || self.count(at, is_word) > 0)
             && self.numeric.len() > 1;
