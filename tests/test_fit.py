@@ -279,7 +279,7 @@ def test_a_damaged_model_is_named(autoenc, rng, name):
 
 
 def test_a_model_of_format_1_opens(autoenc):
-    folder = ROOT / "tests/format-1"
+    folder = ROOT / "tests/stored/format-1"
     autoenc("encode", folder, folder / "rows.csv", "--out", "codes.csv")
     ours, stored = pd.read_csv("codes.csv"), pd.read_csv(folder / "codes.csv")
     assert_close(ours.filter(like="code_"), stored.filter(like="code_"))

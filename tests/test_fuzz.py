@@ -102,7 +102,7 @@ def write_samples(rng):
     Path("w.txt").write_text("3 2\nthe 0.1 0.2\ncat -1 3\nsat 1e-3 4\n")
     root = Path(__file__).parent
     shutil.copy(root.parent / "experiments/table1.yaml", "e.yaml")
-    shutil.copytree(root / "format-1", "m")
+    shutil.copytree(root / "stored/format-1", "m")
 
 
 def fuzz(parser, seconds):

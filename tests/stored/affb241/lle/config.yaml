@@ -1,0 +1,100 @@
+method: lle
+seed: 0
+threads: auto
+from: null
+report: auto
+data:
+  scale: shared
+  validation: auto
+  missing: refuse
+  label: auto
+  id: auto
+  drop: []
+  keep: []
+  categorical: []
+  header: auto
+  separator: auto
+  decimal: auto
+  sheet: auto
+  resize: auto
+  window: null
+  deltas: auto
+model:
+  architecture: dense
+  dim: 2
+  hidden: auto
+  activation: silu
+  code_activation: linear
+  output: auto
+  init: auto
+  tied: false
+  bias: true
+  expansion: null
+  overcomplete: null
+  shape: auto
+  channels: auto
+  kernel: 4
+  stride: 2
+  neighbors: 10
+  landmarks: auto
+objective:
+  loss: squared
+  bandwidth: auto
+  binarize: false
+  noise: none
+  noise_level: auto
+  shift: auto
+  l1: 0.0
+  kl: 0.0
+  sparsity: 0.05
+  contraction: 0.0
+  neighborhood: 0.0
+  neighbors: 10
+  radius: 1.0
+  attraction: 1.0
+  latent: plain
+  prior_weight: auto
+  critic:
+  - 128
+  - 128
+train:
+  optimizer: adamw
+  lr: auto
+  weight_decay: 0.01
+  momentum: 0.0
+  muon_block: 128
+  schedule: linear
+  warmup: 0.05
+  batch_size: auto
+  epochs: null
+  steps: auto
+  patience: null
+  engine: auto
+  precision: f32
+  device: cpu
+  pretrain_epochs: 2
+verdict:
+  holdout: auto
+  folds: auto
+  fallback: true
+  refit: auto
+score:
+  false_alarm: 0.01
+likelihood:
+  rows: 500
+  samples: 200
+words:
+  tokens: auto
+  window: 5
+  negatives: 5
+  min_count: auto
+  subsample: auto
+compare:
+  methods:
+  - pca
+  - autoencoder
+  - lda
+  - lle
+  - isomap
+  holdout: 0.2
+  neighbors: auto
