@@ -2,11 +2,16 @@
 data:
   scale: auto
   validation: auto
+  group: auto
+  ordered: auto
+  na: auto
+  wild: true
 model:
   hidden: auto
   activation: silu
   output: auto
   init: auto
+  shrinkage: auto
 objective:
   shift: auto
 train:

@@ -20,6 +20,9 @@ def convert(data: Any, min_rows: int = 1) -> Input:
     """A C-contiguous array is passed on as it is. Rust checks the values."""
     if type(data) is np.ndarray and _is_plain(data.dtype) and _is_shaped(data, min_rows):
         return _laid_out(data if data.dtype in _DTYPES else data.astype(np.float64))
+    if np.ma.isMaskedArray(data) and _is_plain(data.dtype):
+        floats = data if data.dtype.kind == "f" else data.astype(np.float64)
+        return convert(np.asarray(floats.filled(np.nan)), min_rows)
     if is_frame(data):
         names = [str(name) for name in data.columns]
         series = data.get_columns() if hasattr(data, "get_columns") else dict(data.items()).values()

@@ -29,7 +29,7 @@ class Model:
 
 def fit(
     rows: _Input,
-    labels: list[str] | None,
+    texts: tuple[list[str] | None, list[str] | None],
     config: _Path,
     settings: str,
     start: Model | None,

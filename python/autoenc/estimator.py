@@ -70,14 +70,15 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.n_jobs = n_jobs
         self.warm_start = warm_start
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Releases the GIL, and stops on Ctrl-C. Only LDA uses `y`, as the classes."""
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Releases the GIL, and stops on Ctrl-C. Only LDA uses `y`, as the classes. Rows with one
+        value of `groups`, such as a patient's, stay on one side of every split."""
         start = getattr(self, "_model", None) if self.warm_start else None
-        return self._train(X, y, _inputs.convert(X, min_rows=2), start, online=False)
+        return self._train(X, y, groups, _inputs.convert(X, min_rows=2), start, online=False)
 
-    def fit_transform(self, X: Any, y: Any = None) -> NDArray[np.float32]:
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> NDArray[np.float32]:
         """The fit has already found these codes."""
-        if self.fit(X, y)._symbols:
+        if self.fit(X, y, groups)._symbols:
             return self.transform(X)
         codes: NDArray[np.float32] = np.load(io.BytesIO(self._records["codes.npy"]))
         return codes
@@ -87,10 +88,16 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         the layers. No rows are held out, so there is no verdict and no anomaly threshold."""
         start = getattr(self, "_model", None)
         rows = self._rows(X) if start else _inputs.convert(X, min_rows=2)
-        return self._train(X, y, rows, start, online=True)
+        return self._train(X, y, None, rows, start, online=True)
 
     def _train(
-        self, X: Any, y: Any, rows: _inputs.Input, start: _native.Model | None, online: bool
+        self,
+        X: Any,
+        y: Any,
+        groups: Any,
+        rows: _inputs.Input,
+        start: _native.Model | None,
+        online: bool,
     ) -> Self:
         seed = self.random_state
         if seed is not None and not isinstance(seed, Integral):
@@ -101,6 +108,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             "seed": seed,
             "threads": self._threads(),
         }
+        if np.ma.isMaskedArray(X):
+            flags["data.missing"] = "fill"
         if _inputs.is_frame(X):
             typed = zip(X.columns, X.dtypes, strict=True)
             declared = [str(name) for name, dtype in typed if _inputs.is_categorical(dtype)]
@@ -110,7 +119,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         given = {key: value for key, value in flags.items() if value is not None}
         settings = json.dumps(given | (self.settings or {}), default=_plain, allow_nan=False)
         labels = None if y is None else _inputs.labels(y)
-        model, records = _native.fit(rows, labels, self.config, settings, start, online)
+        texts = (labels, None if groups is None else _inputs.labels(groups))
+        model, records = _native.fit(rows, texts, self.config, settings, start, online)
         self._adopt(model, dict(records))
         used = {column["name"] for column in self._schema["columns"]}
         if not start and (left_out := [it for it in self._schema["layout"] if it not in used]):

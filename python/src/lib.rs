@@ -205,12 +205,16 @@ fn interruptibly<T: Send>(
     interruption.map_or(outcome.map_err(raise), Err)
 }
 
+/// A text for each row, where the caller gives `y` and `groups`.
+#[derive(FromPyObject)]
+struct RowTexts(Option<Vec<String>>, Option<Vec<String>>);
+
 /// `settings` is a JSON mapping, over the recipe or file `config`. `online` is one step of `partial_fit`.
 #[pyfunction]
 fn fit(
     py: Python,
     rows: Input,
-    labels: Option<Vec<String>>,
+    texts: RowTexts,
     config: PathBuf,
     settings: &str,
     start: Option<&Model>,
@@ -244,12 +248,11 @@ fn fit(
         let records = fit.records().map_err(raise)?;
         return Ok((Model(fit.model), files(records)));
     }
-    let mut data = rows.read(
-        py,
-        &settings.data,
-        from.map(autoenc::Model::schema).transpose().map_err(raise)?,
-        threads,
-    )?;
+    let RowTexts(labels, groups) = texts;
+    let fitted = from.map(autoenc::Model::schema).transpose().map_err(raise)?;
+    let mut data = rows.as_given(py, &settings.data, fitted, threads)?;
+    groups.map(|groups| data.set_groups(groups)).transpose().map_err(raise)?;
+    let mut data = data.prepared(&settings.data, fitted).map_err(raise)?;
     warn(py, &data.warnings, 3)?;
     if let Some(labels) = labels.filter(|_| settings.method == autoenc::Method::Lda) {
         data.set_labels(Passenger::new("label", labels)).map_err(raise)?;
@@ -265,6 +268,7 @@ fn fit(
         Fitting { from, progress: Some(progress), ..Fitting::new(settings, &data) }.run()
     })?;
     let records = compute(py, data.rows.count(), threads, || fit.records())?;
+    warn(py, &fit.warnings, 3)?;
     warn(py, fit.metrics.failure().as_slice(), 2)?;
     Ok((Model(fit.model), files(records)))
 }

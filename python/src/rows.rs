@@ -97,6 +97,17 @@ impl Input<'_> {
         fitted: Option<&Schema>,
         threads: Option<usize>,
     ) -> PyResult<Dataset<'_>> {
+        self.as_given(py, settings, fitted, threads)?.prepared(settings, fitted).map_err(raise)
+    }
+
+    /// The rows before any windows are cut from them.
+    pub fn as_given(
+        &self,
+        py: Python,
+        settings: &DataSettings,
+        fitted: Option<&Schema>,
+        threads: Option<usize>,
+    ) -> PyResult<Dataset<'_>> {
         let data = match self {
             Self::Single(array) => Ok(floats(py, array, threads)?),
             Self::Double(array) => Ok(floats(py, array, threads)?),
@@ -114,7 +125,6 @@ impl Input<'_> {
                 Err(anyhow!("X is text, which only the recipes skip-gram and cbow take"))
             }
         };
-        let data = Dataset { name: "X".into(), ..data.map_err(raise)? };
-        data.prepared(settings, fitted).map_err(raise)
+        Ok(Dataset { name: "X".into(), ..data.map_err(raise)? })
     }
 }

@@ -4,7 +4,8 @@
 //! in turn replaced by what the rest of the row predicts for it, and blamed by how far the score
 //! then falls.
 
-use super::Detector;
+use super::novelty::Novel;
+use super::{Detector, gaps};
 use crate::data::{Dataset, Values};
 use crate::net::Network;
 use anyhow::Result;
@@ -52,23 +53,20 @@ fn blame_block(
 
     // One trial row for each suspect, in which that cell starts at its typical value.
     let cell = |trial: usize| trial * width + suspects[trial];
-    let copies = rows
-        .iter()
-        .flat_map(|&row| (0..tried * width).map(move |at| data.rows.cell(row, at % width)));
+    let given = |row: usize, column: usize| network.preprocess().cell(&data.rows, row, column);
+    let copies =
+        rows.iter().flat_map(|&row| (0..tried * width).map(move |at| given(row, at % width)));
     let mut trials: Vec<_> = copies.collect();
     let every: Vec<_> = (0..suspects.len()).collect();
     every.iter().for_each(|&trial| trials[cell(trial)] = typical[suspects[trial]]);
-    for _ in 0..ROUNDS {
-        let rebuilt = network.rebuild(network.encode(&dataset(&trials)?, &every)?)?;
-        every.iter().for_each(|&trial| trials[cell(trial)] = rebuilt[cell(trial)]);
-    }
-    let (before, after) = (
-        detector.scores(network, data, rows)?,
-        detector.scores(network, &dataset(&trials)?, &every)?,
-    );
+    let places: Vec<_> = every.iter().copied().map(cell).collect();
+    let trials = gaps::settle(network, trials, &places, ROUNDS)?;
+    let before = detector.plain_scores(network, data, rows)?;
+    let after = detector.plain_scores(network, &trials, &every)?;
+    let rebuilt = network.rebuild(network.encode(data, rows)?)?;
 
     let culprits = |(at, own): (usize, &[usize])| {
-        let observed = |trial: usize| data.rows.cell(rows[at], suspects[trial]);
+        let observed = |trial: usize| given(rows[at], suspects[trial]);
         let fall = |trial: usize| before[at] - after[trial];
         let mut own: Vec<_> = own
             .iter()
@@ -76,15 +74,27 @@ fn blame_block(
             .filter(|&trial| !observed(trial).is_nan() && fall(trial) > 0.0)
             .collect();
         own.sort_by(|&a, &b| fall(b).total_cmp(&fall(a)));
-        let weighty =
-            own.iter().take(MAX_CULPRITS).filter(|&&trial| fall(trial) * 4.0 >= fall(own[0]));
-        weighty
-            .map(|&trial| Culprit {
-                column: suspects[trial],
-                observed: observed(trial),
-                expected: trials[cell(trial)],
-            })
-            .collect()
+        // A value that the fitted rows never had comes first, and sets the size of what counts.
+        let novel = detector.novelty.in_row(network.preprocess(), data, rows[at]);
+        let largest = own.first().map_or(0.0, |&trial| f64::from(fall(trial)));
+        let largest = novel.iter().map(|it| detector.cost(it)).fold(largest, f64::max);
+        let mut culprits = Vec::new();
+        for cell in novel.iter().filter(|it| 4.0 * detector.cost(it) >= largest) {
+            let (column, expected) = match *cell {
+                Novel::Level { column, .. } => (column, rebuilt[at * width + column]),
+                Novel::Change { column, constant } => (column, constant),
+            };
+            culprits.push(Culprit { column, observed: given(rows[at], column), expected });
+        }
+        for trial in own.into_iter().filter(|&trial| 4.0 * f64::from(fall(trial)) >= largest) {
+            let column = suspects[trial];
+            if culprits.iter().all(|known| known.column != column) {
+                let expected = trials.rows.cell(trial, column);
+                culprits.push(Culprit { column, observed: observed(trial), expected });
+            }
+        }
+        culprits.truncate(MAX_CULPRITS);
+        culprits
     };
     Ok(every.chunks(tried).enumerate().map(culprits).collect())
 }

@@ -1,18 +1,27 @@
 //! Anomaly scores, and the threshold that keeps false alarms to a stated rate.
 
 mod blame;
+mod gaps;
+mod novelty;
+mod threshold;
 
 pub use blame::{Culprit, MAX_CULPRITS, blame};
+pub use novelty::Novelty;
+pub use threshold::{Calibration, Threshold};
 
 use crate::data::{Dataset, Real, thinned};
 use crate::kernels;
 use crate::net::{Network, Pass};
+use crate::noise::Noise;
 use crate::text::require;
 use anyhow::{Result, anyhow, ensure};
 use faer::{MatRef, Side};
-use ndarray::{ArrayView2, Axis, aview1, s};
+use ndarray::{Array2, ArrayView2, Axis, aview1, s};
+use novelty::Novel;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::sync::OnceLock;
+use threshold::MAX_FALSE_ALARM;
 
 /// Rows that the codes' covariance is measured on, and that calibrate the threshold, at most.
 const SAMPLE: usize = 10_000;
@@ -22,7 +31,6 @@ const MAX_WHITENED: usize = 256;
 const PANEL: usize = 32;
 /// Fewer rows than this do not show how much worse new rows are rebuilt.
 const MIN_UNSEEN: usize = 100;
-const MAX_FALSE_ALARM: f64 = 0.2;
 
 /// The `score` section of the settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,13 +66,15 @@ pub struct Detector {
     panels: OnceLock<Vec<[f32; PANEL]>>,
     /// Of the residual and of the distance.
     weights: [f64; 2],
-    /// The mean score of the rows that it was just fitted on.
-    #[serde(skip)]
-    typical: f64,
+    /// The mean score of the rows that it was fitted on. A row with gaps that scores higher is tried
+    /// again with its gaps filled by the model. With none, it is scored as the network fills it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    typical: Option<f64>,
+    #[serde(default, skip_serializing_if = "Novelty::is_empty")]
+    pub novelty: Novelty,
     false_alarm: f64,
-    held_out_rows: usize,
-    /// The highest scores of those rows, highest first.
-    held_out_scores: Vec<f32>,
+    #[serde(flatten)]
+    pub calibration: Calibration,
 }
 
 pub struct Scores {
@@ -72,14 +82,6 @@ pub struct Scores {
     pub values: Vec<f32>,
     /// `None` if no rows were held out.
     pub threshold: Option<Threshold>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Threshold {
-    pub score: f32,
-    /// The chance that a row like the held-out ones is above it.
-    pub false_alarm: f64,
-    pub held_out_rows: usize,
 }
 
 impl Scores {
@@ -104,10 +106,10 @@ impl Detector {
             whitening: Vec::new(),
             panels: OnceLock::new(),
             weights: [1.0; 2],
-            typical: 0.0,
+            typical: None,
+            novelty: Novelty::default(),
             false_alarm: settings.false_alarm,
-            held_out_rows: 0,
-            held_out_scores: Vec::new(),
+            calibration: Calibration::default(),
         };
         // Each row's error, its size, and its code if that is scored.
         let width = 2 + if dim <= MAX_WHITENED { dim } else { 0 };
@@ -134,7 +136,7 @@ impl Detector {
             detector.weights[0] /= ratio.clamp(1.0, 4.0);
         }
         let [error, distance] = [errors.mean(), distances.mean()].map(|it| it.unwrap_or(0.0));
-        detector.typical = error * detector.weights[0] + distance * detector.weights[1];
+        detector.typical = Some(error * detector.weights[0] + distance * detector.weights[1]);
         Ok(detector)
     }
 
@@ -191,44 +193,110 @@ impl Detector {
         (score as f32).min(f32::MAX)
     }
 
-    pub fn scores(&self, network: &Network, data: &Dataset, rows: &[usize]) -> Result<Vec<f32>> {
+    /// The scores of the model alone, with no regard for gaps or for novel values.
+    fn plain_scores(&self, network: &Network, data: &Dataset, rows: &[usize]) -> Result<Vec<f32>> {
         network.measure(data, rows, 1, |pass, out| out[0] = self.score(&pass))
     }
 
-    /// Scores for [`Self::calibrate`].
-    pub fn sample_scores(
+    pub fn scores(&self, network: &Network, data: &Dataset, rows: &[usize]) -> Result<Vec<f32>> {
+        let mut scores = self.plain_scores(network, data, rows)?;
+        self.lower_for_gaps(network, data, rows, &mut scores)?;
+        if !self.novelty.is_empty() {
+            let each = scores.par_iter_mut().zip(rows).with_min_len(1024);
+            each.for_each(|(score, &row)| {
+                let novel = self.novelty.in_row(network.preprocess(), data, row);
+                let raised = novel.iter().fold(f64::from(*score), |sum, it| sum + self.cost(it));
+                *score = (raised as f32).min(f32::MAX);
+            });
+        }
+        Ok(scores)
+    }
+
+    /// What a novel cell adds to its row's score.
+    fn cost(&self, novel: &Novel) -> f64 {
+        match novel {
+            // A feature of its own would be rebuilt as 0, with a squared residual of 1. And in a tail
+            // that falls as exp(-deviations), a chance of p lies -ln p deviations out.
+            Novel::Level { surprise, .. } => self.weights[0] + surprise,
+            // No normal row has done that, so it goes above all of them.
+            Novel::Change { .. } => {
+                let highest = self.calibration.highest_score().map(f64::from);
+                highest.or(self.typical).unwrap_or(0.0).abs() + 10.0
+            }
+        }
+    }
+
+    fn lower_for_gaps(
         &self,
         network: &Network,
         data: &Dataset,
         rows: &[usize],
-    ) -> Result<Vec<f32>> {
-        self.scores(network, data, &thinned(rows, SAMPLE))
+        scores: &mut [f32],
+    ) -> Result<()> {
+        let preprocess = network.preprocess();
+        let Some(typical) = self.typical.filter(|_| preprocess.fill.is_some()) else {
+            return Ok(());
+        };
+        let width = preprocess.schema.width();
+        let is_doubtful = |&at: &usize| {
+            f64::from(scores[at]) > typical && preprocess.has_gaps(&data.rows, rows[at])
+        };
+        let doubtful: Vec<_> = (0..rows.len()).filter(is_doubtful).collect();
+        if doubtful.is_empty() {
+            return Ok(());
+        }
+        let starts = network.rebuild(self.typical_codes(network.dim()))?;
+        let score = |filled: &Dataset| self.plain_scores(network, filled, &filled.rows.all());
+        for block in doubtful.chunks((1 << 20) / width + 1) {
+            let own = Vec::from_iter(block.iter().map(|&at| rows[at]));
+            let least = gaps::least_scores(network, data, &own, &starts, score)?;
+            block.iter().zip(least).for_each(|(&at, least)| scores[at] = scores[at].min(least));
+        }
+        Ok(())
     }
 
-    /// What a `score` of another model's detector would be under this one. Both count deviations, but
-    /// where all rows have about the same error, their means can lie hundreds of those apart.
-    pub fn translated(&self, score: f32, from: &Self) -> f32 {
-        (f64::from(score) + (self.typical - from.typical)) as f32
+    /// Fixed draws from a Gaussian with the codes' mean and covariance, row-major.
+    fn typical_codes(&self, dim: usize) -> Vec<f32> {
+        let rows = Vec::from_iter(0..gaps::TYPICAL_ROWS);
+        let draws = Noise::new(0).normal_rows(&rows, self.whitening.len().max(1));
+        let mut codes = Array2::zeros((rows.len(), dim));
+        if !self.code_mean.is_empty() {
+            codes += &aview1(&self.code_mean);
+        }
+        for (mut code, row) in codes.rows_mut().into_iter().zip(rows) {
+            for (axis, draw) in self.whitening.iter().zip(draws.row(row)) {
+                // A whitening row is a unit axis over the deviation along it.
+                let axis = aview1(axis);
+                code.scaled_add(draw / axis.dot(&axis), &axis);
+            }
+        }
+        codes.into_iter().collect()
     }
 
-    /// Takes the scores of rows that the scoring network was not trained on.
-    pub fn calibrate(&mut self, mut scores: Vec<f32>) {
-        self.held_out_rows = scores.len();
-        scores.sort_by(|a, b| b.total_cmp(a));
-        scores.truncate((MAX_FALSE_ALARM * (scores.len() + 1) as f64).ceil() as usize);
-        self.held_out_scores = scores;
+    /// What `other`, the detector of a model that has not seen `rows`, makes of some of them, on the
+    /// scale of this one. Both count deviations, but where all rows have about the same error, their
+    /// means can lie hundreds of those apart. Each score comes with its row.
+    pub fn held_out_scores(
+        &self,
+        other: &Self,
+        network: &Network,
+        data: &Dataset,
+        rows: &[usize],
+    ) -> Result<Vec<(f32, usize)>> {
+        let rows = thinned(rows, SAMPLE);
+        let shift = self.typical.zip(other.typical).map_or(0.0, |(own, theirs)| own - theirs);
+        let translate = |(score, row): (f32, usize)| {
+            let novel = self.novelty.in_row(network.preprocess(), data, row);
+            let costs: f64 = novel.iter().map(|it| self.cost(it)).sum();
+            let surprise = costs + self.novelty.surprise_if_left_out(data, row);
+            ((f64::from(score) + shift + surprise) as f32, row)
+        };
+        Ok(other.scores(network, data, &rows)?.into_iter().zip(rows).map(translate).collect())
     }
 
-    /// A new row exceeds the `k`-th highest of `n` like rows with the chance `k / (n + 1)`.
+    /// At the rate `false_alarm`, or else at the one that it was fitted with.
     pub fn threshold(&self, false_alarm: Option<f64>) -> Option<Threshold> {
-        let places = self.held_out_rows as f64 + 1.0;
-        let rank = ((false_alarm.unwrap_or(self.false_alarm) * places) as usize).max(1);
-        let score = *self.held_out_scores.get(rank - 1)?;
-        Some(Threshold {
-            score,
-            false_alarm: rank as f64 / places,
-            held_out_rows: self.held_out_rows,
-        })
+        self.calibration.threshold(false_alarm.unwrap_or(self.false_alarm))
     }
 
     pub fn judge(
@@ -245,11 +313,13 @@ impl Detector {
     }
 
     /// For a detector that was read from a file.
-    pub fn check(&self, dim: usize) -> Result<()> {
+    pub fn check(&self, columns: usize, dim: usize) -> Result<()> {
+        ensure!(self.novelty.fits(columns), "the detector does not fit {columns} columns");
         let fits =
             self.whitening.iter().all(|axis| axis.len() == dim && self.code_mean.len() == dim);
         ensure!(
-            fits && self.whitening.len() <= MAX_WHITENED,
+            fits && [0, dim].contains(&self.code_mean.len())
+                && self.whitening.len() <= MAX_WHITENED,
             "the detector does not fit {dim} codes"
         );
         Ok(())

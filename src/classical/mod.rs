@@ -13,6 +13,7 @@ mod subspace;
 
 pub use dimension::IntrinsicDimension;
 pub use isomap::Isomap;
+pub use lda::Lda;
 pub use map::{Mapped, Mapping, NeighborMap, Placement};
 pub use moments::Moments;
 pub use pca::{Pca, Sample, Variances};

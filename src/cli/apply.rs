@@ -107,13 +107,12 @@ pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> R
     let (model, settings) = open(args)?;
     let data = read(&args.data, &settings, model.schema()?, console)?;
     let (scores, format) = (model.score(&data, *false_alarm)?, Format::of(&args.out)?);
-    if let Some((asked, found)) =
-        false_alarm.zip(scores.threshold).filter(|(asked, found)| found.false_alarm > *asked)
+    if let Some((asked, found)) = false_alarm.zip(scores.threshold)
+        && found.false_alarm.is_some_and(|rate| rate > asked)
     {
-        tracing::warn!(
-            "{} held-out rows are too few for a false-alarm rate of {asked}",
-            found.held_out_rows
-        );
+        let kind = if found.held_out_groups < found.held_out_rows { "groups" } else { "rows" };
+        let count = found.held_out_groups;
+        tracing::warn!("{count} held-out {kind} are too few for a false-alarm rate of {asked}");
     }
     let mut flagged: Vec<_> =
         (0..data.rows.count()).filter(|&row| scores.is_flagged(row)).collect();
@@ -137,12 +136,10 @@ pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> R
             "Wrote the scores of {count} to {out}. None is flagged: the fit had no unseen rows to set a threshold on (data.validation, or --test with --from).\n"
         ),
         Some(threshold) => format!(
-            "Flagged {} of {count} ({:.1}%), and wrote all scores to {out}.\nThe threshold is {}: a false-alarm rate of {:.1}% on {} held-out rows.\n",
+            "Flagged {} of {count} ({:.1}%), and wrote all scores to {out}.\nThe threshold is {}: {threshold}.\n",
             flagged.len(),
             100.0 * flagged.len() as f64 / data.rows.count() as f64,
             figure(threshold.score.into()),
-            100.0 * threshold.false_alarm,
-            threshold.held_out_rows
         ),
     };
     let shown = |column, value| data.schema.spell(column, value, text::quoted);

@@ -232,6 +232,15 @@ pub struct Reading {
     /// Read a column's values as categories
     #[arg(long, value_name = "COLUMN")]
     categorical: Vec<String>,
+    /// Keep rows with one value of this column, such as a patient's, on one side of every split; or `none`
+    #[arg(long, value_name = "COLUMN")]
+    group: Option<String>,
+    /// Whether the order of the rows is time, so that splits take stretches
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    ordered: Option<bool>,
+    /// A value that means missing, such as -999; `none` takes every number as it stands
+    #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
+    na: Vec<String>,
     /// Whether a table has a row of names
     #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     header: Option<bool>,
@@ -270,6 +279,7 @@ impl Reading {
         for (key, flag) in [
             ("label", &self.label),
             ("id", &self.id),
+            ("group", &self.group),
             ("separator", &self.separator),
             ("decimal", &self.decimal),
             ("sheet", &self.sheet),
@@ -280,9 +290,11 @@ impl Reading {
             ("data.drop", &self.drop),
             ("data.keep", &self.keep),
             ("data.categorical", &self.categorical),
+            ("data.na", &self.na),
         ] {
             set_given(recipe, key, Some(columns).filter(|columns| !columns.is_empty()))?;
         }
+        set_given(recipe, "data.ordered", self.ordered)?;
         set_given(recipe, "data.header", self.header)?;
         set_given(recipe, "data.window", self.window)?;
         set_given(recipe, "data.resize", self.resize)

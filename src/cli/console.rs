@@ -65,7 +65,11 @@ impl Console {
     }
 
     pub fn warn_about(&self, data: &Dataset) {
-        data.warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", data.name));
+        self.warn(data, &data.all_warnings());
+    }
+
+    pub fn warn(&self, data: &Dataset, warnings: &[String]) {
+        warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", data.name));
     }
 
     /// Runs `job` under a progress bar, which shows only on a terminal.

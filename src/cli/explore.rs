@@ -42,6 +42,7 @@ pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Res
             Comparison::run(&settings, &data, test.as_ref(), &dims, &progress)
         })
     })?;
+    console.warn(&data, &comparison.warnings);
     console.notes("", &comparison.notes)?;
     folder.write(&report::of_comparison(&comparison)?)?;
     let text = format!(

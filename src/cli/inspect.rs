@@ -1,6 +1,8 @@
 //! `inspect`.
 
 use super::console::Console;
+use crate::anomaly::Threshold;
+use crate::data::Sentinel;
 use crate::experiment;
 use crate::model::{Body, Codec, Model};
 use crate::net::{Layer, Plan, Preprocess};
@@ -50,12 +52,8 @@ pub fn inspect(folder: &Path, console: &Console) -> Result<()> {
     };
     lines.extend(plan.iter().flat_map(of_plan));
     let threshold = model.threshold();
-    lines.extend(threshold.map(|it| {
-        (
-            "threshold",
-            format!("{}, for {:.1}% false alarms", figure(it.score.into()), 100.0 * it.false_alarm),
-        )
-    }));
+    let promise = |it: Threshold| format!("{}, with {it}", figure(it.score.into()));
+    lines.extend(threshold.map(|it| ("threshold", promise(it))));
     let table: Vec<_> = lines
         .into_iter()
         .filter(|(_, text)| !text.is_empty())
@@ -99,6 +97,7 @@ fn of_preprocess(preprocess: &Preprocess) -> Lines {
         (Some(_), None) => "a shift and a scale for each column".into(),
     };
     let categorical = schema.columns.iter().filter(|column| !column.levels.is_empty());
+    let sentinel = |it: &Sentinel| format!("{} in {}", it.value as f32, file.name(it.column));
     let windows = if schema.framing.is_some() { ", in sliding windows" } else { "" };
     vec![
         (
@@ -115,6 +114,7 @@ fn of_preprocess(preprocess: &Preprocess) -> Lines {
         ("label", listed(&schema.label)),
         ("scaling", scaling),
         ("missing", if preprocess.fill.is_some() { "filled" } else { "refused" }.into()),
+        ("sentinels", listed(file.sentinels.iter().map(sentinel))),
         ("output", if preprocess.clamp.is_some() { "clamped" } else { "" }.into()),
     ]
 }

@@ -87,6 +87,7 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
     })?;
     let files = fit.files(Some(&data))?;
     let out = save(&destination, &checkpoints, &fit.model, &files, fit.metrics.interrupted)?;
+    console.warn(&data, &fit.warnings);
     console.notes("", &fit.notes)?;
     let shown = [
         ("report.html, ", files.iter().any(|(name, _)| name == "report.html")),
@@ -182,7 +183,7 @@ fn fit_words(
 }
 
 pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> Result<()> {
-    let recipe = args.config.recipe("plain", |recipe| {
+    let recipe = args.config.recipe("auto", |recipe| {
         set_given(recipe, "threads", threads)?;
         set_given(recipe, "probe.fine_tune", args.fine_tune.then_some(true))?;
         args.reading.apply(recipe)
@@ -194,6 +195,7 @@ pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> R
         data: &data,
         test: test.as_ref(),
         unused: Share::Rows(0),
+        splitting: &settings.data,
         settings: &settings.probe.unwrap_or_default(),
         seed: settings.seed,
         progress: &progress,
@@ -204,14 +206,21 @@ pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> R
         Some(&model).filter(|model| !model.method.is_of_words() || probe.settings.fine_tune);
     let accuracy = console
         .watch(&progress, || workers::run(settings.threads.get(), || probe.accuracy(encoder)))?;
-    let (Accuracy { percent: accuracy, frozen, train_rows, test_rows }, fine_tuned) =
-        (accuracy, probe.settings.fine_tune);
+    let Accuracy { percent, frozen, balanced, commonest, train_rows, test_rows, notes } = accuracy;
     let tuned = frozen
         .map_or(String::new(), |it| format!(", with the encoder fine-tuned ({it:.2}% before)"));
     let text = format!(
-        "Accuracy: {accuracy:.2}% on {test_rows} rows, after training on {train_rows} others{tuned}.\n"
+        "Accuracy: {percent:.2}% on {test_rows} rows, after training on {train_rows} others{tuned}.\n\
+         The commonest label alone would give {commonest:.2}%. Balanced accuracy, the mean over the labels, is {balanced:.2}%.\n"
     );
-    console.result(&text, || json!({"accuracy": accuracy, "frozen_accuracy": frozen, "train_rows": train_rows, "test_rows": test_rows, "fine_tuned": fine_tuned}))
+    console.notes("", &notes)?;
+    console.result(&text, || {
+        json!({
+            "accuracy": percent, "frozen_accuracy": frozen, "balanced_accuracy": balanced,
+            "commonest_share": commonest, "train_rows": train_rows, "test_rows": test_rows,
+            "fine_tuned": probe.settings.fine_tune, "inferred": notes,
+        })
+    })
 }
 
 pub fn run(args: &args::Run, threads: Option<usize>, console: &Console) -> Result<()> {

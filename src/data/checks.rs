@@ -1,8 +1,8 @@
 //! Whether rows are fit for use, and whether they are like those that a model was fitted on.
 
 use super::rows::MAX_MAGNITUDE;
-use super::{Dataset, Missing, Schema};
-use crate::{kernels, text};
+use super::{Dataset, Mask, Missing, Schema};
+use crate::text;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
@@ -17,13 +17,14 @@ impl Dataset<'_> {
             .with_min_len((1 << 17) / self.rows.columns() + 1);
         let doubtful: Vec<_> = rows.filter(|&row| !self.rows.is_complete(row)).collect();
         doubtful.iter().try_for_each(|&row| self.check_row(row, missing))?;
-        Ok(!doubtful.is_empty())
+        Ok(missing == Missing::Fill && !doubtful.is_empty())
     }
 
     pub(crate) fn check_row(&self, row: usize, missing: Missing) -> Result<()> {
         for column in 0..self.rows.columns() {
             let cell = self.rows.cell(row, column);
             let fault = match cell {
+                _ if cell.is_nan() && !self.rows.stored_cell(row, column).is_nan() => continue,
                 _ if cell.is_infinite() => format!("{cell}, which is not finite"),
                 _ if cell.abs() > MAX_MAGNITUDE => format!("{cell:e}, beyond the limit of ±1e30"),
                 _ if cell.is_nan() && missing == Missing::Refuse => {
@@ -31,7 +32,7 @@ impl Dataset<'_> {
                 }
                 _ => continue,
             };
-            bail!("{}: {} is {fault}", self.name, self.schema.locate(row, column));
+            bail!("{}: {} is {fault}", self.name, self.locate(row, column));
         }
         Ok(())
     }
@@ -51,35 +52,18 @@ impl Dataset<'_> {
         );
         self.rows = self.rows.with_levels(fitted.levels())?;
         self.schema.columns.clone_from(&fitted.columns);
+        self.rows = self.rows.with_mask(Mask::of_sentinels(fitted));
         if !fitted.ranges.is_empty() {
             self.warn_of_changed_units(fitted);
         }
         Ok(self)
     }
 
-    /// The least and the greatest value of each feature among `rows`.
-    fn ends(&self, rows: &[usize]) -> [Vec<f64>; 2] {
-        let [mut cells, mut least, mut most] =
-            [0.0, f64::INFINITY, f64::NEG_INFINITY].map(|it| vec![it; self.rows.features()]);
-        for &row in rows {
-            self.rows.read(row, None, &mut cells);
-            kernels::vectorised(
-                #[inline(always)]
-                || {
-                    for ((least, most), &cell) in least.iter_mut().zip(&mut most).zip(&cells) {
-                        (*least, *most) = (least.min(cell), most.max(cell));
-                    }
-                },
-            );
-        }
-        [least, most]
-    }
-
     fn warn_of_changed_units(&mut self, fitted: &Schema) {
         let (count, width, whole) =
             (self.rows.count(), self.rows.columns(), fitted.columns.is_empty());
         let sample: Vec<_> = (0..count).step_by(count.div_ceil(SAMPLE)).collect();
-        let [lows, highs] = self.ends(&sample);
+        let [lows, highs] = self.rows.ends(&sample);
         for (at, (&[low, high], span)) in fitted.ranges.iter().zip(fitted.unit_spans()).enumerate()
         {
             let least = lows[span.clone()].iter().copied().fold(f64::INFINITY, f64::min);

@@ -48,8 +48,8 @@ impl Dataset<'_> {
     }
 }
 
-/// `3`, `3.0` and ` 3` are one label.
-fn canonical(label: &str) -> &str {
+/// `3`, `3.0` and ` 3` are one label, and one category.
+pub(super) fn canonical(label: &str) -> &str {
     let label = label.trim();
     let is_whole = |(whole, rest): &(&str, &str)| {
         whole.parse::<i64>().is_ok() && rest.bytes().all(|it| it == b'0')

@@ -4,10 +4,13 @@ pub(crate) mod array;
 mod checks;
 mod classes;
 mod corpus;
+mod dirty;
 mod folders;
+mod groups;
 mod images;
 mod labels;
 mod load;
+mod mask;
 mod named;
 mod rows;
 mod schema;
@@ -23,14 +26,19 @@ pub mod write;
 
 pub use classes::Classes;
 pub use corpus::{Corpus, Tokens};
+pub use dirty::Screened;
+pub(crate) use groups::find_copies;
+pub use groups::{Basis, Division, GroupSummary, Grouping, Partition};
+pub use mask::{Mask, Sentinel};
 pub use named::NAMES as DATASET_NAMES;
 pub(crate) use rows::in_waves;
 pub use rows::{Affine, MAX_FEATURES, Real, Rows};
 pub use schema::{Column, Precision, Schema};
-pub use settings::{DataSettings, Decimal, Missing, Scale, Share};
+pub use settings::{DataSettings, Decimal, Markers, Missing, Scale, Share};
 pub(crate) use shards::files_behind;
-pub(crate) use split::{folds, spread, thinned};
+pub(crate) use split::{scattered, spread, thinned};
 pub use statistics::Statistics;
+pub(crate) use statistics::median;
 pub use values::Values;
 pub use windows::Framing;
 
@@ -53,6 +61,12 @@ pub struct Dataset<'a> {
     pub schema: Schema,
     pub ids: Vec<Passenger>,
     pub labels: Option<Passenger>,
+    /// Says which rows belong together, where the caller knows and no column does.
+    pub groups: Option<Passenger>,
+    /// The names of the ids that are dates or times.
+    pub times: Vec<String>,
+    /// The names of the ids that are numbers, and that nobody asked to leave out of the features.
+    pub numbers_left_out: Vec<String>,
     /// What the reader inferred.
     pub notes: Vec<Note>,
     /// What was left out, and what is odd given the model that the rows were read for.
@@ -111,8 +125,30 @@ impl<'a> Dataset<'a> {
     }
 
     pub(crate) fn of_rows(rows: Rows<'a>, schema: Schema) -> Self {
-        let (ids, notes, warnings) = Default::default();
-        Self { name: "the data".into(), rows, schema, ids, labels: None, notes, warnings }
+        Self {
+            name: "the data".into(),
+            rows,
+            schema,
+            ids: Vec::new(),
+            labels: None,
+            groups: None,
+            times: Vec::new(),
+            numbers_left_out: Vec::new(),
+            notes: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// The same data, without a copy of their cells.
+    fn borrowed(&self) -> Dataset<'_> {
+        Dataset {
+            name: self.name.clone(),
+            ids: self.ids.clone(),
+            labels: self.labels.clone(),
+            groups: self.groups.clone(),
+            times: self.times.clone(),
+            ..Dataset::of_rows(self.rows.borrowed(), self.schema.clone())
+        }
     }
 
     /// Borrows an array whose first axis is the rows, and copies it only if it is not row-major.
@@ -153,6 +189,8 @@ impl<'a> Dataset<'a> {
             name: self.name.clone(),
             ids,
             labels,
+            groups: self.groups.as_ref().map(pick),
+            times: self.times.clone(),
             ..Dataset::of_rows(self.rows.select(rows)?, self.schema.clone())
         })
     }
@@ -162,6 +200,32 @@ impl<'a> Dataset<'a> {
         ensure!(given == rows, "{given} labels for the {rows} rows of {}", self.name);
         self.labels = Some(labels);
         Ok(())
+    }
+
+    /// Rows with the same text stay on one side of every split. An empty one is a group by itself.
+    pub fn set_groups<T: AsRef<str>>(&mut self, groups: impl IntoIterator<Item = T>) -> Result<()> {
+        let groups = Passenger::new("groups", groups);
+        let given = groups.cells.len();
+        let rows = self.rows.count();
+        ensure!(given == rows, "{given} groups for the {rows} rows of {}", self.name);
+        self.groups = Some(groups);
+        Ok(())
+    }
+
+    /// The id or label of this name, in any letter case.
+    fn passenger_named(&self, name: &str) -> Option<&Passenger> {
+        let exact = self.passengers().find(|it| it.name == name);
+        exact.or_else(|| self.passengers().find(|it| table::fold(&it.name) == table::fold(name)))
+    }
+
+    /// Its warnings, and one that names every column of numbers that was left out unasked.
+    pub fn all_warnings(&self) -> Vec<String> {
+        let names: Vec<_> = self.numbers_left_out.iter().map(|name| text::quoted(name)).collect();
+        let left_out = (!names.is_empty()).then(|| {
+            let names = names.join(", ");
+            format!("left out {names} as ids or times; --keep COLUMN makes one a feature")
+        });
+        self.warnings.iter().cloned().chain(left_out).collect()
     }
 
     /// Ids, then labels.
@@ -182,7 +246,9 @@ impl<'a> Dataset<'a> {
         let mut hash = xxhash_rust::xxh3::Xxh3::new();
         hash.update(&serde_json::to_vec(&(&self.schema, self.rows.count()))?);
         self.rows.shards().for_each(|values| hash.update(values.bytes(0..usize::MAX)));
-        for cell in self.passengers().flat_map(|passenger| passenger.cells.iter()) {
+        for cell in
+            self.passengers().chain(&self.groups).flat_map(|passenger| passenger.cells.iter())
+        {
             [cell, "\n"].iter().for_each(|text| hash.update(text.as_bytes()));
         }
         Ok(format!("{:032x}", hash.digest128()))

@@ -1,8 +1,9 @@
 //! The numbers of a data set, read one row at a time.
 
-use super::Values;
+use super::{Mask, Values};
 use crate::store::{Spool, Store};
 use anyhow::{Result, ensure};
+use rayon::prelude::*;
 use std::borrow::Cow;
 
 /// The most features that a row may have, counting each category of a column as one.
@@ -61,6 +62,9 @@ pub struct Rows<'a> {
     features: usize,
     /// Each row's first cell, where rows are windows that overlap. They have one shard.
     starts: Option<Cow<'a, [usize]>>,
+    /// For the windows of a series, the first cell of each row's own step. Empty otherwise.
+    own_steps: Cow<'a, [usize]>,
+    mask: Mask,
 }
 
 impl<'a> Rows<'a> {
@@ -69,7 +73,16 @@ impl<'a> Rows<'a> {
         ensure!(values.count().is_multiple_of(columns), "the values do not fill rows of {columns}");
         check_features(columns)?;
         let (count, shards) = (values.count() / columns, vec![(0, values)]);
-        Ok(Self { shards, count, columns, levels: Vec::new(), features: columns, starts: None })
+        Ok(Self {
+            shards,
+            count,
+            columns,
+            levels: Vec::new(),
+            features: columns,
+            starts: None,
+            own_steps: Cow::default(),
+            mask: Mask::default(),
+        })
     }
 
     /// Row `i` is the `columns` cells from `starts[i]` on.
@@ -102,9 +115,42 @@ impl<'a> Rows<'a> {
         (values, self.starts.as_ref().map_or((row - first) * self.columns, |starts| starts[row]))
     }
 
-    /// Whether two rows have a cell in common.
-    pub(super) fn overlap(&self, a: usize, b: usize) -> bool {
-        self.place(a).1.abs_diff(self.place(b).1) < self.columns
+    /// For windows over a series: the step of row `i` is the cells from `own_steps[i]` on.
+    pub(super) fn with_own_steps(self, own_steps: Vec<usize>) -> Self {
+        Self { own_steps: own_steps.into(), ..self }
+    }
+
+    pub(super) fn has_steps(&self) -> bool {
+        !self.own_steps.is_empty()
+    }
+
+    /// For windows over a series, each row's own step of `width` cells.
+    pub(super) fn steps(&self, width: usize) -> Rows<'_> {
+        Rows {
+            columns: width,
+            features: width,
+            starts: Some(Cow::Borrowed(&self.own_steps)),
+            mask: self.mask.first_columns(width),
+            ..self.borrowed()
+        }
+    }
+
+    /// The place of a row's first cell among the cells that are stored, which windows share.
+    pub(super) fn start(&self, row: usize) -> usize {
+        self.place(row).1
+    }
+
+    pub fn mask(&self) -> &Mask {
+        &self.mask
+    }
+
+    /// The cells that `mask` hides are NaN to every reader.
+    pub fn with_mask(self, mask: Mask) -> Self {
+        Self { mask, ..self }
+    }
+
+    pub(super) fn is_category(&self, column: usize) -> bool {
+        self.levels.get(column).is_some_and(|&levels| levels > 0)
     }
 
     pub fn with_levels(mut self, levels: Vec<usize>) -> Result<Self> {
@@ -144,6 +190,8 @@ impl<'a> Rows<'a> {
             shards: self.shards.iter().map(|(first, values)| (*first, values.borrowed())).collect(),
             levels: self.levels.clone(),
             starts: self.starts.as_deref().map(Cow::Borrowed),
+            own_steps: Cow::Borrowed(&self.own_steps),
+            mask: self.mask.clone(),
             ..*self
         }
     }
@@ -155,7 +203,8 @@ impl<'a> Rows<'a> {
             [(_, all)] if self.starts.is_some() => all.pick(std::iter::once(0..all.count())),
             [(_, all)] => all.pick(starts.clone().map(|start| start..start + self.columns)),
             _ => Values::F64(in_waves(rows, self.columns, self.is_mapped(), |rows| {
-                let cells = |&row: &usize| (0..self.columns).map(move |at| self.cell(row, at));
+                let cells =
+                    |&row: &usize| (0..self.columns).map(move |at| self.stored_cell(row, at));
                 Ok(rows.iter().flat_map(cells).collect())
             })?),
         };
@@ -164,6 +213,8 @@ impl<'a> Rows<'a> {
             count: rows.len(),
             levels: self.levels.clone(),
             starts: self.starts.as_ref().map(|_| starts.collect()),
+            own_steps: rows.iter().filter_map(|&row| self.own_steps.get(row).copied()).collect(),
+            mask: self.mask.clone(),
             columns: self.columns,
             features: self.features,
         })
@@ -178,8 +229,54 @@ impl<'a> Rows<'a> {
     }
 
     pub fn cell(&self, row: usize, column: usize) -> f64 {
+        self.mask.cell(column, self.stored_cell(row, column))
+    }
+
+    /// A cell as the file has it, whether or not it is hidden.
+    pub(super) fn stored_cell(&self, row: usize, column: usize) -> f64 {
         let (values, start) = self.place(row);
         values.get(start + column)
+    }
+
+    /// The bytes of a row's cells.
+    pub(super) fn stored(&self, row: usize) -> &[u8] {
+        self.bytes(row, 1)
+    }
+
+    /// The least and the greatest value of each feature among `rows`.
+    pub(super) fn ends(&self, rows: &[usize]) -> [Vec<f64>; 2] {
+        let nothing = || [f64::INFINITY, f64::NEG_INFINITY].map(|end| vec![end; self.features]);
+        let widen = |[least, most]: &mut [Vec<f64>; 2], lows: &[f64], highs: &[f64]| {
+            crate::kernels::vectorised(
+                #[inline(always)]
+                || {
+                    // A comparison with NaN is false, so gaps are passed over.
+                    for (least, &low) in least.iter_mut().zip(lows) {
+                        *least = if low < *least { low } else { *least };
+                    }
+                    for (most, &high) in most.iter_mut().zip(highs) {
+                        *most = if high > *most { high } else { *most };
+                    }
+                },
+            );
+        };
+        let scan = |rows: &[usize]| {
+            let mut ends = nothing();
+            let mut features = vec![0.0; self.features];
+            for &row in rows {
+                self.read(row, None, &mut features);
+                widen(&mut ends, &features, &features);
+            }
+            ends
+        };
+        let size = (1 << 17) / self.features + 256;
+        if rows.len() <= size {
+            return scan(rows);
+        }
+        rows.par_chunks(size).map(scan).reduce(nothing, |mut ends, [lows, highs]| {
+            widen(&mut ends, &lows, &highs);
+            ends
+        })
     }
 
     /// The stored bytes of about `count` rows from `first` on.
@@ -202,7 +299,10 @@ impl<'a> Rows<'a> {
     }
 
     /// Whether no cell of `row` is missing or out of range.
-    pub(super) fn is_complete(&self, row: usize) -> bool {
+    pub fn is_complete(&self, row: usize) -> bool {
+        if self.mask.hidden(self, row).next().is_some() {
+            return false;
+        }
         let (values, start) = self.place(row);
         crate::kernels::vectorised(
             #[inline(always)]
@@ -216,6 +316,11 @@ impl<'a> Rows<'a> {
 
     /// Writes the features of `row` to `out`. False if any of them is missing or out of range.
     pub fn read<T: Real>(&self, row: usize, affine: Option<&Affine>, out: &mut [T]) -> bool {
+        self.read_stored(row, affine, out) & self.mask.apply(self, row, out)
+    }
+
+    #[inline]
+    fn read_stored<T: Real>(&self, row: usize, affine: Option<&Affine>, out: &mut [T]) -> bool {
         if !self.levels.is_empty() {
             return convert(&self.one_hot(row), 1.0, affine, out);
         }

@@ -1,6 +1,6 @@
 //! What the columns of a data set mean. A model keeps this, to read new files the same way.
 
-use super::{Decimal, Framing};
+use super::{Decimal, Framing, Sentinel};
 use crate::text;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -57,6 +57,12 @@ pub struct Schema {
     pub label: Option<String>,
     /// The least and greatest value fitted: for each column of a table, or once for an array.
     pub ranges: Vec<[f64; 2]>,
+    /// The numbers that are read as missing, each in one column.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sentinels: Vec<Sentinel>,
+    /// The texts that are read as missing, in any column of a table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub markers: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub framing: Option<Framing>,
 }
@@ -74,6 +80,8 @@ impl Schema {
             ids,
             label: None,
             ranges,
+            sentinels: Vec::new(),
+            markers: Vec::new(),
             framing: None,
         }
     }
@@ -96,6 +104,11 @@ impl Schema {
 
     pub fn has_categories(&self) -> bool {
         self.columns.iter().any(|column| !column.levels.is_empty())
+    }
+
+    /// The columns that are no categories.
+    pub fn numeric_columns(&self) -> Vec<usize> {
+        (0..self.width()).filter(|&column| self.vocabulary(column).is_empty()).collect()
     }
 
     /// Empty for a number.
@@ -144,7 +157,7 @@ impl Schema {
 
     /// In a window, `speed[t-2]` is that column two steps before the last.
     pub fn name(&self, column: usize) -> String {
-        if let Some(Framing::Series { step }) = &self.framing {
+        if let Some(Framing::Series { step, .. }) = &self.framing {
             let (name, lag) =
                 (step.name(column % step.width()), self.shape[0] - 1 - column / step.width());
             return if lag == 0 { format!("{name}[t]") } else { format!("{name}[t-{lag}]") };
@@ -154,10 +167,6 @@ impl Schema {
 
     /// `row 3, column "age"`, counting from 1.
     pub fn locate(&self, row: usize, column: usize) -> String {
-        if let Some(Framing::Series { step }) = &self.framing {
-            let first = (row + 1).saturating_sub(self.shape[0]);
-            return step.locate(first + column / step.width(), column % step.width());
-        }
         let name = self.columns.get(column).map(|column| text::quoted(&column.name));
         format!("row {}, column {}", row + 1, name.unwrap_or_else(|| (column + 1).to_string()))
     }

@@ -1,7 +1,9 @@
 //! The `data` section of the settings.
 
+use super::{Schema, Sentinel};
 use crate::auto::Auto;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_yaml::Value;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -9,6 +11,14 @@ pub struct DataSettings {
     pub scale: Auto<Scale>,
     pub validation: Auto<Share>,
     pub missing: Auto<Missing>,
+    /// The values that mean missing. `auto` finds sentinels such as -999.
+    pub na: Auto<Markers>,
+    /// Whether a fit leaves out cells that lie far beyond all others. `na: none` turns it off too.
+    pub wild: bool,
+    /// The column whose value keeps rows on one side of every split, or `none`.
+    pub group: Auto<String>,
+    /// Whether the order of the rows is time.
+    pub ordered: Auto<bool>,
     /// A column's name, or `none`.
     pub label: Auto<String>,
     /// A column's name, or `none`.
@@ -37,6 +47,10 @@ impl Default for DataSettings {
             scale: Auto::Is(Scale::None),
             validation: Auto::Is(Share::Rows(0)),
             missing: Auto::Auto,
+            na: Auto::Is(Markers::default()),
+            wild: false,
+            group: Auto::Is("none".into()),
+            ordered: Auto::Is(false),
             label: Auto::Auto,
             id: Auto::Auto,
             drop: Vec::new(),
@@ -50,6 +64,58 @@ impl Default for DataSettings {
             window: None,
             deltas: Auto::Auto,
         }
+    }
+}
+
+impl DataSettings {
+    pub fn group_column(&self) -> Option<String> {
+        self.group.get().filter(|name| name != "none")
+    }
+
+    pub fn hides_wild_cells(&self) -> bool {
+        self.wild && self.na != Auto::Is(Markers::default())
+    }
+
+    /// The values that `na` names, as they were typed.
+    pub fn markers(&self) -> Vec<String> {
+        self.na.get().unwrap_or_default().0
+    }
+
+    /// The numbers that `na` names, for every numeric column of `schema`.
+    pub fn told_sentinels(&self, schema: &Schema) -> Vec<Sentinel> {
+        let numbers = self.markers().into_iter().filter_map(|text| text.trim().parse().ok());
+        let in_columns = |value: f64| {
+            schema.numeric_columns().into_iter().map(move |column| Sentinel { column, value })
+        };
+        numbers.filter(|value: &f64| value.is_finite()).flat_map(in_columns).collect()
+    }
+}
+
+/// Values that mean missing: `none`, one number or word, or a list of them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Markers(pub Vec<String>);
+
+impl Serialize for Markers {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if self.0.is_empty() { out.serialize_str("none") } else { self.0.serialize(out) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Markers {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let values = match Value::deserialize(source)? {
+            Value::Null => Vec::new(),
+            Value::Sequence(values) => values,
+            value => vec![value],
+        };
+        let text = |value: Value| match value {
+            Value::String(text) => Ok(text),
+            Value::Number(number) => Ok(number.to_string()),
+            _ => Err(serde::de::Error::custom("expected numbers or words, or `none`")),
+        };
+        let mut markers = values.into_iter().map(text).collect::<Result<Vec<_>, _>>()?;
+        markers.retain(|marker| marker != "none");
+        Ok(Self(markers))
     }
 }
 

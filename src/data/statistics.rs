@@ -167,13 +167,14 @@ fn sample_median(rows: &Rows, which: &[usize]) -> Vec<f64> {
         row
     };
     let sample: Vec<_> = which.iter().step_by(which.len().div_ceil(15).max(1)).map(read).collect();
-    let median = |feature: usize| {
-        let mut values: Vec<_> =
-            sample.iter().map(|row| row[feature]).filter(|x| !x.is_nan()).collect();
-        values.sort_by(f64::total_cmp);
-        values.get(values.len() / 2).copied().unwrap_or(0.0)
-    };
-    (0..rows.features()).map(median).collect()
+    (0..rows.features()).map(|feature| median(sample.iter().map(|row| row[feature]))).collect()
+}
+
+/// The middle one of the values that are not NaN, or 0 if there are none.
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().filter(|value| !value.is_nan()).collect();
+    let middle = values.len() / 2;
+    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(middle, f64::total_cmp).1 }
 }
 
 #[cfg(test)]

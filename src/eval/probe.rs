@@ -1,8 +1,10 @@
 //! How well codes classify. The default is the classifier of Bourlard and Kabil.
 
 use crate::auto::Auto;
-use crate::data::{Classes, Dataset, Missing, Scale, Share, Statistics};
-use crate::model::Model;
+use crate::classical::Sample;
+use crate::data::{Classes, DataSettings, Dataset, Division, Grouping};
+use crate::data::{Missing, Note, Scale, Share, Statistics};
+use crate::model::{Body, Codec, Method, Model};
 use crate::net::{Activation, Forward, Layer, Network, Plan, Preprocess, Scaling, Weights};
 use crate::objective::{Draw, Objective};
 use crate::rng::Rng;
@@ -11,6 +13,7 @@ use crate::train::{Engine, Examples, Target, TrainSettings, Training};
 use crate::workers::Progress;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// The `probe` section of the settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +54,8 @@ pub struct Probe<'a> {
     pub test: Option<&'a Dataset<'a>>,
     /// Rows of `data` to leave out beside a test set, as the autoencoder did.
     pub unused: Share,
+    /// They say which rows belong together.
+    pub splitting: &'a DataSettings,
     pub settings: &'a ProbeSettings,
     pub seed: u64,
     pub progress: &'a Progress,
@@ -61,8 +66,42 @@ pub struct Accuracy {
     pub percent: f64,
     /// Before the encoder was fine-tuned, if it was.
     pub frozen: Option<f64>,
+    /// The mean over the labels of the percentage of each that is right.
+    pub balanced: f64,
+    /// The percentage of the scored rows that have the commonest label among them.
+    pub commonest: f64,
     pub train_rows: usize,
     pub test_rows: usize,
+    /// What was inferred about the rows.
+    pub notes: Vec<Note>,
+}
+
+/// For each label, how many of its rows were classified rightly, and how many there are.
+#[derive(Default)]
+struct Tally<'a>(BTreeMap<&'a str, (f64, f64)>);
+
+impl<'a> Tally<'a> {
+    fn add(&mut self, label: &'a str, is_right: bool) {
+        let (right, rows) = self.0.entry(label).or_default();
+        *right += f64::from(is_right);
+        *rows += 1.0;
+    }
+
+    fn rows(&self) -> f64 {
+        self.0.values().map(|(_, rows)| rows).sum()
+    }
+
+    fn percent(&self) -> f64 {
+        100.0 * self.0.values().map(|(right, _)| right).sum::<f64>() / self.rows()
+    }
+
+    fn balanced(&self) -> f64 {
+        100.0 * self.0.values().map(|(right, rows)| right / rows).sum::<f64>() / self.0.len() as f64
+    }
+
+    fn commonest(&self) -> f64 {
+        100.0 * self.0.values().map(|&(_, rows)| rows).fold(0.0, f64::max) / self.rows()
+    }
 }
 
 /// A trained classifier, with the preprocessing of its input.
@@ -76,14 +115,22 @@ impl Probe<'_> {
     /// The percentage of test rows that are classified correctly from the codes of `model`, or
     /// with none from the rows themselves. Rows with an empty label are left out.
     pub fn accuracy(&self, model: Option<&Model>) -> Result<Accuracy> {
-        let tuned = model.filter(|_| self.settings.fine_tune).map(Model::codec).transpose()?;
         require!(self.settings.lr > 0.0, "probe.lr must be above 0");
-        let share = if self.test.is_some() { self.unused } else { Share::Fraction(0.2) };
-        let (train, rest) =
-            self.data.hold_out(share, &self.data.rows.all(), self.seed, "the probe's split")?;
-        let (scored, test) = self.test.map_or((self.data, rest), |test| (test, test.rows.all()));
-        let (Classes { rows: train, names, of_row: classes }, (test_labels, test)) =
-            (self.data.classes(&train)?, scored.labelled(&test)?);
+        let mut notes = Vec::new();
+        let Division { kept, held_out } = self.divide(&mut notes)?;
+        let scored = self.test.unwrap_or(self.data);
+        let test = self.test.map_or(held_out, |test| test.rows.all());
+        let known = self.data.classes(&kept)?;
+        let (test_labels, test) = scored.labelled(&test)?;
+        // LDA has seen labels, and may have seen those of the very rows that are scored.
+        let may_know = model.filter(|model| model.method == Method::Lda && self.test.is_none());
+        let refitted = may_know.map(|model| self.refit_lda(model, &known)).transpose()?;
+        if refitted.is_some() {
+            notes.push(Note::new("LDA", "fitted again, without the scored rows", "--test DATA"));
+        }
+        let model = refitted.as_ref().or(model);
+        let tuned = model.filter(|_| self.settings.fine_tune).map(Model::codec).transpose()?;
+        let Classes { rows: train, names, of_row: classes } = known;
 
         let encode = |data: &Dataset| -> Result<Option<Dataset<'static>>> {
             let Some(model) = model else {
@@ -98,12 +145,14 @@ impl Probe<'_> {
         let mut classifier = self.head(codes, &train, names.len(), &mut rng)?;
         self.teach(&mut classifier, codes, &train, &classes, self.settings.lr, &mut rng)?;
         let score = |classifier: &Classifier, inputs: &Dataset| {
-            let guesses = classifier.predict(inputs, &test).into_iter().zip(&test);
-            100.0 * guesses.filter(|&(class, &row)| names[class] == test_labels[row]).count() as f64
-                / test.len() as f64
+            let mut tally = Tally::default();
+            for (class, &row) in classifier.predict(inputs, &test).into_iter().zip(&test) {
+                tally.add(test_labels[row], names[class] == test_labels[row]);
+            }
+            tally
         };
-        let (mut percent, mut frozen) =
-            (score(&classifier, test_codes.as_ref().unwrap_or(scored)), None);
+        let mut tally = score(&classifier, test_codes.as_ref().unwrap_or(scored));
+        let mut frozen = None;
         if let Some(codec) = tuned {
             classifier = classifier.behind(&codec.network)?;
             self.teach(
@@ -114,9 +163,49 @@ impl Probe<'_> {
                 self.settings.lr / 10.0,
                 &mut rng,
             )?;
-            (percent, frozen) = (score(&classifier, scored), Some(percent));
+            frozen = Some(tally.percent());
+            tally = score(&classifier, scored);
         }
-        Ok(Accuracy { percent, frozen, train_rows: train.len(), test_rows: test.len() })
+        Ok(Accuracy {
+            percent: tally.percent(),
+            frozen,
+            balanced: tally.balanced(),
+            commonest: tally.commonest(),
+            train_rows: train.len(),
+            test_rows: test.len(),
+            notes,
+        })
+    }
+
+    /// The rows of `data` to learn from, and the others.
+    fn divide(&self, notes: &mut Vec<Note>) -> Result<Division> {
+        let rows = self.data.rows.all();
+        let share = if self.test.is_some() { self.unused } else { Share::Fraction(0.2) };
+        if share.of(rows.len()) == 0 {
+            return Ok(Division { kept: rows, held_out: Vec::new() });
+        }
+        let grouping = Grouping::of(self.data, &mut self.splitting.clone(), notes)?;
+        let grouping = if self.test.is_some() { grouping } else { grouping.interleaved() };
+        grouping.hold_out(share, &rows, self.seed, "the probe's split")
+    }
+
+    /// An LDA like `model`, from the `known` labels alone.
+    fn refit_lda(&self, model: &Model, known: &Classes) -> Result<Model> {
+        let sample = Sample {
+            rows: &self.data.rows,
+            which: &known.rows,
+            statistics: &Statistics::of(&self.data.rows, &known.rows),
+            preprocess: model.preprocess()?,
+            progress: self.progress,
+        };
+        self.data.check_cells(sample.preprocess.missing())?;
+        let classes = Vec::from_iter(known.rows.iter().map(|&row| known.of_row[row]));
+        let dim = model.dim().min(known.names.len() - 1);
+        let network = sample.lda(&classes, dim, Auto::Auto)?.network;
+        Ok(Model {
+            method: Method::Lda,
+            body: Body::Codec(Codec::new(network, Default::default())),
+        })
     }
 
     fn head(

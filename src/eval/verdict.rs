@@ -4,6 +4,7 @@ use crate::auto::Auto;
 use crate::data::Share;
 use ndarray::{Array1, aview1};
 use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A network must gain this share of PCA's error even at the low end of the gain's interval. It
 /// can squeeze half as much out of pure noise.
@@ -43,8 +44,8 @@ pub struct HeldOut {
     pub pca: Vec<f64>,
     pub clamped_pca: Vec<f64>,
     pub column_means: Vec<f64>,
-    /// The lengths of the runs of rows that are independent of each other.
-    pub runs: Vec<usize>,
+    /// For each row, a number that those of its group share.
+    pub groups: Vec<usize>,
 }
 
 impl HeldOut {
@@ -53,7 +54,7 @@ impl HeldOut {
         self.pca.extend(other.pca);
         self.clamped_pca.extend(other.clamped_pca);
         self.column_means.extend(other.column_means);
-        self.runs.extend(other.runs);
+        self.groups.extend(other.groups);
     }
 }
 
@@ -80,6 +81,9 @@ pub struct Verdict {
     pub outcome: Outcome,
     pub judged_on: JudgedOn,
     pub rows: usize,
+    /// The independent groups that those rows make.
+    #[serde(default)]
+    pub groups: usize,
     pub autoencoder: f64,
     pub pca: f64,
     /// PCA with the network's clamp, if it has one.
@@ -87,7 +91,8 @@ pub struct Verdict {
     pub column_means: f64,
     /// The error of the better PCA less the autoencoder's.
     pub gain: f64,
-    /// Half the width of the gain's 95% interval, from the rows' paired differences.
+    /// Half the width of the gain's 95% interval, as a share of the better PCA's error, times that
+    /// error. It comes from the paired differences of the groups.
     pub margin: f64,
 }
 
@@ -112,7 +117,11 @@ impl Verdict {
         let rival =
             if clamped_pca.is_some_and(|it| it < pca) { &errors.clamped_pca } else { &errors.pca };
         let gains: Array1<f64> = &aview1(rival) - &aview1(&errors.autoencoder);
-        let (gain, margin) = (gains.mean()?, margin(gains.as_slice()?, &errors.runs));
+        let gain = gains.mean()?;
+        // The claim is the ratio gain / rival. By the delta method, its noise is that of these.
+        let ratio = gain / mean(rival)?.max(f64::MIN_POSITIVE);
+        let residuals = gains - ratio * &aview1(rival);
+        let margin = margin(residuals.as_slice()?, &errors.groups);
         let bar = (margin + WORTHWHILE * mean(rival)?).max(EXACT * column_means);
         let outcome = match gain {
             _ if gain > bar => Outcome::Autoencoder,
@@ -123,6 +132,7 @@ impl Verdict {
             outcome,
             judged_on,
             rows,
+            groups: errors.groups.iter().collect::<BTreeSet<_>>().len(),
             autoencoder: mean(&errors.autoencoder)?,
             pca,
             clamped_pca,
@@ -131,27 +141,28 @@ impl Verdict {
             margin,
         })
     }
+
+    /// For rows that are too few, or too unlike later ones, to show that a network is better.
+    pub fn without_win(self) -> Self {
+        let outcome = if self.outcome == Outcome::Pca { Outcome::Pca } else { Outcome::Tie };
+        Self { outcome, ..self }
+    }
 }
 
 /// Half the width of the 95% interval for the mean of two or more `values`, which are independent
-/// only between `runs` of these lengths. A lone run counts as its two halves.
-pub fn margin(values: &[f64], runs: &[usize]) -> f64 {
-    let (count, halves) = (values.len(), [values.len() / 2, values.len().div_ceil(2)]);
-    let (runs, mean, mut rest) = (
-        if runs.len() < 2 { &halves } else { runs },
-        values.iter().sum::<f64>() / count as f64,
-        values,
-    );
-    let excess = |&length: &usize| {
-        rest.split_off(..length)
-            .unwrap_or_default()
-            .iter()
-            .map(|value| value - mean)
-            .sum::<f64>()
-            .powi(2)
-    };
-    let spread = runs.iter().map(excess).sum::<f64>() * runs.len() as f64 / (runs.len() - 1) as f64;
-    student_975(runs.len() - 1) * spread.sqrt() / count as f64
+/// only between their `groups`. A lone group counts as its two halves.
+pub fn margin(values: &[f64], groups: &[usize]) -> f64 {
+    let count = values.len();
+    let mean = values.iter().sum::<f64>() / count as f64;
+    let is_lone = groups.iter().all(|&group| group == groups[0]);
+    let mut excesses = BTreeMap::<usize, f64>::new();
+    for (at, (value, &group)) in values.iter().zip(groups).enumerate() {
+        *excesses.entry(if is_lone { 2 * at / count } else { group }).or_default() += value - mean;
+    }
+    let freedom = excesses.len().max(2) - 1;
+    let squares: f64 = excesses.values().map(|excess| excess * excess).sum();
+    let spread = squares * (freedom + 1) as f64 / freedom as f64;
+    student_975(freedom) * spread.sqrt() / count as f64
 }
 
 /// The 97.5% quantile of Student's t: two table values, then its series in 1 / freedom.
@@ -176,13 +187,12 @@ mod tests {
     }
 
     #[test]
-    fn repeating_each_row_within_its_run_does_not_narrow_the_interval() {
+    fn repeating_each_row_within_its_group_does_not_narrow_the_interval() {
         let values = [1.0, 4.0, 2.0, 8.0, 5.0];
         let wanted = student_975(4) * aview1(&values).std(1.0) / 5.0_f64.sqrt();
-        assert!((margin(&values, &[1; 5]) - wanted).abs() < 1e-12);
-        assert!(
-            (margin(&values.map(|value| [value; 30]).concat(), &[30; 5]) - wanted).abs() < 1e-12
-        );
+        let groups = [0, 1, 2, 3, 4];
+        assert!((margin(&values, &groups) - wanted).abs() < 1e-12);
+        assert!((margin(&values.repeat(30), &groups.repeat(30)) - wanted).abs() < 1e-12);
     }
 
     #[test]
@@ -193,7 +203,7 @@ mod tests {
                 pca: vec![2.0; 4],
                 clamped_pca: clamped_pca.into(),
                 column_means: vec![9.0; 4],
-                runs: vec![1; 4],
+                groups: vec![0, 1, 2, 3],
             };
             Verdict::new(&errors, JudgedOn::Holdout).unwrap().outcome
         };

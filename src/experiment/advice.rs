@@ -17,25 +17,25 @@ impl Entry {
     }
 
     /// By the rule of the verdict.
-    fn rebuilds_better(&self, rival: &Self, runs: &[usize]) -> bool {
+    fn rebuilds_better(&self, rival: &Self, groups: &[usize]) -> bool {
         let errors = HeldOut {
             autoencoder: self.errors.clone(),
             pca: rival.errors.clone(),
             clamped_pca: Vec::new(),
             column_means: rival.errors.clone(),
-            runs: runs.to_vec(),
+            groups: groups.to_vec(),
         };
         Verdict::new(&errors, JudgedOn::Holdout)
             .is_some_and(|it| it.outcome == Outcome::Autoencoder && it.pca > 1e-9)
     }
 
     /// If the 95% interval of the gain in nearest-neighbour hits lies above zero.
-    fn classifies_better(&self, rival: &Self, runs: &[usize]) -> bool {
+    fn classifies_better(&self, rival: &Self, groups: &[usize]) -> bool {
         let gain = |(own, other): (&Option<bool>, &Option<bool>)| {
             f64::from(*own == Some(true)) - f64::from(*other == Some(true))
         };
         let gains: Vec<_> = self.hits.iter().zip(&rival.hits).map(gain).collect();
-        gains.iter().sum::<f64>() / gains.len() as f64 > margin(&gains, runs)
+        gains.iter().sum::<f64>() / gains.len() as f64 > margin(&gains, groups)
     }
 
     fn keeps_neighbors_better(&self, rival: &Self, _: &[usize]) -> bool {
@@ -68,7 +68,6 @@ impl Comparison {
             fitted()
                 .filter(|entry| fitted().all(|it| it.method != entry.method || it.dim <= entry.dim))
         };
-        let runs = self.held_out.independent_runs(&self.held_out.rows.all());
         type Purpose =
             (&'static str, fn(&Entry) -> Option<f64>, fn(&Entry, &Entry, &[usize]) -> bool);
         let purposes: [Purpose; 3] = [
@@ -81,7 +80,7 @@ impl Comparison {
             let measured = rivals().filter_map(|entry| Some((merit(entry)?, entry)));
             let Some((_, best)) = measured.max_by(|a, b| a.0.total_cmp(&b.0)) else { continue };
             let method = rivals()
-                .find(|pca| pca.method == Method::Pca && !beats(best, pca, &runs))
+                .find(|pca| pca.method == Method::Pca && !beats(best, pca, &self.groups))
                 .unwrap_or(best)
                 .method;
             match choices.iter_mut().find(|(chosen, _)| *chosen == method) {

@@ -1,10 +1,10 @@
 //! Fits of LDA, LLE and Isomap. They choose nothing on held-out rows, so all rows train.
 
 use super::{Errors, Fit, Fitting, Metrics};
-use crate::anomaly::Detector;
+use crate::anomaly::{Detector, Novelty};
 use crate::auto::Auto;
-use crate::classical::{Mapped, Mapping, Sample};
-use crate::data::{Classes, Dataset, Note, Schema, Statistics, Values};
+use crate::classical::{Lda, Mapped, Mapping, Sample};
+use crate::data::{self, Classes, Dataset, Note, Partition, Statistics, Values};
 use crate::model::{Body, Codec, Method, Model};
 use crate::net::{Network, Preprocess};
 use crate::text::{counted, keyword, require};
@@ -28,17 +28,34 @@ impl Fitting<'_> {
         self.settle_centred_scale(&statistics, &mut notes);
         let preprocess = self.design(progress).filling_preprocess(&statistics)?;
         let (model, codes, mut metrics) = match self.settings.method {
-            Method::Lda => self.fit_lda(&statistics, &preprocess, progress)?,
+            Method::Lda => self.fit_lda(&statistics, &preprocess, &mut notes, progress)?,
             _ => self.fit_map(preprocess, &mut notes, progress)?,
         };
         metrics.seconds = clock.elapsed().as_secs_f64();
-        Ok(Fit { model, metrics, history: Vec::new(), codes, notes, settings: self.settings })
+        metrics.threshold = model.threshold();
+        let settings = self.settings;
+        Ok(Fit {
+            model,
+            metrics,
+            history: Vec::new(),
+            codes,
+            notes,
+            warnings: Vec::new(),
+            settings,
+        })
+    }
+
+    /// The rows that are copies of each other, unless the settings turn that inference off.
+    pub(super) fn copies(&self) -> Option<Partition> {
+        let infers = self.settings.data.group == Auto::Auto && self.data.schema.framing.is_none();
+        infers.then(|| data::find_copies(self.data)).flatten()
     }
 
     fn fit_lda(
         &mut self,
         statistics: &Statistics,
         preprocess: &Preprocess,
+        notes: &mut Vec<Note>,
         progress: &Progress,
     ) -> Result<(Model, Dataset<'static>, Metrics)> {
         let (data, features) = (self.data, self.data.rows.features());
@@ -52,7 +69,14 @@ impl Fitting<'_> {
             counted(most, "code")
         );
         let sample = Sample { rows: &data.rows, which: &rows, statistics, preprocess, progress };
-        let network = sample.lda(&Vec::from_iter(rows.iter().map(|&row| of_row[row])), dim)?;
+        let classes = Vec::from_iter(rows.iter().map(|&row| of_row[row]));
+        let Lda { network, shrinkage } =
+            sample.lda(&classes, dim, self.settings.model.shrinkage)?;
+        if self.settings.model.shrinkage == Auto::Auto {
+            let finding = format!("{shrinkage:.3}, by Ledoit and Wolf's rule");
+            notes.push(Note::new("shrinkage", finding, "--set model.shrinkage=0"));
+            self.settings.model.shrinkage = Auto::Is(shrinkage);
+        }
         let pca = Sample { which: &data.rows.all(), ..sample }.pca(dim)?;
         let errors = |network: &Network| {
             let mean = |data: &Dataset| {
@@ -72,8 +96,9 @@ impl Fitting<'_> {
             ..Metrics::bare(Method::Lda, dim, features, rows.len())
         };
         let mut detector = Detector::fit(&network, data, &rows, None, &self.settings.score)?;
+        detector.novelty = Novelty::of(data, statistics);
         if let Some(test) = self.test {
-            detector.calibrate(detector.sample_scores(&network, test, &test.rows.all())?);
+            detector.calibration = self.calibration_on_test(&detector, &network, test)?;
         }
         let model = Model {
             method: Method::Lda,
@@ -91,7 +116,18 @@ impl Fitting<'_> {
         notes: &mut Vec<Note>,
         progress: &Progress,
     ) -> Result<(Model, Dataset<'static>, Metrics)> {
-        let (data, method, model) = (self.data, self.settings.method, &mut self.settings.model);
+        // A row's nearest neighbours would be its own copies, which say nothing of the surface.
+        let enough = self.settings.model.neighbors.get().unwrap_or(NEIGHBORS);
+        let copies = self.copies().filter(|copies| copies.count() > enough);
+        let distinct = copies.map(|copies| self.data.select(&copies.first_rows())).transpose()?;
+        notes.extend(distinct.iter().map(|distinct| {
+            let finding =
+                format!("the map is of {} that differ", counted(distinct.rows.count(), "row"));
+            Note::new("copies", finding, "--group none")
+        }));
+        let data = distinct.as_ref().unwrap_or(self.data);
+        let method = self.settings.method;
+        let model = &mut self.settings.model;
         let (rows, features, inferred) =
             (data.rows.count(), data.rows.features(), model.neighbors == Auto::Auto);
         let (neighbors, dim) = (
@@ -145,11 +181,11 @@ impl Fitting<'_> {
         }
         .fit()?;
         let model = Model { method, body: Body::Neighbors(map.into()) };
-        let schema: Schema = model.code_schema();
-        Ok((
-            model,
-            data.derive(Values::F32(codes.into()), schema)?,
-            Metrics { graph_parts: Some(parts), ..Metrics::bare(method, dim, features, rows) },
-        ))
+        let codes = match &distinct {
+            Some(_) => model.encode(self.data)?,
+            None => data.derive(Values::F32(codes.into()), model.code_schema())?,
+        };
+        let metrics = Metrics::bare(method, dim, features, rows);
+        Ok((model, codes, Metrics { graph_parts: Some(parts), ..metrics }))
     }
 }

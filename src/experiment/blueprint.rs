@@ -1,10 +1,11 @@
 //! Settles a fit's splits, scaling and network before any training.
 
+use super::choices::Size;
 use super::trial::{Basis, Split};
 use super::{Fitting, choices};
 use crate::auto::Auto;
 use crate::classical::Sample;
-use crate::data::{Missing, Note, Scale, Share, Statistics};
+use crate::data::{Division, Grouping, Missing, Note, Scale, Share, Statistics};
 use crate::model::Method;
 use crate::net::{self, Activation, Architecture, Bounds, Init, Layout, Output, Plan};
 use crate::objective::{Latent, suits_shifts};
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 pub(super) const MAX_CHOSEN_DIM: usize = 128;
 
 pub(super) struct Blueprint {
+    pub grouping: Grouping,
     pub split: Split,
     pub basis: Basis,
     pub plan: Plan,
@@ -37,14 +39,9 @@ impl Fitting<'_> {
         // PCA is no stand-in for a model that was asked for something other than a small error.
         self.settings.verdict.fallback &= asked.objective.is_plain();
         let falls_back = self.settings.verdict.fallback;
-        if data.schema.framing.is_some() {
-            let folds = self.settings.verdict.folds.settle(|| 0);
-            require!(
-                folds == 0,
-                "verdict.folds would put overlapping windows on both sides; use verdict.holdout"
-            );
-        }
-        choices::splits(&mut self.settings, rows, continued);
+        let grouping = Grouping::of(data, &mut self.settings.data, notes)?;
+        let size = Size::of(rows, &grouping.summary);
+        choices::splits(&mut self.settings, size, continued);
         if self.settings.method != asked.method {
             notes.push(Note::new(
                 "method",
@@ -52,9 +49,9 @@ impl Fitting<'_> {
                 "--config plain",
             ));
         }
-        let mut split = Split::new(data, &data.rows.all(), Vec::new(), &self.settings)?;
+        let mut split = Split::new(&grouping, &data.rows.all(), Vec::new(), &self.settings)?;
         let holdout = self.settings.verdict.holdout.get().unwrap_or(Share::Rows(0));
-        (split.train, split.holdout) = data.hold_out(
+        Division { kept: split.train, held_out: split.holdout } = grouping.hold_out(
             holdout,
             &split.train,
             self.settings.seed.wrapping_add(2),
@@ -115,7 +112,7 @@ impl Fitting<'_> {
                 Bounds::of(&start.preprocess().clone().admitting(&statistics)),
             )),
             None => (!is_pca)
-                .then(|| self.settle_network(&statistics, scale, dim, notes))
+                .then(|| self.settle_network(&statistics, scale, size, dim, notes))
                 .transpose()?,
         };
         let basis = self.design(progress).basis(&split.train, statistics, dim)?;
@@ -128,8 +125,8 @@ impl Fitting<'_> {
             }
             None => (Plan::linear(features, basis.pca.variances.len())?, None),
         };
-        choices::training(&mut self.settings, rows, &plan, continued);
-        Ok(Blueprint { split, basis, plan, bounds })
+        choices::training(&mut self.settings, size, &plan, continued);
+        Ok(Blueprint { grouping, split, basis, plan, bounds })
     }
 
     /// Checks the rows, and that the method applies to them.
@@ -230,11 +227,12 @@ impl Fitting<'_> {
         &mut self,
         statistics: &Statistics,
         scale: Scale,
+        size: Size,
         dim: usize,
         notes: &mut Vec<Note>,
     ) -> Result<(Plan, Option<Bounds>)> {
-        let (rows, schema, model) =
-            (self.data.rows.count(), &self.data.schema, &mut self.settings.model);
+        let schema = &self.data.schema;
+        let model = &mut self.settings.model;
         let shared = matches!(scale, Scale::None | Scale::Center | Scale::Shared)
             && net::choose_scale(statistics, schema) == Scale::Shared;
         let (evident, inferred) =
@@ -257,7 +255,7 @@ impl Fitting<'_> {
             keyword(&model.code_activation)
         );
         let layout = model.layout(&schema.shape, schema.features())?;
-        choices::sizes(model, layout, rows, schema.features(), dim);
+        choices::sizes(model, layout, size, schema.features(), dim);
         let plan = model.plan(schema.features(), layout, variational)?;
         // Principal codes are far too large for a standard prior.
         let suits_pca = self.settings.objective.latent == Latent::Plain

@@ -2,7 +2,7 @@
 
 use super::Settings;
 use crate::auto::Auto;
-use crate::data::Share;
+use crate::data::{GroupSummary, Share};
 use crate::model::Method;
 use crate::net::{Layout, ModelSettings, Plan};
 
@@ -10,23 +10,65 @@ use crate::net::{Layout, ModelSettings, Plan};
 pub const MIN_ROWS: usize = 10;
 /// Up to here the verdict is cross-validated, since a single holdout would be too noisy.
 const SMALL: usize = 2000;
-/// The most rows in the validation set, and in the holdout.
-const MOST_HELD_OUT: f64 = 4000.0;
+/// Up to so many rows, the same holds for those that make only a few hundred groups.
+const MIDDLING: usize = 10_000;
+const FEW_HUNDRED_GROUPS: usize = 400;
+/// A fifth of fewer groups than this could not give an interval, however many rows they have.
+const FEW_GROUPS: usize = 50;
+/// The validation set and the holdout each need no more rows and no more groups than these.
+const HELD_OUT_ROWS: f64 = 4000.0;
+const HELD_OUT_GROUPS: f64 = 100.0;
 
 pub const CONTINUING_RATE: f64 = 5e-4;
 
+/// How much there is to learn from and to judge on.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub rows: usize,
+    /// The independent ones that the rows make.
+    pub groups: usize,
+    /// Whether PCA will be kept whatever the errors are.
+    is_decided: bool,
+}
+
+impl Size {
+    pub fn of(rows: usize, groups: &GroupSummary) -> Self {
+        Self { rows, groups: groups.count, is_decided: groups.too_few }
+    }
+
+    pub fn of_rows(rows: usize) -> Self {
+        Self { rows, groups: rows, is_decided: false }
+    }
+
+    fn is_small(self) -> bool {
+        self.rows <= SMALL || (self.rows <= MIDDLING && self.groups <= FEW_HUNDRED_GROUPS)
+    }
+
+    fn needs_folds(self) -> bool {
+        self.is_small() || (self.groups < FEW_GROUPS && !self.is_decided)
+    }
+
+    /// The share that holds enough rows and enough groups, up to `most`.
+    fn held_out(self, most: f64) -> Share {
+        let by_rows = (HELD_OUT_ROWS / self.rows as f64).min(0.1);
+        Share::Fraction(by_rows.max(HELD_OUT_GROUPS / self.groups as f64).min(most))
+    }
+}
+
 /// Settles `data.validation` and the `verdict` section. A model that is `continued` may have seen
 /// any of the rows, so none is held out to judge it unless the settings ask for that.
-pub fn splits(settings: &mut Settings, rows: usize, continued: bool) {
+pub fn splits(settings: &mut Settings, size: Size, continued: bool) {
     let Settings { method, data, verdict, train, .. } = settings;
+    let rows = size.rows;
     let left_to_us = data.validation == Auto::Auto;
     if rows < MIN_ROWS && left_to_us && verdict.fallback && !continued {
         *method = Method::Pca;
     }
-    let (none, tenth) = (Share::Rows(0), Share::Fraction((MOST_HELD_OUT / rows as f64).min(0.1)));
+    let none = Share::Rows(0);
     let trains = *method == Method::Autoencoder;
-    let validation =
-        data.validation.settle(|| if trains && rows >= MIN_ROWS { tenth } else { none });
+    let validation = data
+        .validation
+        .settle(|| if trains && rows >= MIN_ROWS { size.held_out(0.1) } else { none });
     // With no validation rows every row trains; and an untrained network is saved as it is.
     let judged = rows >= MIN_ROWS && if trains { validation.of(rows) > 0 } else { left_to_us };
     let judged = judged && !continued;
@@ -35,16 +77,17 @@ pub fn splits(settings: &mut Settings, rows: usize, continued: bool) {
         verdict.folds = Auto::Is(0);
     }
     let room = rows.saturating_sub(validation.of(rows)) * 2 >= rows;
-    let small = rows <= SMALL && verdict.holdout.get().is_none_or(|share| share.of(rows) == 0);
+    let small = size.needs_folds() && verdict.holdout.get().is_none_or(|share| share.of(rows) == 0);
     let folds = verdict
         .folds
         .settle(|| if judged && small && room && train.epochs != Some(0) { 5 } else { 0 });
-    verdict.holdout.settle(|| if judged && folds == 0 { tenth } else { none });
+    let holdout = size.held_out(if size.groups < rows { 0.2 } else { 0.1 });
+    verdict.holdout.settle(|| if judged && folds == 0 { holdout } else { none });
     verdict.refit.settle(|| left_to_us);
 }
 
 /// Settles the widths and channels of `model`, which has `dim` codes.
-pub fn sizes(model: &mut ModelSettings, layout: Layout, rows: usize, features: usize, dim: usize) {
+pub fn sizes(model: &mut ModelSettings, layout: Layout, size: Size, features: usize, dim: usize) {
     if let Layout::Image { shape: [_, height, width], .. } = layout {
         // At least two layers, and as many as bring the longer side down to 8.
         let halvings =
@@ -62,17 +105,17 @@ pub fn sizes(model: &mut ModelSettings, layout: Layout, rows: usize, features: u
         (None, Layout::Sequence { shape: [_, width] }) => {
             vec![(if width < 16 { 64 } else { 128 }).max(dim)]
         }
-        (None, Layout::Flat | Layout::Symbol) => hidden(rows, features, dim),
+        (None, Layout::Flat | Layout::Symbol) => hidden(size, features, dim),
     });
 }
 
 /// Of a dense encoder. Each holds the `2 * dim` units of the exact start, and more.
-fn hidden(rows: usize, features: usize, dim: usize) -> Vec<usize> {
-    let wide = rows > SMALL && features >= 128;
+fn hidden(size: Size, features: usize, dim: usize) -> Vec<usize> {
+    let wide = !size.is_small() && features >= 128;
     let mut widths = match (wide, dim) {
         (true, 20..) => vec![512],
         (true, _) => vec![512, 256],
-        (false, _) if rows > SMALL => vec![256, 128],
+        (false, _) if !size.is_small() => vec![256, 128],
         (false, _) => vec![128, 64],
     };
     // The first and last layers cost `features` for each unit.
@@ -83,16 +126,16 @@ fn hidden(rows: usize, features: usize, dim: usize) -> Vec<usize> {
 }
 
 /// Settles the batch size, the learning rate, the precision and the number of steps.
-pub fn training(settings: &mut Settings, rows: usize, plan: &Plan, continued: bool) {
+pub fn training(settings: &mut Settings, size: Size, plan: &Plan, continued: bool) {
     let train = &mut settings.train;
-    let small = rows <= SMALL;
+    let small = size.is_small();
     let batch = train.batch_size.settle(|| if small { 32 } else { 128 });
     train.lr.settle(|| if continued { CONTINUING_RATE } else { 2e-3 });
     train.precision = Auto::Is(train.precision());
     // A budget of multiplications bounds the time, and one of epochs the overfitting.
     let budget = if small { 5e9 } else { 4e11 } * if plan.is_dense() { 1.0 } else { 2.0 };
     let affordable = (budget / (batch * plan.multiplications()) as f64) as usize;
-    let useful = (if small { 150 } else { 60 }) * rows.div_ceil(batch);
+    let useful = (if small { 150 } else { 60 }) * size.rows.div_ceil(batch);
     if let Some(steps) = &mut train.steps {
         steps.settle(|| {
             affordable

@@ -2,7 +2,9 @@
 
 use super::{Fitting, Settings};
 use crate::auto::Auto;
-use crate::data::{Dataset, Note, Schema, Share, Statistics, Values, spread, thinned};
+use crate::data::{
+    Dataset, Division, Grouping, Note, Schema, Share, Statistics, Values, spread, thinned,
+};
 use crate::eval::{Probe, Space, VerdictSettings, nearest_label_hits};
 use crate::model::{Method, Model};
 use crate::neighbors::Neighbor;
@@ -65,12 +67,18 @@ pub struct Comparison {
     /// By number of codes, and then in the settings' order of methods.
     pub entries: Vec<Entry>,
     pub held_out: Dataset<'static>,
+    /// The place of each held-out row in its file.
+    pub places: Vec<usize>,
+    /// For each held-out row, a number that those of its group share.
+    pub groups: Vec<usize>,
     pub training_rows: usize,
     pub neighbors: usize,
     pub in_data_units: bool,
     /// Why the labels cannot be used, if there are some and they cannot.
     pub unlabelled: Option<String>,
     pub notes: Vec<Note>,
+    /// The cells that were not taken as they stand.
+    pub warnings: Vec<String>,
 }
 
 /// What all entries are measured with.
@@ -111,22 +119,35 @@ impl Comparison {
         );
         let mut fitting = Fitting::new(Settings { method: Method::Pca, ..settings.clone() }, data);
         fitting.test = test;
+        let screened = fitting.screen();
+        notes.extend(screened.iter().flat_map(|it| it.notes.clone()));
+        let warnings = screened.as_ref().map_or(Vec::new(), |it| it.warnings.clone());
+        let data = screened.as_ref().map_or(data, |it| &it.data);
+        let mut fitting = Fitting { data, ..fitting };
         fitting.settle_missing(&mut notes)?;
         let own;
-        let (train, held_out) = match test {
-            Some(test) => (data, test.select(&spread(test.rows.count(), MAX_JUDGED))?),
+        let (train, places, grouping) = match test {
+            Some(test) => {
+                let grouping = Grouping::of_test(test, &settings.data)?;
+                (data, spread(test.rows.count(), MAX_JUDGED), grouping)
+            }
             None => {
-                let (kept, taken) = data.hold_out(
+                let mut grouping = Grouping::of(data, &mut settings.data.clone(), &mut notes)?;
+                if data.labels.is_some() {
+                    grouping = grouping.interleaved();
+                }
+                let Division { kept, held_out } = grouping.hold_out(
                     settings.compare.holdout,
                     &data.rows.all(),
                     settings.seed.wrapping_add(3),
                     "compare.holdout",
                 )?;
-                require!(!taken.is_empty(), "compare.holdout takes no rows");
+                require!(!held_out.is_empty(), "compare.holdout takes no rows");
                 own = data.select(&kept)?;
-                (&own, data.select(&thinned(&taken, MAX_JUDGED))?)
+                (&own, thinned(&held_out, MAX_JUDGED), grouping)
             }
         };
+        let held_out = test.unwrap_or(data).select(&places)?;
         let count = settings
             .compare
             .neighbors
@@ -171,11 +192,14 @@ impl Comparison {
         Ok(Self {
             entries,
             held_out,
+            groups: grouping.groups_of(&places),
+            places,
             unlabelled,
             training_rows,
             neighbors: count,
             in_data_units,
             notes,
+            warnings,
         })
     }
 }
@@ -273,6 +297,7 @@ impl Bench<'_> {
                 data: train_codes,
                 test: Some(&codes),
                 unused: Share::Rows(0),
+                splitting: &self.settings.data,
                 settings: &settings,
                 seed: self.settings.seed,
                 progress,

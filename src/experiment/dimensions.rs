@@ -36,8 +36,11 @@ pub struct Dimensions {
 impl Dimensions {
     /// Runs on the current pool of threads.
     pub fn of(data: &Dataset, settings: &Settings, progress: &Progress) -> Result<Self> {
-        let (mut fitting, mut notes) =
-            (Fitting::new(Settings { method: Method::Pca, ..settings.clone() }, data), Vec::new());
+        let mut fitting = Fitting::new(Settings { method: Method::Pca, ..settings.clone() }, data);
+        let screened = fitting.screen();
+        let mut notes = screened.as_ref().map_or(Vec::new(), |it| it.notes.clone());
+        let data = screened.as_ref().map_or(data, |it| &it.data);
+        let mut fitting = Fitting { data, ..fitting };
         fitting.settle_missing(&mut notes)?;
         let (mut rows, features) = (data.rows.all(), data.rows.features());
         let statistics = Statistics::of(&data.rows, &rows);
@@ -60,6 +63,10 @@ impl Dimensions {
             Some(*left)
         });
         let l_curve: Vec<_> = std::iter::once(1.0).chain(left).collect();
+        // Near copies lie in a space of their own, whose dimension is that of their noise.
+        if let Some(copies) = fitting.copies() {
+            rows = copies.first_rows();
+        }
         if rows.len() > MAX_ROWS {
             Rng::for_splits(settings.seed).shuffle(&mut rows);
             rows.truncate(MAX_ROWS);

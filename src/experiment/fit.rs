@@ -5,8 +5,7 @@ use super::metrics::LikelihoodOn;
 use super::records::{self, Records};
 use super::trial::{Choice, Design, Learnt, Split, Trial};
 use super::{Errors, Metrics, Settings};
-use crate::anomaly::Detector;
-use crate::data::{self, Dataset, Framing, Note, Statistics};
+use crate::data::{Dataset, Division, Framing, Grouping, Note, Statistics};
 use crate::eval::{HeldOut, JudgedOn, Likelihood, Outcome, Verdict};
 use crate::folder::Destination;
 use crate::model::{Body, Codec, Method, Model};
@@ -46,6 +45,8 @@ pub struct Fit {
     pub codes: Dataset<'static>,
     /// What was chosen from the data.
     pub notes: Vec<Note>,
+    /// The cells that were not taken as they stand.
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Fitting<'a> {
@@ -68,9 +69,11 @@ impl<'a> Fitting<'a> {
         self.settings.train.device.open()?;
         let unwatched = Progress::default();
         let progress = self.progress.unwrap_or(&unwatched);
-        workers::run(self.settings.threads.get(), || match self.settings.method {
-            Method::Lda | Method::Lle | Method::Isomap => self.fit_baseline(progress),
-            _ => self.fit(progress),
+        workers::run(self.settings.threads.get(), || {
+            self.on_clean_cells(|fitting| match fitting.settings.method {
+                Method::Lda | Method::Lle | Method::Isomap => fitting.fit_baseline(progress),
+                _ => fitting.fit(progress),
+            })
         })
     }
 
@@ -86,21 +89,20 @@ impl<'a> Fitting<'a> {
 
     fn fit(mut self, progress: &Progress) -> Result<Fit> {
         let (clock, mut notes) = (Instant::now(), Vec::new());
-        let Blueprint { split, basis, plan, bounds } = self.settle(&mut notes, progress)?;
+        let Blueprint { grouping, split, basis, plan, bounds } =
+            self.settle(&mut notes, progress)?;
         let (design, data) = (self.design(progress), self.data);
         let afresh = |split: Split, design: Design| {
             let basis =
                 design.basis(&split.train, Statistics::of(&data.rows, &split.train), plan.dim())?;
             design.trial(split, basis, &plan, bounds.as_ref())
         };
-        let folds = data::folds(
-            data.rows.count(),
-            self.settings.verdict.folds.get().unwrap_or(0),
-            self.settings.seed,
-        );
-        let fold = |(at, (rest, own)): (usize, (Vec<_>, _))| {
+        let folds =
+            grouping.folds(self.settings.verdict.folds.get().unwrap_or(0), self.settings.seed);
+        let fold = |(at, Division { kept, held_out }): (usize, Division)| {
             let checkpoint = self.checkpoints.map(|it| it.slot(at + 1));
-            afresh(Split::new(data, &rest, own, &self.settings)?, Design { checkpoint, ..design })
+            let split = Split::new(&grouping, &kept, held_out, &self.settings)?;
+            afresh(split, Design { checkpoint, ..design })
         };
         let (main, folds) = rayon::join(
             || design.trial(split, basis, &plan, bounds.as_ref()),
@@ -118,11 +120,11 @@ impl<'a> Fitting<'a> {
         let judges: Vec<_> = if folds.is_empty() { vec![&main] } else { folds.iter().collect() };
         let mut held_out = HeldOut::default();
         for trial in &judges {
-            held_out.append(trial.errors(data, &trial.split.holdout)?);
+            held_out.append(trial.errors(data, &trial.split.holdout, &grouping)?);
         }
         // With more codes than features, PCA has nothing to leave out.
         let verdict = self
-            .verdict(&main, &held_out, !folds.is_empty())?
+            .verdict(&main, &held_out, &grouping, !folds.is_empty())?
             .filter(|_| plan.dim() <= plan.inputs);
         let choice = self.choose(verdict.as_ref());
         let refit = choice != Choice::Network
@@ -139,7 +141,7 @@ impl<'a> Fitting<'a> {
         let codec = Codec {
             network: kept.model(choice).clone(),
             objective: learnt.map(|it| it.objective.settings.clone()).unwrap_or_default(),
-            detector: Some(self.detector(kept, &judges, choice)?),
+            detector: Some(self.detector(kept, &judges, choice, &grouping)?),
             prototypes: Vec::new(),
             design: learnt.map(|_| self.settings.model.clone()),
             momentum: learnt.and_then(|it| it.run.momentum.clone()),
@@ -169,6 +171,8 @@ impl<'a> Fitting<'a> {
             graph_parts: None,
             in_data_units: preprocess.common_scale().is_some(),
             verdict,
+            groups: grouping.summary.clone(),
+            threshold: model.threshold(),
             other_objective: learnt.is_some_and(|it| !it.objective.settings.is_plain()),
             likelihood: learnt
                 .map(|it| self.likelihood(it, &main.split, progress))
@@ -183,7 +187,8 @@ impl<'a> Fitting<'a> {
             pca: kept.axes.explained(),
             seconds: clock.elapsed().as_secs_f64(),
         };
-        Ok(Fit { model, metrics, history, codes, notes, settings: self.settings })
+        let warnings = Vec::new();
+        Ok(Fit { model, metrics, history, codes, notes, warnings, settings: self.settings })
     }
 
     /// Test rows give the verdict only where it decides nothing.
@@ -191,17 +196,25 @@ impl<'a> Fitting<'a> {
         &self,
         main: &Trial,
         held_out: &HeldOut,
+        grouping: &Grouping,
         cross_validated: bool,
     ) -> Result<Option<Verdict>> {
         let validation = &main.split.validation;
-        Ok(match self.test.filter(|_| !self.settings.verdict.fallback) {
+        let verdict = match self.test.filter(|_| !self.settings.verdict.fallback) {
             _ if cross_validated => Verdict::new(held_out, JudgedOn::CrossValidation),
             _ if !held_out.pca.is_empty() => Verdict::new(held_out, JudgedOn::Holdout),
             _ if main.network.is_none() || (validation.is_empty() && self.from.is_none()) => None,
-            Some(test) => Verdict::new(&main.errors(test, &test.rows.all())?, JudgedOn::Test),
+            Some(test) => {
+                let grouping = Grouping::of_test(test, &self.settings.data)?;
+                let errors = main.errors(test, &test.rows.all(), &grouping)?;
+                return Ok(Verdict::new(&errors, JudgedOn::Test));
+            }
             None if self.from.is_some() => None,
-            None => Verdict::new(&main.errors(self.data, validation)?, JudgedOn::Validation),
-        })
+            None => {
+                Verdict::new(&main.errors(self.data, validation, grouping)?, JudgedOn::Validation)
+            }
+        };
+        Ok(verdict.map(|it| if grouping.summary.too_few { it.without_win() } else { it }))
     }
 
     /// On the test rows, or else on the most honest ones that there are.
@@ -241,38 +254,6 @@ impl<'a> Fitting<'a> {
             }
             Some(_) | None => Choice::Pca,
         }
-    }
-
-    /// Each of the `judges` scores the rows that it did not train on, to calibrate the threshold.
-    /// A continued model may have seen any row of the data, so it takes a holdout or the test rows.
-    fn detector(&self, kept: &Trial, judges: &[&Trial], choice: Choice) -> Result<Detector> {
-        let fit = |trial: &Trial| {
-            let Split { train, validation, .. } = &trial.split;
-            Detector::fit(
-                trial.model(choice),
-                self.data,
-                train,
-                Some(validation),
-                &self.settings.score,
-            )
-        };
-        let (mut detector, mut scores) = (fit(kept)?, Vec::new());
-        for &trial in judges {
-            let Split { validation, holdout, .. } = &trial.split;
-            let unseen = if judges.len() > 1 || self.from.is_some() {
-                holdout.clone()
-            } else {
-                [&validation[..], holdout].concat()
-            };
-            let own = if std::ptr::eq(trial, kept) { detector.clone() } else { fit(trial)? };
-            let found = own.sample_scores(trial.model(choice), self.data, &unseen)?;
-            scores.extend(found.into_iter().map(|score| detector.translated(score, &own)));
-        }
-        if let Some(test) = self.test.filter(|_| self.from.is_some() && scores.is_empty()) {
-            scores = detector.sample_scores(kept.model(choice), test, &test.rows.all())?;
-        }
-        detector.calibrate(scores);
-        Ok(detector)
     }
 
     /// Validation rows are scored by `main`, since a refitted PCA has seen them.

@@ -1,6 +1,8 @@
 //! `metrics.json`, and the same figures as text.
 
+use crate::anomaly::Threshold;
 use crate::classical::Variances;
+use crate::data::{Basis, GroupSummary};
 use crate::eval::{JudgedOn, Likelihood, Outcome, Verdict};
 use crate::model::Method;
 use crate::text::{aligned, counted, figure, without_empty_columns};
@@ -8,7 +10,7 @@ use crate::train::Engine;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// With fewer rows than this behind it, a verdict says so.
+/// With fewer independent rows than this behind it, a verdict says so.
 const FEW_ROWS: usize = 100;
 
 /// The squared error, summed over a row and averaged over the rows of each set that there is.
@@ -63,6 +65,12 @@ pub struct Metrics {
     /// Whether errors are in the data's units, and not in scaled ones.
     pub in_data_units: bool,
     pub verdict: Option<Verdict>,
+    /// Which rows were kept together in every split.
+    #[serde(default)]
+    pub groups: GroupSummary,
+    /// Of the anomaly scores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<Threshold>,
     /// Whether the network was trained for more than a small error.
     #[serde(default)]
     pub other_objective: bool,
@@ -155,6 +163,18 @@ impl Metrics {
             _ if rival <= 1e-7 * verdict.column_means => {
                 writeln!(out, "Verdict: use PCA at {codes}. It is exact but for rounding.")?
             }
+            _ if self.groups.drifts => writeln!(
+                out,
+                "Verdict: use PCA at {codes}. The series drifts, so no part of it can show that a network would do better later."
+            )?,
+            _ if self.groups.too_few => writeln!(
+                out,
+                "Verdict: use PCA at {codes}. The series has too few independent stretches to tell whether a network is better."
+            )?,
+            _ if self.best_epoch == 0 && percent(gain.abs() + margin) < 0.1 => writeln!(
+                out,
+                "Verdict: use PCA at {codes}. Training did not help: the autoencoder starts as PCA, and no epoch improved on that."
+            )?,
             Outcome::Tie | Outcome::Pca => writeln!(
                 out,
                 "Verdict: use PCA at {codes}. The autoencoder's error is {difference}{caveat}."
@@ -178,7 +198,20 @@ impl Metrics {
             }
         };
         writeln!(out, "Judged on {} {basis}; ± is a 95% interval.", verdict.rows)?;
-        if verdict.rows < FEW_ROWS {
+        let is_grouped = (1..verdict.rows).contains(&verdict.groups);
+        if is_grouped && verdict.judged_on != JudgedOn::Test {
+            let groups = self.groups.by.describe(verdict.groups);
+            writeln!(out, "The interval counts {groups}, since related rows were kept together.")?;
+        }
+        if let Some((basis, count)) = &self.groups.covers_only {
+            let groups = basis.describe(*count);
+            let remedy = match basis {
+                Basis::Column(_) => "; --group judges on new ones",
+                _ => "",
+            };
+            writeln!(out, "The verdict covers only new rows of these {groups}{remedy}.")?;
+        }
+        if verdict.rows < FEW_ROWS || (is_grouped && verdict.groups < FEW_ROWS / 4) {
             writeln!(
                 out,
                 "That is very little to rest on: only a large gain can show in so few rows."
@@ -239,6 +272,10 @@ impl fmt::Display for Metrics {
                 "verdict.fallback is off"
             };
             writeln!(out, "It was kept because {why}; --method pca gives PCA.")?;
+        }
+        let is_grouped = |it: &Threshold| it.held_out_groups < it.held_out_rows;
+        if let Some(threshold) = self.threshold.filter(is_grouped) {
+            writeln!(out, "The anomaly threshold has {threshold}.")?;
         }
         if let Some(LikelihoodOn { on, figures: it }) = &self.likelihood {
             let (elbo, estimate) = (figure(it.elbo), figure(it.log_likelihood));

@@ -1,6 +1,7 @@
 //! From settings to results: one fit, or a grid of them.
 
 mod advice;
+mod alarm;
 mod baseline;
 mod blueprint;
 mod choices;
@@ -15,6 +16,7 @@ mod recipe;
 mod records;
 mod results;
 mod runner;
+mod screening;
 mod settings;
 mod trial;
 mod words;
@@ -22,7 +24,7 @@ mod words;
 pub use compare::{CompareSettings, Comparison, Entry};
 pub use dimensions::Dimensions;
 pub use fit::{Fit, Fitting};
-pub use grid::Grid;
+pub use grid::{Grid, Run};
 pub use metrics::{Errors, Metrics};
 pub use recipe::Recipe;
 pub use records::{Records, summary, with_report};

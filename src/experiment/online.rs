@@ -1,7 +1,8 @@
 //! Learning from a stream, one batch of rows at a time.
 
+use super::choices::Size;
 use super::{Fitting, Settings, choices};
-use crate::anomaly::Detector;
+use crate::anomaly::{Calibration, Detector};
 use crate::auto::Auto;
 use crate::data::{Share, Statistics};
 use crate::eval::VerdictSettings;
@@ -34,6 +35,20 @@ impl Fitting<'_> {
     /// it fits no PCA and measures nothing, so it suits small batches.
     pub fn adapt(mut self) -> Result<Model> {
         self.settings.check()?;
+        let Some(screened) = self.screen() else { return self.adapt_to_clean_cells() };
+        screened.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        if self.from.is_some_and(|it| it.preprocess().is_ok_and(|it| it.fill.is_some())) {
+            return Fitting { data: &screened.data, ..self }.adapt_to_clean_cells();
+        }
+        // The model cannot fill a gap, so a row with a bad cell is skipped.
+        let rows = &screened.data.rows;
+        let mut clean = rows.all();
+        clean.retain(|&row| rows.mask().hidden(rows, row).next().is_none());
+        ensure!(!clean.is_empty(), "every row has a missing cell, and the model takes none");
+        Fitting { data: &self.data.select(&clean)?, ..self }.adapt_to_clean_cells()
+    }
+
+    fn adapt_to_clean_cells(mut self) -> Result<Model> {
         require!(
             self.settings.method == Method::Autoencoder,
             "only an autoencoder learns batch by batch"
@@ -51,7 +66,7 @@ impl Fitting<'_> {
         if old.objective.loss == Auto::Is(Loss::CrossEntropy) {
             self.check_probabilities(preprocess, &statistics)?;
         }
-        choices::training(&mut self.settings, rows.len(), plan, true);
+        choices::training(&mut self.settings, Size::of_rows(rows.len()), plan, true);
         let (settings, unwatched) = (&self.settings, Progress::default());
         workers::run(settings.threads.get(), || {
             let objective = &Objective::new(
@@ -92,7 +107,10 @@ impl Fitting<'_> {
                     Some(Detector::fit(&codec.network, data, rows, None, &settings.score)?);
                 codec = codec.with_prototypes(data, rows)?;
             }
-            codec.detector.iter_mut().for_each(|detector| detector.calibrate(Vec::new()));
+            codec
+                .detector
+                .iter_mut()
+                .for_each(|detector| detector.calibration = Calibration::default());
             Ok(Model { method: Method::Autoencoder, body: Body::Codec(codec) })
         })
     }

@@ -39,6 +39,11 @@ fn headline(errors: &Errors) -> f64 {
     errors.test.or(errors.held_out).or(errors.validation).unwrap_or(errors.train)
 }
 
+/// The error as a multiple of PCA's on the same rows and scaling, which no unit changes.
+fn over_pca(metrics: &Metrics) -> Option<f64> {
+    Some(headline(metrics.error.as_ref()?) / headline(metrics.pca_error.as_ref()?))
+}
+
 fn failure(outcome: &Result<Record>) -> Option<String> {
     outcome
         .as_ref()
@@ -67,6 +72,7 @@ impl Results<'_> {
                 ("seed", json!(run.settings.seed)),
                 ("error", of(|it| json!(it.error.as_ref().map(headline)))),
                 ("pca_error", of(|it| json!(it.pca_error.as_ref().map(headline)))),
+                ("error_over_pca", of(|it| json!(over_pca(it)))),
                 (
                     "error_per_value",
                     of(|it| {
@@ -127,6 +133,7 @@ impl Results<'_> {
             "error",
             "paper",
             "PCA",
+            "error / PCA",
             "frozen %",
             "accuracy %",
             "paper",
@@ -156,6 +163,7 @@ impl Results<'_> {
                 spread("error"),
                 published(run.paper.error),
                 mean("pca_error", &figure),
+                mean("error_over_pca", &|ratio| format!("{ratio:.3}")),
                 spread("frozen_accuracy"),
                 spread("accuracy"),
                 published(run.paper.accuracy),

@@ -69,6 +69,7 @@ impl Inputs {
             scale: Auto::Auto,
             validation: Auto::Auto,
             missing: Auto::Auto,
+            wild: false,
             ..settings.clone()
         }
     }
@@ -80,6 +81,9 @@ impl Inputs {
                 .with_labels(files.test_labels.as_deref())
         });
         let test = test.transpose()?;
+        for data in std::iter::once(&train).chain(&test) {
+            data.all_warnings().iter().for_each(|it| tracing::warn!("{}: {it}", data.name));
+        }
         let digest =
             std::iter::once(&train).chain(&test).map(Dataset::digest).collect::<Result<_>>()?;
         Ok(Self { settings, train, test, digest })
@@ -202,6 +206,7 @@ impl Runner<'_> {
                 ..Fitting::new(settings.clone(), &inputs.train)
             };
             let fit = fitting.run()?;
+            fit.warnings.iter().for_each(|it| tracing::warn!("{}: {it}", run.folder.display()));
             // The old record must not vouch for the new model.
             fs::remove_file(folder.join(RECORD)).ok();
             destination.write(&fit.model, &fit.files(None)?).map(|()| fit)
@@ -213,6 +218,7 @@ impl Runner<'_> {
                 data: &inputs.train,
                 test: inputs.test.as_ref(),
                 unused,
+                splitting: &settings.data,
                 settings: probe,
                 seed: settings.seed,
                 progress: self.progress,

@@ -140,6 +140,11 @@ impl Settings {
                 "{key} is {value}; a fraction must be at least 0 and below 1"
             );
         }
+        let shrinkage = model.shrinkage.get().unwrap_or(0.0);
+        require!(
+            (0.0..=1.0).contains(&shrinkage),
+            "model.shrinkage is {shrinkage}; it must be from 0 to 1"
+        );
         self.check_combinations()?;
         let folds = verdict.folds.get().unwrap_or(0);
         require!(

@@ -2,7 +2,7 @@
 
 use super::Settings;
 use crate::classical::{Pca, Sample};
-use crate::data::{Dataset, Missing, Scale, Share, Statistics};
+use crate::data::{Dataset, Division, Grouping, Missing, Scale, Share, Statistics};
 use crate::eval::HeldOut;
 use crate::model::Method;
 use crate::net::{Bounds, Init, Network, Plan, Preprocess, Scaling};
@@ -25,14 +25,15 @@ pub struct Split {
 impl Split {
     /// Takes the validation rows out of `rows`.
     pub fn new(
-        data: &Dataset,
+        grouping: &Grouping,
         rows: &[usize],
         holdout: Vec<usize>,
         settings: &Settings,
     ) -> Result<Self> {
         let share = settings.data.validation.get().unwrap_or(Share::Rows(0));
-        let (train, validation) = data.hold_out(share, rows, settings.seed, "data.validation")?;
-        Ok(Self { train, validation, holdout })
+        let Division { kept, held_out } =
+            grouping.hold_out(share, rows, settings.seed, "data.validation")?;
+        Ok(Self { train: kept, validation: held_out, holdout })
     }
 }
 
@@ -71,9 +72,13 @@ impl Design<'_> {
                 );
                 Preprocess::new(schema, scaling)
             });
-        let fills =
-            self.settings.data.missing.get() == Some(Missing::Fill) && preprocess.fill.is_none();
-        if fills { preprocess.filling(statistics) } else { preprocess }
+        let has_gaps = self.settings.data.missing.get() == Some(Missing::Fill)
+            || !self.data.rows.mask().is_empty();
+        if has_gaps && preprocess.fill.is_none() {
+            preprocess.filling(statistics)
+        } else {
+            preprocess
+        }
     }
 
     /// For a method that has no PCA of its own: fills any gaps along a few principal axes. The
@@ -118,7 +123,8 @@ impl Design<'_> {
         let clamped = bounds.map(|bounds| {
             plain.clone().with_clamp(Some(bounds.scaled(plain.preprocess().scaling())))
         });
-        let mut trial = Trial { split, pca: plain, clamped_pca: clamped, network: None, axes: pca };
+        let mut trial =
+            Trial { split, statistics, pca: plain, clamped_pca: clamped, network: None, axes: pca };
         if self.settings.method == Method::Pca {
             return Ok(trial);
         }
@@ -131,7 +137,7 @@ impl Design<'_> {
         let objective = Objective::new(
             &self.settings.objective,
             &preprocess,
-            &statistics,
+            &trial.statistics,
             plan.layout,
             self.settings.seed,
         );
@@ -172,6 +178,8 @@ impl Design<'_> {
 
 pub struct Trial {
     pub split: Split,
+    /// Of its training rows.
+    pub statistics: Statistics,
     pub axes: Pca,
     pub pca: Network,
     pub clamped_pca: Option<Network>,
@@ -203,14 +211,14 @@ impl Trial {
         chosen.unwrap_or(&self.pca)
     }
 
-    pub fn errors(&self, data: &Dataset, rows: &[usize]) -> Result<HeldOut> {
+    pub fn errors(&self, data: &Dataset, rows: &[usize], grouping: &Grouping) -> Result<HeldOut> {
         let of = |network: Option<&Network>| {
             network.map_or(Ok(Vec::new()), |network| network.errors(data, rows))
         };
         // PCA's rows are centred, so the column means are zero.
         let factor = self.pca.preprocess().error_factor();
         Ok(HeldOut {
-            runs: data.independent_runs(rows),
+            groups: grouping.groups_of(rows),
             autoencoder: of(self.network.as_ref().map(|it| &it.network))?,
             pca: of(Some(&self.pca))?,
             clamped_pca: of(self.clamped_pca.as_ref())?,

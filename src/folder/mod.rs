@@ -19,7 +19,9 @@ use serde::{Deserialize, Serialize};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const FORMAT: u32 = 1;
+/// Version 2 may hold sentinels, the id of several series, and more of the detector. Version 1 reads
+/// as a model that has none of those.
+const FORMAT: u32 = 2;
 const DESCRIPTION: &str = "model.json";
 const WEIGHTS: &str = "weights.safetensors";
 /// Holds the files of a new model from when they are complete until they have all been moved up.
@@ -94,7 +96,7 @@ fn check_schema(schema: &Schema) -> Result<()> {
         || listed == [0, 1]
         || (listed[0] == width && [0, width].contains(&listed[1]));
     let framed = match &schema.framing {
-        Some(Framing::Series { step }) => {
+        Some(Framing::Series { step, .. }) => {
             step.framing.is_none()
                 && check_schema(step).is_ok()
                 && schema.shape.get(1..) == Some(&[step.width()])
@@ -103,7 +105,10 @@ fn check_schema(schema: &Schema) -> Result<()> {
         None => true,
     };
     ensure!(
-        (1..=MAX_FEATURES).contains(&width) && consistent && framed,
+        (1..=MAX_FEATURES).contains(&width)
+            && consistent
+            && framed
+            && schema.sentinels.iter().all(|sentinel| sentinel.column < width),
         "the columns do not fit the shape {:?}",
         schema.shape
     );
@@ -114,7 +119,10 @@ impl OfCodec {
     fn with_weights(self, state: State) -> Result<Codec> {
         let Self { layers, data, preprocessing, design, objective, detector, prototypes } = self;
         let plan = check_schema(&data).and_then(|()| layers.checked()).context(DESCRIPTION)?;
-        detector.iter().try_for_each(|detector| detector.check(plan.dim())).context(DESCRIPTION)?;
+        detector
+            .iter()
+            .try_for_each(|detector| detector.check(data.width(), plan.dim()))
+            .context(DESCRIPTION)?;
         ensure!(
             prototypes.iter().all(|code| code.len() == plan.dim()),
             "{DESCRIPTION}: a prototype does not have {} codes",
@@ -183,8 +191,8 @@ impl Model {
         let version =
             serde_json::from_str::<Stamp>(description).context(DESCRIPTION)?.format_version;
         ensure!(
-            version == FORMAT,
-            "its format version is {version}, and this autoenc reads {FORMAT}; install a newer one"
+            (1..=FORMAT).contains(&version),
+            "its format version is {version}, and this autoenc reads 1 to {FORMAT}; install a newer one"
         );
         let Description { method, .. } = body::<Description<IgnoredAny>>(description)?;
         let state = State::from_safetensors(weights).context(WEIGHTS)?;

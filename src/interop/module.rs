@@ -28,6 +28,11 @@ fn statements(operation: Operation, schema: &Schema) -> Vec<String> {
             "x = x.index_select(1, self.source)",
             "x = torch.where((self.level < 0) | x.isnan(), x, (x == self.level).type_as(x))",
         ]),
+        Operation::Blank => lines(&[
+            "# Each row of na has the values that mean missing in one feature.",
+            "is_na = (x.unsqueeze(2).float() == self.na.float()).any(2)",
+            "x = x.masked_fill(is_na, float(\"nan\"))",
+        ]),
         Operation::Scale => lines(&["x = (x - self.shift) / self.scale"]),
         Operation::Narrow => lines(&["x = x.float()"]),
         Operation::Impute => lines(&[

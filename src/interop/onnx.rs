@@ -237,6 +237,20 @@ impl Builder<'_> {
                 }
                 self.reshape(&[self.schema.features()]);
             }
+            Operation::Blank => {
+                let to_single = [("to", DTYPES[0].into())];
+                let last_axis = self.integers(&[2]);
+                let sentinels = self.node("Cast", &["na"], &to_single);
+                self.then("Cast", &[], &to_single);
+                self.then("Unsqueeze", &[&last_axis], &[]);
+                self.then("Equal", &[&sentinels], &[]);
+                self.then("Cast", &[], &to_single);
+                self.then("ReduceSum", &[&last_axis], &[("keepdims", 0)]);
+                self.with_scalar("Greater", 0.0);
+                let nan = self.constant(1, Buffer::F32(vec![f32::NAN]));
+                let nan = self.node("Cast", &[&nan], &to_precise);
+                self.then("Where", &[&nan, &input], &[]);
+            }
             Operation::OneHot => {
                 let x = self.node("Gather", &[&input, "source"], &[("axis", 1)]);
                 let (level, zero) =

@@ -89,12 +89,10 @@ impl State {
     }
 
     pub(super) fn of_buffers(preprocess: &Preprocess) -> Self {
-        let (features, rank) = (
-            preprocess.schema.features(),
-            preprocess.fill.as_ref().map_or(0, |fill| fill.axes.ncols()),
-        );
-        let buffer = |(name, values): (&str, _)| {
-            let shape = if name == "fill_axes" { vec![features, rank] } else { vec![features] };
+        let features = preprocess.schema.features();
+        let buffer = |(name, values): (&str, Buffer)| {
+            let mut shape = vec![features];
+            shape.extend(Preprocess::MATRICES.contains(&name).then(|| values.count() / features));
             Entry { name: name.into(), shape, values }
         };
         Self(preprocess.buffers().into_iter().map(buffer).collect())

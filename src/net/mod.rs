@@ -25,5 +25,5 @@ pub use network::{BLOCK, Network, Pass};
 pub use plan::{Layout, Parameter, Plan, Weights};
 pub use preprocess::{Buffer, Operation, Preprocess};
 pub use scaling::Scaling;
-pub(crate) use scaling::choose_scale;
+pub(crate) use scaling::{choose_scale, flat_features};
 pub use settings::{Architecture, Init, ModelSettings, Output};

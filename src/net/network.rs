@@ -21,6 +21,7 @@ pub struct Network {
 }
 
 /// One row on its way through the whole network, in the network's units.
+#[derive(Clone, Copy)]
 pub struct Pass<'a> {
     /// NaN where a cell is missing.
     pub target: &'a [f32],
@@ -105,6 +106,12 @@ impl Network {
 
     pub fn with_clamp(mut self, clamp: Option<[Vec<f32>; 2]>) -> Self {
         self.preprocess.clamp = clamp;
+        self
+    }
+
+    /// Makes a missing cell an error.
+    pub fn without_fill(mut self) -> Self {
+        self.preprocess.fill = None;
         self
     }
 

@@ -1,7 +1,7 @@
 //! What happens between the data's own units and the network.
 
 use super::{Fill, Layout, Scaling};
-use crate::data::{Affine, Dataset, Missing, Precision, Real, Rows, Schema, Statistics};
+use crate::data::{Affine, Dataset, Mask, Missing, Precision, Real, Rows, Schema, Statistics};
 use crate::kernels::Matrix;
 use anyhow::{Result, bail, ensure};
 use ndarray::Array2;
@@ -13,6 +13,8 @@ pub enum Operation {
     Flatten,
     /// Feature `j` is column `source[j]`, or where `level[j] >= 0` whether that column equals it.
     OneHot,
+    /// A feature that equals one of the values in its row of `na` becomes NaN.
+    Blank,
     /// `(x - shift) / scale`.
     Scale,
     /// NaN becomes `fill`, and is then refined along `fill_axes`: see [`Fill`].
@@ -43,9 +45,21 @@ pub enum Buffer {
     I64(Vec<i64>),
 }
 
+impl Buffer {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::F32(values) => values.len(),
+            Self::F64(values) => values.len(),
+            Self::I64(values) => values.len(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Preprocess {
     pub schema: Schema,
+    /// Of the schema's sentinels.
+    mask: Mask,
     scaling: Option<Scaling>,
     affine: Option<Affine>,
     /// What the network sees for a missing cell, if it takes them.
@@ -56,11 +70,14 @@ pub struct Preprocess {
 
 impl Preprocess {
     /// Every key that [`Self::buffers`] may give.
-    pub const BUFFERS: [&str; 8] =
-        ["shift", "scale", "fill", "fill_axes", "low", "high", "source", "level"];
+    pub const BUFFERS: [&str; 9] =
+        ["shift", "scale", "fill", "fill_axes", "low", "high", "source", "level", "na"];
+    /// The buffers that have a row of values for each feature, and not just one.
+    pub const MATRICES: [&str; 2] = ["fill_axes", "na"];
 
     pub fn new(schema: Schema, scaling: Option<Scaling>) -> Self {
         Self {
+            mask: Mask::of_sentinels(&schema),
             schema,
             affine: scaling.as_ref().map(Scaling::affine),
             scaling,
@@ -126,7 +143,16 @@ impl Preprocess {
 
     /// Writes the scaled features of `row`, with NaN for missing ones. False if any is not finite.
     pub fn target<T: Real>(&self, rows: &Rows, row: usize, out: &mut [T]) -> bool {
-        rows.read(row, self.affine.as_ref(), out)
+        rows.read(row, self.affine.as_ref(), out) & self.mask.apply(rows, row, out)
+    }
+
+    /// A cell in the data's units, with NaN for a sentinel.
+    pub fn cell(&self, rows: &Rows, row: usize, column: usize) -> f64 {
+        self.mask.cell(column, rows.cell(row, column))
+    }
+
+    pub fn has_gaps(&self, rows: &Rows, row: usize) -> bool {
+        !rows.is_complete(row) || self.mask.hidden(rows, row).next().is_some()
     }
 
     /// Turns a target into an input.
@@ -155,14 +181,15 @@ impl Preprocess {
             let complete = self.target(&data.rows, row, input);
             targets.iter_mut().for_each(|targets| targets.row_mut(at).copy_from_slice(input));
             if !complete {
-                data.check_row(row, self.missing())?;
                 self.impute(input);
-                ensure!(
-                    Real::are_in_range(input),
-                    "{}: row {} is too far from the fitted rows for 32-bit numbers",
-                    data.name,
-                    row + 1
-                );
+                if !Real::are_in_range(input) {
+                    data.check_row(row, self.missing())?;
+                    bail!(
+                        "{}: row {} is too far from the fitted rows for 32-bit numbers",
+                        data.name,
+                        row + 1
+                    );
+                }
             }
         }
         Ok(())
@@ -233,6 +260,7 @@ impl Preprocess {
         let before = [
             (Flatten, true),
             (OneHot, categories),
+            (Blank, !self.mask.is_empty()),
             (Scale, scaled),
             (Narrow, double),
             (Impute, self.fill.is_some()),
@@ -244,9 +272,8 @@ impl Preprocess {
             (Choose, categories),
             (Reshape, self.schema.shape.len() > 1),
         ];
-        [before, after].map(|steps| {
-            steps.into_iter().filter(|&(_, used)| used).map(|(step, _)| step).collect()
-        })
+        [&before[..], &after]
+            .map(|steps| steps.iter().filter(|(_, used)| *used).map(|(step, _)| *step).collect())
     }
 
     /// The constants of [`Self::operations`], by their keys in the state dict.
@@ -266,6 +293,9 @@ impl Preprocess {
             Precision::Float32 => Buffer::F32(values.iter().map(|&value| value as f32).collect()),
             Precision::Float64 => Buffer::F64(values.to_vec()),
         };
+        if !self.mask.is_empty() {
+            buffers.push(("na", precise(&self.mask.sentinel_table(self.schema.features()))));
+        }
         if let Some(Scaling { shift, scale }) = &self.scaling {
             buffers.extend([("shift", precise(shift)), ("scale", precise(scale))]);
         }
@@ -288,8 +318,8 @@ impl Preprocess {
         let mut take = |name: &str| {
             let values = buffer(name);
             let length = values.as_ref().map_or(features, Vec::len);
-            let fits =
-                length == features || (name == "fill_axes" && length.is_multiple_of(features));
+            let fits = length == features
+                || (Self::MATRICES.contains(&name) && length.is_multiple_of(features));
             ensure!(fits, "{name:?} has {length} values, and the model has {features} features");
             ensure!(!values.iter().flatten().any(|value| value.is_nan()), "{name:?} holds NaN");
             Ok(values)

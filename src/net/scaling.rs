@@ -55,7 +55,7 @@ impl Scaling {
 }
 
 /// For each feature, whether it varies by no more than rounding does.
-fn flat_features(statistics: &Statistics, precision: Precision) -> Vec<bool> {
+pub fn flat_features(statistics: &Statistics, precision: Precision) -> Vec<bool> {
     let relative = match precision {
         Precision::Float32 => 2.0 * f64::from(f32::EPSILON),
         Precision::Float64 => 2e-9,

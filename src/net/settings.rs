@@ -32,6 +32,8 @@ pub struct ModelSettings {
     pub neighbors: Auto<usize>,
     /// Of Isomap.
     pub landmarks: Auto<usize>,
+    /// How far LDA's covariance within the classes moves towards a sphere, from 0 to 1.
+    pub shrinkage: Auto<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +64,7 @@ impl Default for ModelSettings {
             stride: 2,
             neighbors: Auto::Auto,
             landmarks: Auto::Auto,
+            shrinkage: Auto::Is(0.0),
         }
     }
 }

@@ -74,7 +74,8 @@ pub fn of_comparison(comparison: &Comparison) -> Result<Records> {
             &rows,
         )
     });
-    let map = Map::new(clouds.collect::<Result<_>>()?, Some(data), rows.clone());
+    let map = Map::new(clouds.collect::<Result<_>>()?, Some(data), rows.clone())
+        .numbered(comparison.places.clone());
     files.push(("maps.svg".into(), map.svg().into_string().into()));
     let picture = Picture::of(
         &data.schema,

@@ -2,7 +2,7 @@
 
 use super::chart::{self, Series};
 use super::{bars, page, table};
-use crate::experiment::{Records, Results};
+use crate::experiment::{Records, Results, Run};
 use crate::text::{counted, figure};
 use maud::{Markup, html};
 
@@ -13,15 +13,16 @@ pub const GRID_FILES: [&str; 3] = ["report.html", "error.svg", "accuracy.svg"];
 struct Cell {
     /// The case, and then the value of each key.
     names: Vec<String>,
-    /// Over its seeds: the error, the accuracy, and PCA's error.
-    means: [Option<f64>; 3],
+    /// Over its seeds: the error, the accuracy, PCA's error, and the ratio of the errors.
+    means: [Option<f64>; 4],
 }
 
 pub fn of_grid(results: &Results, subject: &str) -> Records {
     let (keys, mut files) = (&results.grid.keys, Vec::new());
     let cell = |group: crate::experiment::Group| Cell {
         names: [std::slice::from_ref(&group.run.case), &group.run.values[..]].concat(),
-        means: ["error", "accuracy", "pca_error"].map(|name| group.values(name).mean()),
+        means: ["error", "accuracy", "pca_error", "error_over_pca"]
+            .map(|name| group.values(name).mean()),
     };
     let cells: Vec<_> = results.groups().into_iter().map(cell).collect();
     // Without the key at `skip`.
@@ -40,7 +41,14 @@ pub fn of_grid(results: &Results, subject: &str) -> Records {
     let numeric = (0..keys.len()).find(|&key| cells.iter().all(|cell| number(cell, key).is_some()));
 
     let (mut findings, mut figures): (Vec<String>, Vec<Markup>) = Default::default();
-    for (measure, axis, sign) in [(0, "error", 1.0), (1, "accuracy, %", -1.0)] {
+    // Runs that scale the data differently have errors in different units.
+    let scale = |run: &Run| run.settings.data.scale;
+    let runs = &results.grid.runs;
+    let in_one_unit = runs.iter().all(|run| scale(run) == scale(&runs[0]));
+    let error = if in_one_unit { (0, "error", 1.0) } else { (3, "error / PCA's", 1.0) };
+    for (file, (measure, axis, sign)) in
+        GRID_FILES[1..].iter().zip([error, (1, "accuracy, %", -1.0)])
+    {
         let measured: Vec<_> =
             cells.iter().filter_map(|cell| Some((cell, cell.means[measure]?))).collect();
         let Some(lead) = (0..measured.len())
@@ -57,6 +65,9 @@ pub fn of_grid(results: &Results, subject: &str) -> Records {
                 let (least, pca) = (figure(value), figure(pca));
                 let beside = if least == pca { "the same" } else { &pca };
                 format!("The least error is {least}{whose}; PCA's is {beside}.")
+            }
+            None if measure == 3 => {
+                format!("The least error is {value:.3} times PCA's in the same units{whose}.")
             }
             None => format!("The best accuracy is {value:.2}%{whose}."),
         });
@@ -81,7 +92,7 @@ pub fn of_grid(results: &Results, subject: &str) -> Records {
         }
         series.iter_mut().for_each(|it| it.points.sort_by(|a, b| a[0].total_cmp(&b[0])));
         let chart = chart::lines([&keys[key], axis], &series);
-        files.push((GRID_FILES[1 + measure].to_owned(), chart.0.clone().into()));
+        files.push((file.to_string(), chart.0.clone().into()));
         figures.push(chart);
     }
     let body = html! {

@@ -70,6 +70,8 @@ pub struct Map<'a> {
     /// What the points are, if that is known.
     data: Option<&'a Dataset<'a>>,
     rows: Vec<usize>,
+    /// Each point's row in the user's file.
+    places: Vec<usize>,
     labels: Vec<&'a str>,
     /// For each point a place in `labels`.
     classes: Vec<usize>,
@@ -93,9 +95,15 @@ impl<'a> Map<'a> {
             classes: rows.iter().map(|&row| places[label(row)]).collect(),
             clouds,
             data,
+            places: rows.clone(),
             rows,
             labels,
         }
+    }
+
+    /// For data that are only some rows of a file, at these `places`.
+    pub fn numbered(self, places: Vec<usize>) -> Self {
+        Self { places, ..self }
     }
 
     /// Beyond the palette, labels run in their order from violet to yellow.
@@ -147,7 +155,7 @@ impl<'a> Map<'a> {
             self.colours(),
         );
         let points = json!({
-            "clouds": self.clouds.iter().map(cloud).collect::<Vec<_>>(), "rows": self.rows, "ids": ids,
+            "clouds": self.clouds.iter().map(cloud).collect::<Vec<_>>(), "rows": self.places, "ids": ids,
             "labels": self.labels, "classes": self.classes, "colours": colours, "sheet": sheet,
         });
         Ok(html! {

@@ -120,7 +120,7 @@ impl Exhibit<'_> {
         let (pairs, schema) = (self.pairs(rows)?, &self.data.schema);
         let stride = if schema.shape.len() == 2 { schema.shape[1] } else { 1 };
         let value = match &schema.framing {
-            Some(Framing::Series { step }) => chart::caption(&step.name(0)),
+            Some(Framing::Series { step, .. }) => chart::caption(&step.name(0)),
             _ => if stride > 1 { "first feature" } else { "value" }.into(),
         };
         let places = spread(schema.width() / stride, 500);

@@ -1,6 +1,7 @@
 //! Columns of text as indices into a vocabulary.
 
 use super::{Texts, fold};
+use crate::data::classes::canonical;
 use std::collections::HashMap;
 use unicode_normalization::UnicodeNormalization;
 
@@ -19,7 +20,8 @@ pub struct Census {
 /// The form in which spellings of one category are equal. Case counts only in a column of `codes`
 /// of one or two letters, such as the genotypes `AA` and `Aa`.
 fn key(text: &str, codes: bool) -> String {
-    if codes { text.trim().nfkc().collect() } else { fold(text) }
+    let text = canonical(text);
+    if codes { text.nfkc().collect() } else { fold(text) }
 }
 
 fn are_codes<'a>(mut texts: impl Iterator<Item = &'a str>) -> bool {
@@ -33,7 +35,7 @@ impl Census {
         for text in cells.iter().map(str::trim).filter(|text| !text.is_empty()) {
             let at = *by_text.entry(text).or_insert_with(|| {
                 *by_key.entry(key(text, codes)).or_insert_with(|| {
-                    levels.push((text.to_owned(), 0));
+                    levels.push((canonical(text).to_owned(), 0));
                     levels.len() - 1
                 })
             });
@@ -75,7 +77,7 @@ pub fn indices<'a>(cells: &'a Texts, vocabulary: &[String]) -> (Vec<f64>, Vec<&'
     let (mut known, mut unseen) = (HashMap::from([("", f64::NAN)]), Vec::new());
     let index = |text: &'a str| {
         *known.entry(text.trim()).or_insert_with(|| {
-            // A column of numbers may be saved as `3` one day and `3.0` the next.
+            // A column of numbers may be saved as `0.5` one day and `0.50` the next.
             let number = || exact.get(&text.trim().parse::<f64>().ok()?.to_string());
             let found = exact.get(&key(text, true)).or_else(|| loose.get(&key(text, false)));
             found.or_else(number).copied().unwrap_or_else(|| {

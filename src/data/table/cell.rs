@@ -34,8 +34,24 @@ const MISSING: [&str; 15] = [
     "", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "?", "-", "--", ".", "..",
     "\u{2014}",
 ];
-const SPREADSHEET_ERRORS: [&str; 7] =
-    ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"];
+const SPREADSHEET_ERRORS: [&str; 16] = [
+    "#n/a",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#num!",
+    "#name?",
+    "#null!",
+    "#spill!",
+    "#calc!",
+    "#field!",
+    "#blocked!",
+    "#connect!",
+    "#busy!",
+    "#unknown!",
+    "#getting_data",
+    "#data!",
+];
 pub const CURRENCIES: [char; 6] = ['$', '€', '£', '¥', '₹', '₩'];
 
 pub fn read(text: &str) -> Cell {

@@ -2,7 +2,7 @@
 
 use super::cell::{self, Cell};
 use super::layout::Record;
-use super::{Expected, fold, roles};
+use super::{Expected, fold, names};
 use crate::data::LABEL_NAMES;
 use std::collections::HashSet;
 
@@ -154,7 +154,7 @@ impl<'a> Survey<'a> {
             |row: &[f64]| row.is_sorted_by(|a, b| a < b) || row.is_sorted_by(|a, b| a > b);
         let whole = |row: &[f64]| row.iter().all(|value| value.fract() == 0.0);
         let is_known =
-            |text: &str| roles::is_id_name(text) || LABEL_NAMES.contains(&fold(text).as_str());
+            |text: &str| names::is_id(text) || LABEL_NAMES.contains(&fold(text).as_str());
 
         let beside_a_known_name =
             cells.iter().zip(&next.cells).any(|(name, next)| is_known(name) && name != next);

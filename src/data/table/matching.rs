@@ -2,7 +2,7 @@
 
 use super::categories::{self, MAX_LEVELS};
 use super::numbers::{self, Convention};
-use super::{Table, roles};
+use super::{Table, names, roles};
 use crate::data::schema::positional_name;
 use crate::data::{Column, DataSettings, Dataset, Schema};
 use crate::text::{counted, listed, quoted};
@@ -55,9 +55,12 @@ pub fn find(
     };
     if table.named && ids.is_empty() && settings.id.get().is_none() {
         let is_id = |&at: &usize| {
-            roles::is_id_name(&table.names[at]) || (at == 0 && table.names[0] == positional_name(0))
+            names::is_id(&table.names[at]) || (at == 0 && table.names[0] == positional_name(0))
         };
         ids.extend((0..table.names.len()).filter(is_id).filter(|at| !places.contains(at)));
+    }
+    for group in table.require(settings.group_column().as_slice(), "--group")? {
+        ids.extend((!ids.contains(&group) && !label.contains(&group)).then_some(group));
     }
     let (readings, _) = numbers::read(&table, &places)?;
     let mut features = Vec::new();
@@ -79,14 +82,18 @@ pub fn find(
             }
             reading.into_values(&table, at, "")?
         } else {
-            let cells = table.columns[at].texts();
+            let cells = table.categories(at);
             let (values, unseen) = categories::indices(&cells, &column.levels);
-            if !unseen.is_empty() && column.levels.len() < MAX_LEVELS {
-                let (name, unseen) = (quoted(&column.name), listed(unseen));
-                table.warnings.push(format!(
-                    "column {name} has categories that the model has not seen: {unseen}"
-                ));
-            }
+            let warning = (!unseen.is_empty()).then(|| {
+                let kept = match column.levels.len() {
+                    MAX_LEVELS => format!(" among its commonest {MAX_LEVELS}"),
+                    _ => String::new(),
+                };
+                let name = quoted(&column.name);
+                let unseen = listed(unseen);
+                format!("column {name} has categories that the model has not seen{kept}: {unseen}")
+            });
+            table.warnings.extend(warning);
             table.shelve(values.into())?
         };
         if values.len() > 1 && values.iter().all(|value| value.is_nan()) {

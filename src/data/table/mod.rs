@@ -10,6 +10,7 @@ mod header;
 mod joining;
 mod layout;
 mod matching;
+pub(super) mod names;
 mod numbers;
 mod parquet;
 mod roles;
@@ -87,6 +88,8 @@ pub struct Table {
     convention: numbers::Convention,
     /// Columns that the format marks as naming the rows.
     index: Vec<String>,
+    /// Texts that mean missing among numbers and categories, besides the usual ones.
+    markers: Vec<String>,
     notes: Vec<Note>,
     warnings: Vec<String>,
 }
@@ -118,10 +121,12 @@ impl Table {
 
     /// Infers each column's role or, for a model that was `fitted`, finds the model's columns.
     pub fn into_dataset(
-        self,
+        mut self,
         settings: &DataSettings,
         fitted: Option<&Schema>,
     ) -> Result<Dataset<'static>> {
+        self.markers = fitted.map_or(Vec::new(), |fitted| fitted.markers.clone());
+        self.markers.extend(settings.markers().iter().map(|marker| fold(marker)));
         match fitted {
             None => roles::infer(self, settings),
             Some(fitted) => matching::find(self, settings, fitted),
@@ -183,6 +188,19 @@ impl Table {
         names.iter().filter(|name| *name != "none" || find(name).is_some()).map(column).collect()
     }
 
+    fn is_marker(&self, text: &str) -> bool {
+        !self.markers.is_empty() && self.markers.contains(&fold(super::classes::canonical(text)))
+    }
+
+    /// The cells of a column of categories, with those that mean missing empty.
+    fn categories(&self, column: usize) -> Cow<'_, Texts> {
+        let cells = self.columns[column].texts();
+        if self.markers.is_empty() {
+            return cells;
+        }
+        Cow::Owned(cells.iter().map(|text| if self.is_marker(text) { "" } else { text }).collect())
+    }
+
     fn passenger(&self, column: usize) -> Passenger {
         Passenger {
             name: self.names[column].clone(),
@@ -213,15 +231,18 @@ impl Table {
         data.schema.columns = features.into_iter().map(|(column, _)| column).collect();
         data.schema.named = self.named;
         data.schema.layout = self.names;
+        data.schema.markers = self.markers;
         data.schema.ids = ids.iter().map(|id| id.name.clone()).collect();
         data.schema.label = labels.as_ref().map(|labels| labels.name.clone());
         data.rows = data.rows.with_levels(data.schema.levels())?;
-        Ok(Dataset { ids, labels, notes: self.notes, warnings: self.warnings, ..data })
+        let times =
+            ids.iter().filter(|id| roles::holds_times(id)).map(|id| id.name.clone()).collect();
+        Ok(Dataset { ids, labels, times, notes: self.notes, warnings: self.warnings, ..data })
     }
 }
 
 /// The form in which two spellings of a name or a category are equal.
-fn fold(text: &str) -> String {
+pub(super) fn fold(text: &str) -> String {
     let words: Vec<_> = text.split_whitespace().collect();
     words.join(" ").nfkc().collect::<String>().to_lowercase()
 }

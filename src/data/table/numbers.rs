@@ -52,8 +52,8 @@ pub struct Reading {
 }
 
 impl Reading {
-    fn of(cells: &Cells) -> Self {
-        let texts = match cells {
+    fn of(table: &Table, column: usize) -> Self {
+        let texts = match &table.columns[column] {
             Cells::Text(texts) => texts,
             Cells::Numbers(values) => {
                 let numbers = values.iter().filter(|value| !value.is_nan()).count();
@@ -70,6 +70,7 @@ impl Reading {
             }
             match cell::read(text) {
                 Cell::Missing => {}
+                _ if table.is_marker(text) => {}
                 Cell::Number(number) => {
                     reading.zero_padded |= matches!(
                         (number.mark, text.as_bytes()),
@@ -200,7 +201,7 @@ fn sole(seen: [bool; 2]) -> Option<Decimal> {
 pub fn read(table: &Table, columns: &[usize]) -> Result<(Vec<Reading>, Option<Decimal>)> {
     let readings: Vec<_> = columns
         .par_iter()
-        .map(|&at| Reading::of(&table.columns[at]).shelved(table))
+        .map(|&at| Reading::of(table, at).shelved(table))
         .collect::<Result<_>>()?;
     let seen =
         [0, 1].map(|mark| readings.iter().any(|it| it.texts == 0 && it.evidence[mark].is_some()));

@@ -3,9 +3,11 @@
 use super::categories::{self, Census, MAX_LEVELS};
 use super::cell::{self, Cell};
 use super::numbers::{self, Reading};
-use super::{Table, fold};
+use super::{Table, fold, names};
+use crate::auto::Auto;
+use crate::data::groups::{MIN_GROUPS, Partition, Standardized};
 use crate::data::schema::positional_name;
-use crate::data::{Column, DataSettings, Dataset, Decimal, LABEL_NAMES, Note};
+use crate::data::{Column, DataSettings, Dataset, Decimal, LABEL_NAMES, Note, Passenger, spread};
 use crate::text::{counted, listed};
 use anyhow::Result;
 use std::collections::HashSet;
@@ -26,6 +28,13 @@ pub fn infer(mut table: Table, settings: &DataSettings) -> Result<Dataset<'stati
     let (readings, decimal) = numbers::read(&table, &every)?;
     let roles = assign(&table, settings, &readings)?;
     let with = |role| every.iter().copied().filter(|&at| roles[at] == role).collect::<Vec<_>>();
+    let told = [settings.id.get(), settings.group_column()].map(|name| name.map(|it| fold(&it)));
+    let is_inferred_number = |&at: &usize| {
+        let name = &table.names[at];
+        readings[at].texts == 0 && !table.index.contains(name) && !told.contains(&Some(fold(name)))
+    };
+    let left_out = with(Role::Id).into_iter().filter(is_inferred_number);
+    let left_out: Vec<_> = left_out.map(|at| table.names[at].clone()).collect();
     let (mut features, mut capped) = (Vec::new(), Vec::new());
     for (at, reading) in readings.into_iter().enumerate() {
         let name = table.names[at].clone();
@@ -38,7 +47,7 @@ pub fn infer(mut table: Table, settings: &DataSettings) -> Result<Dataset<'stati
             )?;
             features.push((Column { name, levels: Vec::new(), unit }, values));
         } else if roles[at] == Role::Category {
-            let cells = table.columns[at].texts();
+            let cells = table.categories(at);
             let levels = Census::of(&cells).vocabulary();
             let (values, rare) = categories::indices(&cells, &levels);
             capped.extend((!rare.is_empty()).then_some(at));
@@ -80,6 +89,7 @@ pub fn infer(mut table: Table, settings: &DataSettings) -> Result<Dataset<'stati
     table.notes.extend(notes);
     let mut data = table.assemble(features, &with(Role::Id), with(Role::Label).first().copied())?;
     data.schema.decimal = decimal;
+    data.numbers_left_out = left_out;
     Ok(data)
 }
 
@@ -88,6 +98,7 @@ fn assign(table: &Table, settings: &DataSettings, readings: &[Reading]) -> Resul
     for (names, setting, role) in [
         (settings.categorical.clone(), "--categorical", Role::Category),
         (settings.drop.clone(), "--drop", Role::Dropped),
+        (Vec::from_iter(settings.group_column()), "--group", Role::Id),
         (Vec::from_iter(settings.id.get()), "--id", Role::Id),
         (Vec::from_iter(settings.label.get()), "--label", Role::Label),
     ] {
@@ -95,42 +106,101 @@ fn assign(table: &Table, settings: &DataSettings, readings: &[Reading]) -> Resul
     }
     let kept = table.require(&settings.keep, "--keep")?;
     if settings.label.get().is_none() {
+        let open = (0..told.len()).filter(|at| told[*at].is_none() && !kept.contains(at));
         let is_label = |&at: &usize| LABEL_NAMES.contains(&fold(&table.names[at]).as_str());
-        if let Some(at) =
-            (0..told.len()).filter(|at| told[*at].is_none() && !kept.contains(at)).find(is_label)
-        {
-            told[at] = Some(Role::Label);
+        let is_answer = |&at: &usize| {
+            names::is_answer(&table.names[at]) && Census::of(&table.categories(at)).distinct() <= 2
+        };
+        let answers: Vec<_> = open.clone().filter(is_answer).collect();
+        // There is one label. Other answers are no features either, and travel as ids do.
+        let label = open.clone().find(is_label).or(answers.first().copied());
+        answers.into_iter().for_each(|at| told[at] = Some(Role::Id));
+        label.into_iter().for_each(|at| told[at] = Some(Role::Label));
+    }
+    let no_ids = table.require(settings.id.get().as_slice(), "--id")?.is_empty()
+        && settings.id != Auto::Auto;
+    let may_be_series = settings.ordered != Auto::Is(false);
+    let mut roles =
+        Vec::from_iter(readings.iter().enumerate().map(|(at, reading)| match told[at] {
+            Some(Role::Category) | None if reading.numbers + reading.texts == 0 => Role::Empty,
+            Some(role) => role,
+            None => match guess(table, at, reading, may_be_series) {
+                Role::Id if (no_ids || kept.contains(&at)) && reading.texts == 0 => Role::Number,
+                Role::Id if kept.contains(&at) => Role::Category,
+                Role::Id if no_ids => Role::Dropped,
+                role => role,
+            },
+        }));
+    if settings.group == Auto::Auto && !no_ids {
+        let open = (0..roles.len()).filter(|at| told[*at].is_none() && !kept.contains(at));
+        let is_subject = |&at: &usize| names_subjects(table, at, readings, &roles, settings);
+        for at in open.filter(is_subject).collect::<Vec<_>>() {
+            roles[at] = Role::Id;
         }
     }
-    let no_ids = settings.id.get().is_some() && !told.contains(&Some(Role::Id));
-    let role = |(at, reading): (usize, &Reading)| match told[at] {
-        Some(Role::Category) | None if reading.numbers + reading.texts == 0 => Role::Empty,
-        Some(role) => role,
-        None => match guess(table, at, reading) {
-            Role::Id if (no_ids || kept.contains(&at)) && reading.texts == 0 => Role::Number,
-            Role::Id if kept.contains(&at) => Role::Category,
-            Role::Id if no_ids => Role::Dropped,
-            role => role,
-        },
-    };
-    Ok(readings.iter().enumerate().map(role).collect())
+    Ok(roles)
 }
 
-fn guess(table: &Table, at: usize, reading: &Reading) -> Role {
+/// Whether a column that would be a feature says whose measurements the rows are. New rows will be
+/// those of other subjects, so it is an id. It must look like one, by its name or by values such as
+/// `S01`, and the rows that share a value must be alike.
+fn names_subjects(
+    table: &Table,
+    at: usize,
+    readings: &[Reading],
+    roles: &[Role],
+    settings: &DataSettings,
+) -> bool {
+    let is_named = names::is_subject(&table.names[at]);
+    let is_possible = match roles[at] {
+        Role::Category => is_named || has_serial_names(table, at),
+        Role::Number => is_named && !is_measured(&readings[at]),
+        _ => false,
+    };
+    if !is_possible || (is_named && settings.window.is_some()) {
+        return is_possible;
+    }
+    let groups = Partition::by_text(&table.columns[at].texts());
+    let others = (0..roles.len()).filter(|&other| other != at && roles[other] == Role::Number);
+    let cells = |row: usize, column: usize| readings[column].values[row];
+    let values = Standardized::new(table.rows(), &Vec::from_iter(others), &cells);
+    groups.count() >= MIN_GROUPS && values.likeness_within(&groups).is_some()
+}
+
+/// Whether a column's values are all one word and a number.
+fn has_serial_names(table: &Table, at: usize) -> bool {
+    let cells = table.columns[at].texts();
+    let stem = |row: usize| {
+        let text = cells.get(row).trim();
+        Some(text.trim_end_matches(|c: char| c.is_ascii_digit())).filter(|it| it.len() < text.len())
+    };
+    stem(0).is_some() && spread(cells.len(), 200).into_iter().all(|row| stem(row) == stem(0))
+}
+
+/// Whether an id holds dates or times, by its first cells or by its name.
+pub fn holds_times(id: &Passenger) -> bool {
+    let first = id.cells.iter().take(20).map(cell::read).filter(|cell| *cell != Cell::Missing);
+    let (dates, others): (Vec<_>, Vec<_>) = first.partition(|cell| *cell == Cell::Date);
+    dates.len() > others.len() || (names::mentions_time(&id.name) && !names::is_key(&id.name))
+}
+
+fn is_measured(reading: &Reading) -> bool {
+    reading.values.iter().any(|value| value.fract().abs() > 0.0)
+}
+
+fn guess(table: &Table, at: usize, reading: &Reading, may_be_series: bool) -> Role {
     let name = &table.names[at];
-    let measured = reading.values.iter().any(|value| value.fract().abs() > 0.0);
+    let measured = is_measured(reading);
     let dated = reading.dates * 2 > reading.numbers + reading.texts;
-    if dated || table.index.contains(name) || (is_id_name(name) && !measured) {
+    if dated || table.index.contains(name) || (names::is_id(name) && !measured) {
         return Role::Id;
     }
     if reading.texts == 0 && !reading.zero_padded && !reading.has_several_units() {
-        return if !measured && numbers_the_rows(table, at, &reading.values) {
-            Role::Id
-        } else {
-            Role::Number
-        };
+        let is_id = (!measured && numbers_the_rows(table, at, &reading.values))
+            || (may_be_series && is_clock(name, &reading.values));
+        return if is_id { Role::Id } else { Role::Number };
     }
-    let census = Census::of(&table.columns[at].texts());
+    let census = Census::of(&table.categories(at));
     let mostly_distinct =
         census.distinct() * 2 > census.filled().max(8) || census.distinct() == table.rows();
     // Measurements with slips among them are read as numbers, which gives the error that names one.
@@ -150,34 +220,42 @@ fn guess(table: &Table, at: usize, reading: &Reading) -> Role {
 
 /// Whether a column of whole numbers counts, dates or keys the rows instead of measuring them.
 fn numbers_the_rows(table: &Table, at: usize, values: &[f64]) -> bool {
-    const KEYS: [&str; 6] = ["id", "no", "nr", "number", "key", "code"];
-    const TIMES: [&str; 8] =
-        ["time", "timestamp", "epoch", "day", "date", "datum", "when", "created"];
-    let name = fold(&table.names[at]);
+    let name = &table.names[at];
     // pandas writes its index first, under no name.
-    if at == 0 && table.named && name == positional_name(0) {
+    if at == 0 && table.named && *name == positional_name(0) {
         return true;
     }
-    let has_word = |words: &[&str]| {
-        name.split(|c: char| !c.is_alphanumeric()).any(|word| words.contains(&word))
-    };
     let distinct =
         || values.iter().map(|value| value.to_bits()).collect::<HashSet<_>>().len() == values.len();
     let counts = || values.is_sorted_by(|a, b| b - a == 1.0);
-    // A spreadsheet's serial days from 1954 to 2064, or ascending `20240131`s or Unix times.
-    let serial = || values.iter().all(|value| (20_000.0..60_000.0).contains(value));
-    let dates = || has_word(&TIMES) && (serial() || (values[0] > 1e7 && values.is_sorted()));
-    let keys = || (has_word(&["id"]) || KEYS.iter().any(|word| name.ends_with(word))) && distinct();
-    values.len() >= 10 && (counts() || dates() || keys())
+    let serial_days = || names::is_moment(name) && are_serial_days(values);
+    // Ascending `20240131`s or Unix times.
+    let stamps = || names::mentions_time(name) && values[0] > 1e7 && values.is_sorted();
+    let keys = || names::is_key(name) && distinct();
+    values.len() >= 10 && (counts() || serial_days() || stamps() || keys())
 }
 
-/// `id`, `patient_id`, `Sample ID`, `customerId`, `index`, ...
-pub fn is_id_name(name: &str) -> bool {
-    let folded = fold(name);
-    let last_word = folded.rsplit(|c: char| !c.is_alphanumeric()).next().unwrap_or("");
-    let stem = name.strip_suffix("Id").or(name.strip_suffix("ID"));
-    matches!(last_word, "id" | "uuid")
-        || folded.starts_with("id_")
-        || stem.is_some_and(|stem| stem.ends_with(char::is_lowercase))
-        || ["index", "unnamed: 0", "timestamp", "date"].contains(&folded.as_str())
+/// A spreadsheet's days from 1954 to 2064.
+fn are_serial_days(values: &[f64]) -> bool {
+    values.iter().all(|value| (20_000.0..60_000.0).contains(value))
+}
+
+/// Whether a column of numbers is the time of each row. Its name alone is not enough, since `Time`
+/// may be a loan's term: it must run on through the file, or be a spreadsheet's dates.
+fn is_clock(name: &str, values: &[f64]) -> bool {
+    if values.len() < 10 || !names::mentions_time(name) {
+        return false;
+    }
+    let steps = values.windows(2).map(|pair| pair[1] - pair[0]);
+    let direction = crate::data::median(steps.clone().filter(|&step| step != 0.0));
+    let ticks = steps.clone().filter(|&step| step * direction > 0.0).count();
+    // The clock starts again with each series in the file.
+    let resets = steps.clone().filter(|&step| step * direction < 0.0).count();
+    let runs_on = 20 * resets <= ticks && ticks >= 20.min(values.len() - 1).max(values.len() / 100);
+    let regular = steps.filter(|&step| (step / direction - 1.0).abs() < 0.05).count();
+    match names::is_moment(name) {
+        true => runs_on || (are_serial_days(values) && values.iter().any(|it| it.fract() != 0.0)),
+        // A file may be sorted by a duration such as `response_time`, but not in even steps.
+        false => runs_on && 5 * regular >= 4 * ticks && 2 * ticks >= values.len(),
+    }
 }

@@ -1,0 +1,188 @@
+//! Rows that lie far closer to a few others than the density of the data explains.
+//!
+//! With `d_k` the distance from a row to its `k`-th neighbour, and `D` the local dimension, the
+//! spacings `k ln(d_{k+1} / d_k)` of independent rows are exponential with the mean `1 / D`. A row
+//! with `k` near copies has one spacing that is far above the others, whatever `D` is.
+
+use crate::data::{Dataset, Statistics, median, scattered};
+use crate::kernels;
+use crate::noise::Noise;
+use rayon::prelude::*;
+
+/// Wider rows are projected on so many random directions.
+const DIMENSIONS: usize = 32;
+/// Near copies are first sought for a few queries, among a sample of the rows.
+const QUERIES: usize = 96;
+const SAMPLE: usize = 4096;
+/// The search goes on only if so many of the queries have some.
+const MIN_HITS: usize = 5;
+const NEIGHBORS: usize = 48;
+/// A larger cluster is taken for a feature of the data, which new rows will share.
+const MAX_COPIES: usize = 32;
+/// The next row must be this many times as far as the last copy.
+const MIN_GAP: f32 = 2.0;
+/// And its spacing this many times the mean of the others, which has the chance `exp(-12)`.
+const MIN_SPACING: f32 = 12.0;
+/// Among fewer columns than this, those of few values make tight clusters by themselves.
+const MANY_COLUMNS: usize = 24;
+const MANY_VALUES: usize = 10;
+/// The pairs are found in the leaves of some random k-d trees, in time `n log n`.
+const TREES: u64 = 6;
+const LEAF: usize = 32;
+
+type Point = [f32; DIMENSIONS];
+
+/// Pairs among `rows`, which are all different, that link each set of near copies.
+pub fn near_pairs(data: &Dataset, rows: &[usize]) -> Vec<(usize, usize)> {
+    let sample = Vec::from_iter(scattered(rows.len(), SAMPLE).into_iter().map(|at| rows[at]));
+    let projection = Projection::new(data, &sample);
+    let Some(radius) = radius_of_copies(&projection.points(data, &sample)) else {
+        return Vec::new();
+    };
+    let points = projection.points(data, rows);
+    let in_tree = |tree: u64| {
+        let mut places = Vec::from_iter(0..points.len() as u32);
+        let mut pairs = Vec::new();
+        let search = Search { points: &points, square: radius * radius, axes: projection.width };
+        search.split(&mut places, Noise::new(tree), &mut pairs);
+        pairs
+    };
+    let pairs = (0..TREES).into_par_iter().flat_map_iter(in_tree);
+    pairs.map(|(a, b)| (rows[a as usize], rows[b as usize])).collect()
+}
+
+/// Adds each standardised feature, with a random sign, to one of a few coordinates.
+struct Projection {
+    /// For each feature that is used.
+    means: Vec<f64>,
+    gains: Vec<f64>,
+    /// The features that are used.
+    used: Vec<usize>,
+    /// The coordinates that are used.
+    width: usize,
+}
+
+impl Projection {
+    fn new(data: &Dataset, sample: &[usize]) -> Self {
+        let few = Vec::from_iter(scattered(sample.len(), 256).into_iter().map(|at| sample[at]));
+        let statistics = Statistics::of(&data.rows, &few);
+        let spans = data.schema.spans();
+        let mut columns = data.schema.numeric_columns();
+        columns.retain(|&column| statistics.variance[spans[column].start] > 0.0);
+        if columns.len() < MANY_COLUMNS {
+            columns.retain(|&column| {
+                let mut values: Vec<_> =
+                    few.iter().map(|&row| data.rows.cell(row, column).to_bits()).collect();
+                values.sort_unstable();
+                values.dedup();
+                values.len() >= MANY_VALUES
+            });
+        }
+        let used: Vec<_> = columns.into_iter().map(|column| spans[column].start).collect();
+        let gain = |&feature: &usize| {
+            let is_negative = Noise::new(0).child(feature as u64).unit() < 0.5;
+            (if is_negative { -1.0 } else { 1.0 }) / statistics.variance[feature].sqrt()
+        };
+        Self {
+            means: used.iter().map(|&feature| statistics.mean[feature]).collect(),
+            gains: used.iter().map(gain).collect(),
+            width: used.len().min(DIMENSIONS),
+            used,
+        }
+    }
+
+    fn points(&self, data: &Dataset, rows: &[usize]) -> Vec<Point> {
+        let project = |features: &mut Vec<f64>, &row: &usize| {
+            data.rows.read(row, None, features);
+            let mut point = [0.0; DIMENSIONS];
+            for (at, &feature) in self.used.iter().enumerate() {
+                let value = (features[feature] - self.means[at]) * self.gains[at];
+                point[at % DIMENSIONS] += if value.is_nan() { 0.0 } else { value as f32 };
+            }
+            point
+        };
+        let buffer = || vec![0.0; data.rows.features()];
+        rows.par_iter().with_min_len(256).map_init(buffer, project).collect()
+    }
+}
+
+#[inline(always)]
+fn squared_distance(a: &Point, b: &Point) -> f32 {
+    let mut sums = [0.0; 8];
+    for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
+        for lane in 0..8 {
+            sums[lane] += (a[lane] - b[lane]) * (a[lane] - b[lane]);
+        }
+    }
+    sums.iter().sum()
+}
+
+/// A distance that parts near copies from other neighbours, if enough of the points have some.
+fn radius_of_copies(points: &[Point]) -> Option<f32> {
+    let queries = scattered(points.len(), QUERIES);
+    let gaps: Vec<_> = queries
+        .par_iter()
+        .with_min_len(16)
+        .filter_map(|&query| gap_around(&points[query], points))
+        .collect();
+    if gaps.len() < MIN_HITS {
+        return None;
+    }
+    let inner = median(gaps.iter().map(|gap| gap[0].into()));
+    let outer = median(gaps.iter().map(|gap| gap[1].into()));
+    Some((inner * outer).sqrt().min(3.0 * inner).max(1e-3 * outer) as f32)
+}
+
+/// The distances from `query`, which is one of `points`, to its last near copy and to the next row.
+fn gap_around(query: &Point, points: &[Point]) -> Option<[f32; 2]> {
+    // Squares are never negative, so their bits have their order.
+    let mut squares: Vec<_> = kernels::vectorised(
+        #[inline(always)]
+        || points.iter().map(|point| squared_distance(query, point).to_bits()).collect(),
+    );
+    let count = NEIGHBORS.min(points.len() - 1);
+    let (nearest, ..) = squares.select_nth_unstable(count);
+    nearest.sort_unstable();
+    let distances: Vec<_> = nearest.iter().map(|&bits| f32::from_bits(bits).sqrt()).collect();
+    // Rows that differ only in columns that were left out coincide here, and show nothing.
+    if count < 12 || distances[1] == 0.0 {
+        return None;
+    }
+    let spacing = |k: usize| k as f32 * (distances[k + 1] / distances[k]).ln();
+    let total: f32 = (1..count - 1).map(spacing).sum();
+    let is_gap = |&k: &usize| {
+        let others = (total - spacing(k)) / (count - 3) as f32;
+        distances[k + 1] >= MIN_GAP * distances[k] && spacing(k) >= MIN_SPACING * others
+    };
+    let copies = (1..MAX_COPIES.min(count - 1)).find(is_gap)?;
+    Some([distances[copies], distances[copies + 1]])
+}
+
+/// A search for the pairs of points within a squared distance.
+struct Search<'a> {
+    points: &'a [Point],
+    square: f32,
+    axes: usize,
+}
+
+impl Search<'_> {
+    /// Halves `places` along a random axis until they are few, and then compares them all.
+    fn split(&self, places: &mut [u32], noise: Noise, pairs: &mut Vec<(u32, u32)>) {
+        let point = |place: u32| &self.points[place as usize];
+        if places.len() <= LEAF {
+            // A link to one earlier point is enough to put a point in its group.
+            for (at, &place) in places.iter().enumerate() {
+                let is_near =
+                    |&&other: &&u32| squared_distance(point(place), point(other)) <= self.square;
+                pairs.extend(places[..at].iter().find(is_near).map(|&other| (place, other)));
+            }
+            return;
+        }
+        let axis = noise.bits() as usize % self.axes;
+        let middle = places.len() / 2;
+        places.select_nth_unstable_by(middle, |&a, &b| point(a)[axis].total_cmp(&point(b)[axis]));
+        let (lower, upper) = places.split_at_mut(middle);
+        self.split(lower, noise.child(0), pairs);
+        self.split(upper, noise.child(1), pairs);
+    }
+}
