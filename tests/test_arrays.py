@@ -53,6 +53,44 @@ def test_npz_gzip_idx_and_standard_input(autoenc, rng):
     assert errors["test"] != errors["train"]
 
 
+def labels_read(autoenc, source):
+    autoenc(f"fit {source} --method pca --dim 1 --out m --force")
+    autoenc(f"encode m {source} --out c.csv")
+    return [row.get("label") for row in read_csv("c.csv")]
+
+
+@pytest.mark.parametrize(
+    "pair, dtype, wanted",
+    [
+        ([b"cat", "é".encode()], "S", ["cat", "é"]),
+        ([b"\xe9", b"\xe8"], "S", ["\\xe9", "\\xe8"]),
+        ([["cat"], ["é"]], ">U3", ["cat", "é"]),
+        ([2**53, 2**53 + 1], "i8", ["9007199254740992", "9007199254740993"]),
+        ([2**64 - 1, 2**64 - 2], ">u8", ["18446744073709551615", "18446744073709551614"]),
+    ],
+)
+def test_labels_of_every_dtype_stay_apart(autoenc, rng, pair, dtype, wanted):
+    np.savez("x.npz", x=rng.random((20, 3)), y=np.array(pair * 10, dtype))
+    assert labels_read(autoenc, "x.npz") == wanted * 10
+    autoenc("fit x.npz --method lda --dim 1 --out lda")
+
+
+def test_labels_that_cannot_be_read_are_not_dropped_in_silence(autoenc, rng):
+    x = rng.random((8, 3))
+    np.savez("objects.npz", x=x, y=np.array(["a", "b"] * 4, object))
+    autoenc.fails("fit objects.npz --out m", says=['"y"', ".astype(str)", "--label none"])
+    autoenc("fit objects.npz --label none --method pca --dim 1 --out m")
+    assert "dtype object" in autoenc("encode m objects.npz --out c.npy").stderr
+    np.savez("short.npz", x=x, y=np.arange(7))
+    said = autoenc("fit short.npz --method pca --dim 1 --out n").stderr
+    assert "its shape is [7], and there are 8 rows" in said
+
+
+def test_an_array_takes_the_labels_of_its_own_name_first(autoenc, rng):
+    np.savez("x.npz", y=np.zeros(4, int), x_test=rng.random((4, 3)), y_test=np.arange(4))
+    assert labels_read(autoenc, "x.npz") == ["0", "1", "2", "3"]
+
+
 def test_damaged_arrays_are_named(autoenc, rng):
     np.save("x.npy", x := rng.random((10, 4)))
     whole = Path("x.npy").read_bytes()

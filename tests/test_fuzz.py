@@ -3,6 +3,8 @@
 Each parser gets a few seeded mutations here, and `make fuzz` gives it FUZZ_SECONDS of them.
 """
 
+import gzip
+import io
 import os
 import random
 import re
@@ -12,20 +14,61 @@ import signal
 import subprocess
 import sys
 import time
-import wave
+import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
 
 PCA = "--method=pca --dim=1 --set=report=false --force --out=out"
+WORD_VECTORS = "--config=skip-gram --dim=2 --set=report=false --force --out=out"
+LINEAR = "--set=model.code_activation=linear --set=model.output=linear"
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+# Each file's mode and options for Pillow.
+IMAGES = {
+    "x.png": ("RGBA", {}),
+    "x.jpg": ("RGB", {}),
+    "progressive.jpg": ("RGB", {"progressive": True}),
+    "x.tif": ("RGB", {}),
+    "lzw.tif": ("L", {"compression": "tiff_lzw"}),
+    "fax.tif": ("1", {"compression": "group4"}),
+    "jpeg.tif": ("RGB", {"compression": "jpeg"}),
+    "x.bmp": ("P", {}),
+    "x.webp": ("RGBA", {}),
+    "lossless.webp": ("RGB", {"lossless": True}),
+}
+# Each file's container and encoding for libsndfile.
+SOUNDS = {
+    "x.wav": ("WAV", "PCM_16"),
+    "extensible.wav": ("WAVEX", "FLOAT"),
+    "adpcm.wav": ("WAV", "MS_ADPCM"),
+    "ima.wav": ("WAV", "IMA_ADPCM"),
+    "gsm.wav": ("WAV", "GSM610"),
+    "rf64.wav": ("RF64", "PCM_24"),
+    "wave64.wav": ("W64", "ULAW"),
+}
 # The file that is damaged, and the command that reads it.
 PARSERS = {
     "table": ("x.csv", f"fit x.csv {PCA}"),
-    "npy": ("x.npy", f"fit x.npy {PCA}"),
-    "idx": ("x.idx", f"fit x.idx {PCA}"),
+    "utf16": ("utf16.csv", f"fit utf16.csv {PCA}"),
+    "gzip": ("x.csv.gz", f"fit x.csv.gz {PCA}"),
+    **{
+        kind: (f"x.{kind}", f"fit x.{kind} {PCA}")
+        for kind in ("xlsx", "xls", "ods", "parquet", "npy", "npz", "idx", "ark", "scp")
+    },
+    **{name: (f"images/{name}", f"encode pictures images/{name} --out=out.npy") for name in IMAGES},
+    **{name: (name, f"fit {name} {PCA}") for name in SOUNDS},
+    "vectors": ("vectors.ark", f"fit vectors.ark {PCA}"),
     "labels": ("y.txt", f"fit x.npy --labels=y.txt {PCA}"),
-    "wav": ("x.wav", f"fit x.wav {PCA}"),
-    "kaldi": ("x.ark", f"fit x.ark {PCA}"),
+    "labels-by-id": ("y.csv", f"fit x.csv --labels=y.csv {PCA}"),
+    "labels-npy": ("y.npy", f"fit x.npy --labels=y.npy {PCA}"),
+    "labels-idx": ("y.idx", f"fit x.idx --labels=y.idx {PCA}"),
+    "alignments": ("x.ali", f"fit x.ark --labels=x.ali {PCA}"),
+    "corpus": ("corpus.txt", f"fit corpus.txt {WORD_VECTORS}"),
+    **{
+        name: (name, f"import {name} {LINEAR} --force --out=out")
+        for name in ("net.pt", "net.safetensors", "net.npz")
+    },
     "word2vec": ("w.txt", "import w.txt --force --out=out"),
     "settings": ("e.yaml", "run e.yaml --list"),
     "description": ("m/model.json", "score m m/rows.csv --out=out.csv"),
@@ -78,27 +121,122 @@ def mutated(original, rng):
     return data
 
 
-def write_samples(rng):
-    import kaldiio
-    import numpy as np
+def mutated_member(original, rng):
+    """Damage within a zip file's member, under a checksum that lets it reach the parser."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(original)) as old, zipfile.ZipFile(packed, "w") as new:
+        # Much of a workbook is themes and properties, which are never read.
+        parts = [name for name in old.namelist() if not re.search("theme|docProps|meta", name)]
+        chosen = rng.choices(parts, [old.getinfo(name).file_size for name in parts])[0]
+        for name in old.namelist():
+            new.writestr(name, mutated(old.read(name), rng) if name == chosen else old.read(name))
+    return packed.getvalue()
 
-    rows = rng.normal(size=(12, 3)).astype("f4")
+
+def mutated_chunk(original, rng):
+    """Damage within a chunk of a PNG file, under a checksum that lets it reach the parser."""
+    chunks = []
+    at = len(PNG_SIGNATURE)
+    while at < len(original):
+        size = int.from_bytes(original[at : at + 4])
+        chunks.append((original[at + 4 : at + 8], original[at + 8 : at + 8 + size]))
+        at += size + 12
+    chosen = rng.choice(chunks)[0]
+    result = PNG_SIGNATURE
+    for kind, body in chunks:
+        if kind == chosen:
+            body = mutated(body, rng)
+        result += len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+    return result
+
+
+def damaged(original, rng):
+    if original.startswith(b"PK") and rng.random() < 0.8:
+        return mutated_member(original, rng)
+    if original.startswith(PNG_SIGNATURE) and rng.random() < 0.8:
+        return mutated_chunk(original, rng)
+    return mutated(original, rng)
+
+
+def write_tables(rows):
+    import pandas as pd
+    from test_workbooks import write_workbook
+
     lines = [
         f'r{at};{a:.2f};"{b:.2f} kg";{at % 3}0%;{"ab"[at % 2]}' for at, (a, b, _) in enumerate(rows)
     ]
-    Path("x.csv").write_text("\n".join(["A title", "id;a;b;c;kind", *lines, "Source: a survey"]))
+    text = "\n".join(["A title", "id;a;b;c;kind", *lines, "Source: a survey"])
+    Path("x.csv").write_text(text)
+    Path("utf16.csv").write_text(text, "utf-16")
+    Path("x.csv.gz").write_bytes(gzip.compress(text.encode()))
+    Path("y.txt").write_text("label\n" + "a\nb\n" * 6)
+    Path("y.csv").write_text("id,label\n" + "".join(f"r{at},{at % 2}\n" for at in range(12)))
+    cells = [["a", "b", "c", "label"]]
+    cells += [[*row, "cat"] for row in rows.astype(float).round(3).tolist()]
+    pd.DataFrame(cells[1:], columns=cells[0]).to_parquet("x.parquet")
+    cells[5][0] = "=1+1"
+    cells[2][3] = cells[3][3] = None
+    for name in ("x.xlsx", "x.xls", "x.ods"):
+        write_workbook(name, cells, merged=[(1, 3, 3)])
+
+
+def write_arrays(rows, rng):
+    import numpy as np
+
     np.save("x.npy", rows)
+    np.save("y.npy", ["cat", "dog"] * 6)
+    np.savez("x.npz", x=rows, y=[b"cat", b"dog"] * 6)
     Path("x.idx").write_bytes(
         bytes([0, 0, 8, 3, 0, 0, 0, 6, 0, 0, 0, 2, 0, 0, 0, 2]) + rng.bytes(24)
     )
-    Path("y.txt").write_text("label\n" + "a\nb\n" * 6)
-    with wave.open("x.wav", "wb") as sound:
-        sound.setparams((1, 2, 8000, 0, "NONE", ""))
-        sound.writeframes(rng.bytes(2400))
-    for key, options in enumerate(
-        [{}, {"compression_method": 2}, {"compression_method": 3}, {"text": True}]
-    ):
-        kaldiio.save_ark("x.ark", {f"u{key}": rows[:9]}, append=True, **options)
+    Path("y.idx").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 6]) + rng.bytes(6))
+
+
+def write_images(autoenc, rng):
+    from PIL import Image
+
+    Path("images").mkdir()
+    for name, (mode, options) in IMAGES.items():
+        image = Image.fromarray(rng.integers(0, 256, (18, 20, 4), "u1"))
+        image.convert(mode).save(f"images/{name}", **options)
+    autoenc("fit images --resize 4x4 --method pca --dim 1 --set report=false --out pictures")
+
+
+def write_speech(rows, rng):
+    import kaldiio
+    import soundfile
+
+    for name, (container, encoding) in SOUNDS.items():
+        soundfile.write(name, rng.uniform(-1, 1, 1200), 8000, encoding, format=container)
+    ways = [{}, {"compression_method": 2}, {"compression_method": 3}, {"text": True}]
+    for at, options in enumerate(ways):
+        key = f"u{at}"
+        kaldiio.save_ark("x.ark", {key: rows[:9]}, scp="x.scp", append=True, **options)
+        kaldiio.save_ark("vectors.ark", {key: rows[at]}, append=True, text=at > 1)
+        kaldiio.save_ark("x.ali", {key: rng.integers(0, 3, 9, "i4")}, append=True, text=at > 1)
+
+
+def write_networks(rows):
+    import numpy as np
+    import torch
+    from safetensors.numpy import save_file
+
+    weights = {"encoder.0.weight": rows[:2], "decoder.0.weight": rows[2:4].T.copy()}
+    save_file(weights, "net.safetensors")
+    np.savez("net.npz", **weights)
+    torch.save({name: torch.tensor(array) for name, array in weights.items()}, "net.pt")
+
+
+def write_samples(autoenc, rng):
+    rows = rng.normal(size=(12, 3)).astype("f4")
+    write_tables(rows)
+    write_arrays(rows, rng)
+    write_images(autoenc, rng)
+    write_speech(rows, rng)
+    write_networks(rows)
+    Path("corpus.txt").write_text(
+        "The cat sat on the mat.\nA dog, too, sat on the café's mat!\n" * 6
+    )
     Path("w.txt").write_text("3 2\nthe 0.1 0.2\ncat -1 3\nsat 1e-3 4\n")
     root = Path(__file__).parent
     shutil.copy(root.parent / "experiments/table1.yaml", "e.yaml")
@@ -118,7 +256,7 @@ def fuzz(parser, seconds):
     resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
     assert _native.main(arguments) == 0
     while len(statuses) < 150 or time.time() < end:
-        Path(name).write_bytes(mutated(original, rng))
+        Path(name).write_bytes(damaged(original, rng))
         signal.alarm(20)
         statuses.append(_native.main(arguments))
     assert set(statuses) > {0}
@@ -128,7 +266,7 @@ def fuzz(parser, seconds):
 
 @pytest.mark.parametrize("parser", PARSERS)
 def test_damage_is_survived(autoenc, rng, parser):
-    write_samples(rng)
+    write_samples(autoenc, rng)
     done = subprocess.run([sys.executable, __file__, parser], capture_output=True)
     assert done.returncode == 0, (Path.cwd(), done.stderr[-1500:].decode(errors="replace"))
     print(parser, Path("count").read_text(), "inputs")

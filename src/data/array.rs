@@ -11,6 +11,7 @@ use half::f16;
 use ndarray::{ArrayView, Axis, IxDyn, ShapeBuilder};
 use ndarray_npy::npy::header::Header;
 use std::io::{Read, Seek};
+use std::num::NonZeroUsize;
 
 pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -95,6 +96,25 @@ impl Body<'_> {
         rows.finish()
     }
 
+    /// One string a row, each of `length` units and padded with zeros.
+    fn strings<const N: usize, T: Pod + PartialEq>(
+        mut self,
+        length: &str,
+        decode: impl Fn([u8; N]) -> T,
+        spell: impl Fn(&[T]) -> String,
+    ) -> Result<Vec<String>> {
+        let length =
+            length.parse::<NonZeroUsize>().context("damaged: its strings have no length")?;
+        self.shape.push(length.get());
+        // The units of a string lie side by side in either order.
+        self.fortran = false;
+        let string = |units: &[T]| {
+            let end = units.iter().rposition(|unit| *unit != T::zeroed()).map_or(0, |at| at + 1);
+            spell(&units[..end])
+        };
+        Ok(self.cells(decode)?.chunks(length.get()).map(string).collect())
+    }
+
     /// `kind` is NumPy's code for the type, without the byte order.
     fn read(mut self, kind: &str) -> Result<Array> {
         check_features(
@@ -143,23 +163,49 @@ pub fn read_npy(source: Source) -> Result<Array> {
     body.read(&kind)
 }
 
-/// One label a row, as text: numbers, or NumPy's fixed-width strings.
+/// One label a row, as text: numbers, or NumPy's fixed-width strings and bytes.
 pub fn read_npy_labels(source: Source) -> Result<Vec<String>> {
     let (mut body, kind) = open_npy(source)?;
-    let Some(length) = kind.strip_prefix('U').and_then(|n| n.parse::<usize>().ok()) else {
-        return body.read(&kind)?.into_labels();
-    };
-    ensure!(body.shape.len() == 1 && length > 0, "labels must be one value a row");
-    body.shape.push(length);
-    let letter = |&code: &u32| char::from_u32(code).unwrap_or('?');
-    let label = |codes: &[u32]| codes.iter().filter(|&&code| code != 0).map(letter).collect();
-    Ok(body.cells(u32::from_le_bytes)?.chunks(length).map(label).collect())
+    check_one_a_row(&body.shape)?;
+    match kind.split_at_checked(1).unwrap_or_default() {
+        // A float could not tell the largest of these apart.
+        ("i", "8") => Ok(body.cells(i64::from_le_bytes)?.iter().map(i64::to_string).collect()),
+        ("u", "8") => Ok(body.cells(u64::from_le_bytes)?.iter().map(u64::to_string).collect()),
+        ("U", length) => body.strings(length, u32::from_le_bytes, |codes| {
+            let letter = |&code: &u32| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER);
+            codes.iter().map(letter).collect()
+        }),
+        // Bytes that are not UTF-8 are written as escapes, which keeps different labels apart.
+        ("S", length) => body.strings(length, u8::from_le_bytes, |bytes| {
+            str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned)
+        }),
+        ("b" | "i" | "u" | "f", _) => body.read(&kind)?.into_labels(),
+        ("O", _) => bail!(
+            "labels of dtype object are pickled, and are not read; save them with .astype(str)"
+        ),
+        _ => bail!(
+            "labels of dtype {} are neither numbers nor text; save them with .astype(str)",
+            text::quoted(&kind)
+        ),
+    }
+}
+
+pub fn is_one_a_row(shape: &[usize]) -> bool {
+    shape.iter().skip(1).all(|&size| size == 1)
+}
+
+fn check_one_a_row(shape: &[usize]) -> Result<()> {
+    ensure!(
+        is_one_a_row(shape),
+        "labels must be one value a row, not a {} array",
+        text::shape(shape)
+    );
+    Ok(())
 }
 
 impl Array {
     pub fn into_labels(self) -> Result<Vec<String>> {
-        let single = self.shape.iter().skip(1).all(|&size| size == 1);
-        ensure!(single, "labels must be one value a row, not a {} array", text::shape(&self.shape));
+        check_one_a_row(&self.shape)?;
         Ok(match self.values {
             Values::Bytes { bytes, .. } => bytes.iter().map(u8::to_string).collect(),
             Values::F32(cells) => cells.iter().map(f32::to_string).collect(),
@@ -211,6 +257,11 @@ impl<R: Read + Seek> Npz<R> {
         Source::new(self.0.by_name(&format!("{name}.npy"))?, None)
     }
 
+    pub fn shape(&mut self, name: &str) -> Result<Vec<usize>> {
+        let (body, _) = open_npy(self.open(name)?)?;
+        Ok(body.shape)
+    }
+
     /// The array that `wanted` names, or else the only one that has rows and columns.
     pub fn choose(&mut self, wanted: Option<String>) -> Result<String> {
         let names = self.names();
@@ -221,8 +272,8 @@ impl<R: Read + Seek> Npz<R> {
         }
         let mut tables = Vec::new();
         for name in &names {
-            let shape = open_npy(self.open(name)?).map_or(Vec::new(), |(body, _)| body.shape);
-            if names.len() == 1 || shape.iter().skip(1).product::<usize>() > 1 {
+            let shape = self.shape(name).unwrap_or_default();
+            if names.len() == 1 || shape.iter().skip(1).any(|&size| size > 1) {
                 tables.push(name.clone());
             }
         }
@@ -234,17 +285,17 @@ impl<R: Read + Seek> Npz<R> {
         Ok(tables.remove(0))
     }
 
-    /// The labels saved beside `array`: `y` for `x`, `y_train` for `x_train`, `labels` and the like.
-    pub fn labels_for(&mut self, array: &str) -> Option<(String, Vec<String>)> {
+    /// The name of the labels that were saved beside `array`: `y_train` for `x_train`, or else `y`,
+    /// `labels` and the like.
+    pub fn labels_for(&self, array: &str) -> Option<String> {
         let twin = array.to_lowercase().strip_prefix('x').map(|rest| format!("y{rest}"));
-        let fits = |name: &String| {
+        let is_twin = |name: &&String| Some(name.to_lowercase()) == twin;
+        let is_usual = |name: &&String| {
             let name = name.to_lowercase();
-            Some(&name) == twin.as_ref()
-                || name == "y"
-                || super::LABEL_NAMES.contains(&name.as_str())
+            name == "y" || super::LABEL_NAMES.contains(&name.as_str())
         };
-        let name = self.names().into_iter().find(fits)?;
-        let labels = read_npy_labels(self.open(&name).ok()?).ok()?;
-        Some((name, labels))
+        let mut others = self.names();
+        others.retain(|name| name != array);
+        others.iter().find(is_twin).or(others.iter().find(is_usual)).cloned()
     }
 }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 const MAX_DEPTH: usize = 16;
 
+pub const IMAGE_FORMATS: &str = "PNG, JPEG, TIFF, BMP or WebP";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Medium {
     Image,
@@ -16,7 +18,7 @@ pub enum Medium {
 impl Medium {
     pub fn of(path: &Path) -> Option<Self> {
         match files::extension(path).as_str() {
-            "png" | "jpg" | "jpeg" => Some(Self::Image),
+            "png" | "jpg" | "jpeg" | "tif" | "tiff" | "bmp" | "webp" => Some(Self::Image),
             "wav" => Some(Self::Sound),
             _ => None,
         }
@@ -56,10 +58,13 @@ pub fn media(found: Vec<PathBuf>) -> Result<(Medium, Vec<PathBuf>)> {
         if count(Medium::Sound) > count(Medium::Image) { Medium::Sound } else { Medium::Image };
     let (wanted, others): (Vec<_>, Vec<_>) =
         found.into_iter().partition(|path| Medium::of(path) == Some(medium));
-    ensure!(!wanted.is_empty(), "a folder with no PNG, JPEG or WAV files, and no tables or arrays");
+    ensure!(
+        !wanted.is_empty(),
+        "a folder with no tables, arrays, WAV files or images ({IMAGE_FORMATS})"
+    );
     if !others.is_empty() {
         let names = text::listed(others.iter().map(|path| path.to_string_lossy()));
-        let kinds = if medium == Medium::Sound { "WAV" } else { "PNG or JPEG" };
+        let kinds = if medium == Medium::Sound { "WAV" } else { IMAGE_FORMATS };
         tracing::warn!("passed over files that are not {kinds}: {names}");
     }
     Ok((medium, wanted))

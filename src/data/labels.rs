@@ -19,9 +19,10 @@ impl Dataset<'_> {
             let source = Source::open(path)?;
             let first_line = source.head.split(|&byte| byte == b'\n').next().unwrap_or_default();
             let is_keyed = first_line.trim_ascii().contains(&b' ') && !first_line.contains(&b',');
-            if matches!(self.schema.framing, Some(Framing::Speech { .. }))
-                && (is_keyed || kaldi::is_archive(&source.head))
-            {
+            let is_speech = matches!(self.schema.framing, Some(Framing::Speech { .. }))
+                || (self.schema.columns.is_empty() && self.has_a_row_per_utterance());
+            let is_array = source.head.starts_with(NPY_MAGIC) || array::is_idx(&source.head);
+            if is_speech && !is_array && (is_keyed || kaldi::is_archive(&source.head)) {
                 self.labels = Some(self.aligned_labels(path, source)?);
                 return Ok(());
             }

@@ -7,6 +7,7 @@ use super::table::{self, Table};
 use super::{DataSettings, Dataset, Note, Passenger, Schema, images, named, shards};
 use crate::auto::Auto;
 use crate::files::{self, Source};
+use crate::text;
 use anyhow::{Context, Result, bail, ensure};
 use std::io::Cursor;
 use std::path::Path;
@@ -61,12 +62,10 @@ impl Dataset<'static> {
                 }
                 data.labels.take_if(|_| settings.label.get().as_deref() == Some("none"));
                 let is_array = data.ids.is_empty() || data.schema.framing.is_some();
-                settings
-                    .resize
-                    .get()
-                    .filter(|_| is_array)
-                    .into_iter()
-                    .try_fold(data, Dataset::resized)
+                match settings.resize.get() {
+                    Some(size) if is_array => data.resized(size, fitted),
+                    _ => Ok(data),
+                }
             }
         };
         Ok(Self { name: name.clone(), ..attempt().context(name.clone())? })
@@ -137,7 +136,7 @@ fn of_file(
     };
     let names = table::Expected::new(settings, fitted);
     let workbook =
-        |bytes: &[u8]| table::read_workbook(bytes, settings, &names).map(Contents::Table);
+        |bytes: &[u8]| table::read_workbook(bytes, settings, fitted).map(Contents::Table);
     match &source.head[..] {
         [] => bail!("the file is empty"),
         head if head.starts_with(NPY_MAGIC) => numbers(array::read_npy(source)?),
@@ -148,8 +147,13 @@ fn of_file(
             speech::assemble(utterances, Some(rate), settings, fitted).map(Contents::Numbers)
         }
         head if kaldi::is_index(path) || kaldi::is_archive(head) => {
-            speech::assemble(kaldi::read_features(path, source)?, None, settings, fitted)
-                .map(Contents::Numbers)
+            speech::read_archive(path, source, settings, fitted).map(Contents::Numbers)
+        }
+        head if images::is_image(head) => {
+            bail!(
+                "an image, which is read only from a {} file with its usual extension",
+                folders::IMAGE_FORMATS
+            )
         }
         [b'P', b'A', b'R', b'1', ..] => {
             table::read_parquet(source.into_bytes()?).map(Contents::Table)
@@ -168,7 +172,7 @@ fn of_file(
             if is_workbook {
                 return workbook(&bytes);
             }
-            read_npz(Npz(archive), &settings.sheet).map(Contents::Numbers)
+            read_npz(Npz(archive), settings, fitted).map(Contents::Numbers)
         }
         _ => {
             let extension = files::extension(path);
@@ -184,15 +188,37 @@ fn of_file(
     }
 }
 
-fn read_npz(mut npz: Npz<Cursor<&[u8]>>, wanted: &Auto<String>) -> Result<Dataset<'static>> {
-    let name = npz.choose(wanted.get())?;
+fn read_npz(
+    mut npz: Npz<Cursor<&[u8]>>,
+    settings: &DataSettings,
+    fitted: Option<&Schema>,
+) -> Result<Dataset<'static>> {
+    let name = npz.choose(settings.sheet.get())?;
     let mut data = Dataset::from_array(array::read_npy(npz.open(&name)?)?)?;
     data.notes.push(Note::new("array", format!("{name:?}"), "--sheet NAME"));
-    if let Some((name, labels)) =
-        npz.labels_for(&name).filter(|(_, it)| it.len() == data.rows.count())
+    let wants_labels = settings.label.get().as_deref() != Some("none");
+    let Some(name) = npz.labels_for(&name).filter(|_| wants_labels) else { return Ok(data) };
+
+    let subject = format!("the array {}", text::quoted(&name));
+    let rows = data.rows.count();
+    if let Ok(shape) = npz.shape(&name)
+        && !(shape.first() == Some(&rows) && array::is_one_a_row(&shape))
     {
-        data.notes.push(Note::new("label", format!("the array {name:?}"), "--labels FILE"));
-        data.set_labels(Passenger::new("label", labels))?;
+        data.warnings.push(format!(
+            "{subject} gives no labels: its shape is {shape:?}, and there are {rows} rows"
+        ));
+        return Ok(data);
+    }
+    match npz.open(&name).and_then(array::read_npy_labels) {
+        Ok(labels) => {
+            data.notes.push(Note::new("label", subject, "--labels FILE"));
+            data.set_labels(Passenger::new("label", labels))?;
+        }
+        // A fitted model does its work without labels.
+        Err(error) if fitted.is_some() => {
+            data.warnings.push(format!("{subject} gives no labels: {error:#}"));
+        }
+        Err(error) => bail!("{subject}: {error:#}; or do without it, by --label none"),
     }
     Ok(data)
 }

@@ -9,6 +9,7 @@ mod images;
 mod labels;
 mod load;
 mod named;
+mod panics;
 mod rows;
 mod schema;
 mod settings;

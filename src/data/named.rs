@@ -11,6 +11,7 @@ use std::env;
 use std::io::{Cursor, Read};
 use std::path::PathBuf;
 use std::time::Duration;
+use ureq::tls::{RootCerts, TlsConfig};
 
 pub const NAMES: [&str; 9] = [
     "mnist",
@@ -23,6 +24,10 @@ pub const NAMES: [&str; 9] = [
     "fsdd:train",
     "fsdd:test",
 ];
+
+/// How long a server may be silent.
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_DOWNLOAD_BYTES: u64 = 1 << 28;
 
 const MNIST_MIRROR: &str = "https://ossci-datasets.s3.amazonaws.com/mnist";
 
@@ -145,16 +150,31 @@ fn fetch<T>(path: PathBuf, url: &str, read: impl Fn(Source) -> Result<T>) -> Res
         return Source::open(&path).and_then(read).with_context(damaged);
     }
     tracing::info!("downloading {url}");
-    let download = || -> Result<T> {
-        let request = ureq::get(url).config().timeout_connect(Some(Duration::from_secs(30)));
-        let mut response =
-            request.timeout_global(Some(Duration::from_secs(1800))).build().call()?;
-        let packed = response.body_mut().with_config().limit(1 << 28).read_to_vec()?;
+    let attempt = || -> Result<T> {
+        let packed = download(url)?;
         let contents = read(Source::new(&packed[..], None)?)?;
         files::replace_with(&path, &packed)?;
         Ok(contents)
     };
-    download().with_context(|| format!("cannot download {url} to {}", path.display()))
+    attempt().with_context(|| format!("cannot download {url} to {}", path.display()))
+}
+
+/// Trusts the system's certificates. A slow server may take any time, as long as it keeps sending.
+fn download(url: &str) -> Result<Vec<u8>> {
+    #[expect(deprecated, reason = "ring lacks post-quantum secrecy, which public data do not need")]
+    let provider = rustls::crypto::ring::default_provider();
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(provider.into())
+        .build();
+    let agent = ureq::Agent::config_builder()
+        .tls_config(tls)
+        .timeout_connect(Some(DOWNLOAD_TIMEOUT))
+        .timeout_per_read(Some(DOWNLOAD_TIMEOUT))
+        .build()
+        .new_agent();
+    let mut response = agent.get(url).call()?;
+    Ok(response.body_mut().with_config().limit(MAX_DOWNLOAD_BYTES).read_to_vec()?)
 }
 
 fn olivetti() -> Result<(Array, Vec<String>)> {

@@ -111,6 +111,11 @@ impl Dataset<'_> {
             (None, None) => {}
             _ => bail!("only one of it and the first file has labels"),
         }
+        ensure!(self.ids.len() == other.ids.len(), "only one of it and the first file has ids");
+        for (ids, more) in self.ids.iter_mut().zip(other.ids) {
+            ids.cells.append(more.cells);
+        }
+        self.warnings.extend(other.warnings);
         if other.schema.precision == Precision::Float64 {
             self.schema.precision = Precision::Float64;
         }

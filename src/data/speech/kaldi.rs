@@ -1,10 +1,10 @@
-//! Kaldi's archives (`.ark`) and their indices (`.scp`): feature matrices and alignments.
+//! Kaldi's archives (`.ark`) and their indices (`.scp`): feature matrices, vectors and alignments.
 
 use super::Utterance;
 use crate::files::{self, Source};
 use crate::text::quoted;
 use anyhow::{Context, Result, bail, ensure};
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array2, ArrayView1, ArrayView2};
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -17,18 +17,29 @@ pub fn is_index(path: &Path) -> bool {
     files::extension(path) == "scp"
 }
 
-/// A key, and then the mark of binary data or the bracket of a text matrix.
+/// A key, and then the mark of binary data, or a bracket with nothing but numbers after it.
 pub fn is_archive(head: &[u8]) -> bool {
     let key = head.iter().take_while(|&&byte| byte > b' ').count();
     let rest = head[key..].strip_prefix(b" ").unwrap_or_default();
-    let opens = |line: &[u8]| line.trim_ascii() == b"[";
-    key > 0
-        && (rest.starts_with(BINARY) || rest.split(|&byte| byte == b'\n').next().is_some_and(opens))
+    let line = rest.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    // The head may end within a number, so this goes by characters. The letters spell nan and inf.
+    let is_numeric = |byte: &u8| b"0123456789+-.eEnaif \t]".contains(byte);
+    let inside = line.trim_ascii().strip_prefix(b"[");
+    key > 0 && (rest.starts_with(BINARY) || inside.is_some_and(|it| it.iter().all(is_numeric)))
 }
 
-pub fn read_features(path: &Path, source: Source) -> Result<Vec<Utterance>> {
-    let entries = entries(path, source, matrix)?.into_iter();
-    Ok(entries.map(|(name, frames)| Utterance { name, frames }).collect())
+/// What an archive holds under one key. A vector has one row.
+struct Features {
+    frames: Array2<f32>,
+    is_vector: bool,
+}
+
+/// The utterances, and whether any of them is a vector.
+pub fn read_features(path: &Path, source: Source) -> Result<(Vec<Utterance>, bool)> {
+    let entries = entries(path, source, features)?;
+    let has_vectors = entries.iter().any(|(_, features)| features.is_vector);
+    let utterance = |(name, Features { frames, .. })| Utterance { name, frames };
+    Ok((entries.into_iter().map(utterance).collect(), has_vectors))
 }
 
 /// Each utterance's labels: one a frame, or one in all.
@@ -38,11 +49,26 @@ pub fn read_alignments(path: &Path, source: Source) -> Result<HashMap<String, Ve
 
 /// A binary float matrix under `key`.
 pub fn write_matrix(out: &mut dyn Write, key: &str, rows: ArrayView2<f32>) -> Result<()> {
-    write!(out, "{} \0BFM ", key.replace(char::is_whitespace, "_"))?;
-    for size in [rows.nrows(), rows.ncols()] {
+    write_floats(out, key, "FM", rows.shape(), rows.iter())
+}
+
+/// A binary float vector under `key`.
+pub fn write_vector(out: &mut dyn Write, key: &str, values: ArrayView1<f32>) -> Result<()> {
+    write_floats(out, key, "FV", values.shape(), values.iter())
+}
+
+fn write_floats<'a>(
+    out: &mut dyn Write,
+    key: &str,
+    kind: &str,
+    shape: &[usize],
+    values: impl Iterator<Item = &'a f32>,
+) -> Result<()> {
+    write!(out, "{} \0B{kind} ", key.replace(char::is_whitespace, "_"))?;
+    for &size in shape {
         out.write_all(&[&[4], &i32::try_from(size)?.to_le_bytes()[..]].concat())?;
     }
-    Ok(out.write_all(&rows.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>())?)
+    Ok(out.write_all(&values.flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>())?)
 }
 
 type Parser<T> = fn(&mut dyn BufRead) -> Result<T>;
@@ -158,45 +184,46 @@ fn labels(reader: &mut dyn BufRead) -> Result<Vec<String>> {
         .collect())
 }
 
-fn matrix(reader: &mut dyn BufRead) -> Result<Array2<f32>> {
+fn features(reader: &mut dyn BufRead) -> Result<Features> {
     if !is_binary(reader)? {
-        return text_matrix(reader);
+        return text_features(reader);
     }
     let mut kind = Vec::new();
     reader.take(4).read_until(b' ', &mut kind)?;
     if kind.starts_with(b"CM") {
-        return compressed(reader, &kind);
+        return Ok(Features { frames: compressed(reader, &kind)?, is_vector: false });
     }
-    ensure!(
-        matches!(&kind[..], b"FM " | b"DM "),
-        "not a matrix of features; alignments go in --labels"
-    );
-    let sizes = integers(reader, 2)?;
-    let shape = (size(sizes[0])?, size(sizes[1])?);
-    let values = match &kind[..] {
-        b"FM " => cells(reader, shape.0 * shape.1)?.into_iter().map(f32::from_le_bytes).collect(),
-        _ => cells(reader, shape.0 * shape.1)?
-            .into_iter()
-            .map(|it| f64::from_le_bytes(it) as f32)
-            .collect(),
+    let [precision @ (b'F' | b'D'), form @ (b'M' | b'V'), b' '] = kind[..] else {
+        bail!("not a matrix or a vector of features; alignments go in --labels");
     };
-    Ok(Array2::from_shape_vec(shape, values)?)
+    let is_vector = form == b'V';
+    let rows = if is_vector { 1 } else { size(integers(reader, 1)?[0])? };
+    let columns = size(integers(reader, 1)?[0])?;
+    let values = if precision == b'F' {
+        cells(reader, rows * columns)?.into_iter().map(f32::from_le_bytes).collect()
+    } else {
+        cells(reader, rows * columns)?.into_iter().map(|it| f64::from_le_bytes(it) as f32).collect()
+    };
+    Ok(Features { frames: Array2::from_shape_vec((rows, columns), values)?, is_vector })
 }
 
-fn text_matrix(reader: &mut dyn BufRead) -> Result<Array2<f32>> {
+/// A vector's brackets are on one line, and a matrix has a line for each row.
+fn text_features(reader: &mut dyn BufRead) -> Result<Features> {
     let mut bytes = Vec::new();
     reader.read_until(b']', &mut bytes)?;
     let text = String::from_utf8_lossy(&bytes);
     let body = text.trim().strip_prefix('[').and_then(|text| text.strip_suffix(']'));
-    let lines =
-        body.context("truncated, or not a matrix of features; give WAV files as a folder")?.lines();
+    let body =
+        body.context("truncated, or not a matrix of features; give WAV files as a folder")?;
+    let lines = body.lines();
     let number =
         |word: &str| word.parse().with_context(|| format!("{} is not a number", quoted(word)));
     let row = |line: &str| line.split_whitespace().map(number).collect::<Result<Vec<f32>>>();
     let rows = lines.filter(|line| !line.trim().is_empty()).map(row).collect::<Result<Vec<_>>>()?;
     let width = rows.first().map_or(0, Vec::len);
     ensure!(rows.iter().all(|row| row.len() == width), "its rows differ in length");
-    Ok(Array2::from_shape_vec((rows.len(), width), rows.concat())?)
+    let frames = Array2::from_shape_vec((rows.len(), width), rows.concat())?;
+    Ok(Features { frames, is_vector: width > 0 && !body.contains('\n') })
 }
 
 /// `CM2` and `CM3` spread 16 or 8 bits evenly over the matrix's range. `CM` has four 16-bit

@@ -2,7 +2,9 @@
 
 pub(super) mod kaldi;
 mod mfcc;
+mod vectors;
 pub(super) mod wav;
+mod wav_header;
 
 use super::table::Texts;
 use super::windows::Framing;
@@ -16,6 +18,9 @@ use std::path::{Path, PathBuf};
 
 /// Frames in a row, as in Bourlard and Kabil.
 const CONTEXT: usize = 9;
+
+/// The name of the rows' first id.
+const UTTERANCE: &str = "utterance";
 
 pub struct Utterance {
     pub name: String,
@@ -31,9 +36,35 @@ pub(super) fn read_recordings(
     fitted: Option<&Schema>,
 ) -> Result<Dataset<'static>> {
     let names = folders::relative_names(root, paths);
-    let (utterances, rate) = wav::read(&names, |at| Source::open(&paths[at]))?;
+    let (utterances, rate) = wav::read(&names, |at| Source::open(&paths[at])?.into_bytes())?;
     let mut data = assemble(utterances, Some(rate), settings, fitted)?;
     folders::label_by_subfolder(&mut data);
+    Ok(data)
+}
+
+/// A Kaldi archive or its index. Matrices give a row for each frame, and vectors one row each.
+pub(super) fn read_archive(
+    path: &Path,
+    source: Source,
+    settings: &DataSettings,
+    fitted: Option<&Schema>,
+) -> Result<Dataset<'static>> {
+    let (utterances, has_vectors) = kaldi::read_features(path, source)?;
+    let most_frames = utterances.iter().map(|it| it.frames.nrows()).max().unwrap_or(0);
+    ensure!(!has_vectors || most_frames <= 1, "it has both vectors and matrices");
+    // Vectors are often saved as matrices of one row, which only a model of frames takes as frames.
+    let takes_frames = fitted.is_some_and(|it| matches!(it.framing, Some(Framing::Speech { .. })));
+    if !has_vectors && (most_frames != 1 || takes_frames) {
+        return assemble(utterances, None, settings, fitted);
+    }
+    let (filled, empty): (Vec<_>, Vec<_>) =
+        utterances.into_iter().partition(|it| !it.frames.is_empty());
+    ensure!(!filled.is_empty(), "its vectors are empty");
+    let mut data = vectors::assemble(&filled)?;
+    if !empty.is_empty() {
+        let names = text::listed(empty.iter().map(|it| &it.name));
+        data.warnings.push(format!("left out the empty vectors {names}"));
+    }
     Ok(data)
 }
 
@@ -96,7 +127,7 @@ pub(super) fn assemble(
     };
     let mut data = Dataset::of_windows(Values::F32(cells.into()), starts, schema)?;
     data.ids = vec![
-        Passenger { name: "utterance".into(), cells: names },
+        Passenger { name: UTTERANCE.into(), cells: names },
         Passenger { name: "frame".into(), cells: places },
     ];
     let kind = format!(
@@ -163,14 +194,20 @@ impl Dataset<'_> {
         Ok(Passenger { name: "label".into(), cells })
     }
 
-    /// A Kaldi archive with a matrix for each utterance.
+    /// A Kaldi archive with a matrix for each utterance, or a vector if that is what was read.
     pub(super) fn write_archive(&self, out: &mut dyn Write) -> Result<()> {
         ensure!(!self.ids.is_empty(), "an archive needs utterances, and these rows have no ids");
         let cells = self.to_array::<f32>();
         let rows: ArrayView2<f32> =
             cells.view().into_shape_with_order((self.rows.count(), self.rows.columns()))?;
-        self.utterances()
-            .into_iter()
-            .try_for_each(|(name, own)| kaldi::write_matrix(out, name, rows.slice(s![own, ..])))
+        let as_vectors = self.has_a_row_per_utterance();
+        for (name, own) in self.utterances() {
+            if as_vectors {
+                kaldi::write_vector(out, name, rows.row(own.start))?;
+            } else {
+                kaldi::write_matrix(out, name, rows.slice(s![own, ..]))?;
+            }
+        }
+        Ok(())
     }
 }

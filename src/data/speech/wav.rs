@@ -1,43 +1,47 @@
 //! WAV recordings as cepstra.
 
-use super::Utterance;
 use super::mfcc::Mfcc;
+use super::{Utterance, wav_header};
+use crate::data::panics;
+use crate::files::MAX_BYTES;
 use crate::text::quoted;
 use anyhow::{Context, Result, ensure};
-use hound::{SampleFormat, WavReader};
 use rayon::prelude::*;
-use std::io::Read;
+use ryf::{ChannelMode, DecodeOptions};
+use std::ops::Deref;
 
 pub fn is_wav(head: &[u8]) -> bool {
-    head.starts_with(b"RIFF") && head.get(8..12) == Some(b"WAVE")
+    ryf::sniff_wav(head)
 }
 
 /// The sample rate, and the mean of the channels in the range of 16-bit integers.
-fn samples(source: impl Read) -> Result<(u32, Vec<f32>)> {
-    let mut reader = WavReader::new(source)?;
-    let spec = reader.spec();
-    let values: Result<Vec<f32>, _> = match spec.sample_format {
-        SampleFormat::Float => reader.samples::<f32>().map(|it| it.map(|x| x * 32768.0)).collect(),
-        SampleFormat::Int => {
-            let gain = 2.0_f32.powi(16 - i32::from(spec.bits_per_sample));
-            reader.samples::<i32>().map(|it| it.map(|x| x as f32 * gain)).collect()
-        }
-    };
-    let values = values?;
-    ensure!(values.iter().all(|value| value.is_finite()), "a sample is NaN or infinite");
-    let mean = |channels: &[f32]| channels.iter().sum::<f32>() / channels.len() as f32;
-    Ok((spec.sample_rate, values.chunks(spec.channels.into()).map(mean).collect()))
+fn samples(mut bytes: Vec<u8>) -> Result<(u32, Vec<f32>)> {
+    wav_header::mend_sizes(&mut bytes);
+    wav_header::clear_sample_count(&mut bytes);
+    let interleaved = wav_header::mend_format(&mut bytes);
+    wav_header::check_whole(&bytes)?;
+    let options = DecodeOptions::unbounded()
+        .with_channel_mode(ChannelMode::Mono)
+        .with_max_output_bytes(MAX_BYTES);
+    let mut sound = ryf::decode_bytes(&bytes, options)?;
+    let mut samples = sound.channels.pop().unwrap_or_default();
+    if interleaved > 1 {
+        let mean = |channels: &[f32]| channels.iter().sum::<f32>() / interleaved as f32;
+        samples = samples.chunks_exact(interleaved).map(mean).collect();
+    }
+    samples.iter_mut().for_each(|sample| *sample *= 32768.0);
+    ensure!(samples.iter().all(|sample| sample.is_finite()), "a sample is NaN or infinite");
+    Ok((sound.sample_rate, samples))
 }
 
 /// The recordings `names`, of which `open` gives each by its place, and their common sample rate.
-pub fn read<R: Read>(
+pub fn read<Bytes: Deref<Target = [u8]>>(
     names: &[String],
-    open: impl Fn(usize) -> Result<R> + Sync,
+    open: impl Fn(usize) -> Result<Bytes> + Sync,
 ) -> Result<(Vec<Utterance>, u32)> {
     let decode = |at: usize| {
-        let unreadable =
-            || format!("{} is truncated, damaged, or not PCM or float WAV", quoted(&names[at]));
-        samples(open(at)?).with_context(unreadable)
+        let decoded = open(at).and_then(|bytes| panics::as_error(|| samples(bytes.to_vec())));
+        decoded.with_context(|| format!("cannot read {} as WAV", quoted(&names[at])))
     };
     let rate = decode(0)?.0;
     let mfcc = Mfcc::new(rate)?;
