@@ -12,6 +12,7 @@ mod labels;
 mod load;
 mod mask;
 mod named;
+mod panics;
 mod rows;
 mod schema;
 mod settings;
