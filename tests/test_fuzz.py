@@ -27,6 +27,7 @@ PARSERS = {
     "wav": ("x.wav", f"fit x.wav {PCA}"),
     "kaldi": ("x.ark", f"fit x.ark {PCA}"),
     "word2vec": ("w.txt", "import w.txt --force --out=out"),
+    "torch": ("w.pt", "import w.pt --config=w.yaml --force --out=out"),
     "settings": ("e.yaml", "run e.yaml --list"),
     "description": ("m/model.json", "score m m/rows.csv --out=out.csv"),
     "weights": ("m/weights.safetensors", "reconstruct m m/rows.csv --out=out.csv"),
@@ -81,6 +82,7 @@ def mutated(original, rng):
 def write_samples(rng):
     import kaldiio
     import numpy as np
+    import torch
 
     rows = rng.normal(size=(12, 3)).astype("f4")
     lines = [
@@ -100,6 +102,10 @@ def write_samples(rng):
     ):
         kaldiio.save_ark("x.ark", {f"u{key}": rows[:9]}, append=True, **options)
     Path("w.txt").write_text("3 2\nthe 0.1 0.2\ncat -1 3\nsat 1e-3 4\n")
+    # The older format has no checksums, so damage reaches the pickle.
+    module = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.ReLU(), torch.nn.Linear(2, 3))
+    torch.save(module, "w.pt", _use_new_zipfile_serialization=False)
+    Path("w.yaml").write_text("model: {code_activation: relu, output: linear}")
     root = Path(__file__).parent
     shutil.copy(root.parent / "experiments/table1.yaml", "e.yaml")
     shutil.copytree(root / "stored/format-1", "m")

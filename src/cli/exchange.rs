@@ -15,6 +15,7 @@ use std::path::Path;
 
 pub fn import(args: &Import, console: &Console) -> Result<()> {
     let destination = Destination::claim(&args.folder.out, args.folder.force)?;
+    destination.check_spares(&args.weights)?;
     // A model's folder, or the one that its own config.yaml lies in, has the columns.
     let model_of = |config: &Path| {
         let is_own =
@@ -30,14 +31,20 @@ pub fn import(args: &Import, console: &Console) -> Result<()> {
         origin.as_ref().is_none_or(|model| config.is_file() && model.method != Method::Pca)
     });
     let keeps_layers = origin.is_some() && file.is_none();
-    require!(
-        !keeps_layers || args.assignments.is_empty(),
-        "--set cannot change the layers of the model in --config"
-    );
+    // Convolutions and LSTMs are always those of the model, also when its config.yaml is named.
+    let has_fixed_layers = origin
+        .as_ref()
+        .is_some_and(|model| model.codec().is_ok_and(|codec| !codec.network.plan().is_dense()));
+    let sets_layers = args.assignments.iter().any(|assignment| assignment.starts_with("model"));
+    let is_ignored =
+        (keeps_layers && !args.assignments.is_empty()) || (has_fixed_layers && sets_layers);
+    require!(!is_ignored, "--set cannot change the layers of the model in --config");
     let mut recipe = file.map_or(Ok(Recipe::default()), Recipe::load)?;
     args.assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;
     let Settings { model, objective, .. } = recipe.settings()?;
-    let known = (!keeps_layers).then(|| Known { model, objective, given: recipe.given("model") });
+    let given = recipe.given("model");
+    let latent_is_given = recipe.given("objective").iter().any(|key| key == "latent");
+    let known = (!keeps_layers).then_some(Known { model, objective, given, latent_is_given });
     let import = interop::Import {
         path: &args.weights,
         key: args.key.as_deref(),

@@ -1,16 +1,15 @@
-//! Reads the tensors of one model from a weights file. Nothing in the file is ever run.
+//! Reads one model from a weights file. Nothing in the file is ever run.
 
-use super::State;
-use super::state::Entry;
+use super::names::{join, last_part, parent, relative};
+use super::saved::{self, SavedModule};
+use super::state::{Entry, State};
 use crate::data::Values;
 use crate::data::array::{self, Npz};
 use crate::net::Buffer;
 use crate::text;
 use anyhow::{Context, Result, bail, ensure};
-use pytorch_reader::{DType, PytorchReader};
-use safetensors::Dtype;
+use std::collections::HashSet;
 use std::io::Cursor;
-use std::path::Path;
 
 /// Parts of names that `DataParallel` and `torch.compile` add.
 const WRAPPERS: [&str; 2] = ["module", "_orig_mod"];
@@ -26,30 +25,148 @@ const MODEL_KEYS: [&str; 8] = [
     "weights",
 ];
 
-/// The tensors under `key`, or those that look like the model's. They are in the order in which
-/// they were saved if the format keeps it, which the flag tells.
-pub fn read(path: &Path, key: Option<&str>) -> Result<(State, bool)> {
-    let bytes = crate::files::Source::open(path)?.into_bytes()?;
-    let names: Vec<String> = match zip::ZipArchive::new(Cursor::new(&bytes[..])) {
-        Ok(zip) => zip.file_names().flatten().map(String::from).collect(),
-        Err(_) => Vec::new(),
-    };
-    let is_program = names.iter().any(|name| name.ends_with("/constants.pkl"));
-    ensure!(
-        !is_program,
-        "TorchScript is a program, and is not opened; in Python, torch.save its state_dict()"
-    );
-    let is_safetensors = bytes.get(8) == Some(&b'{');
-    let mut state = if is_safetensors {
-        State::from_safetensors(&bytes)?
-    } else if names.iter().any(|name| name.ends_with(".npy")) {
-        read_npz(Npz(zip::ZipArchive::new(Cursor::new(&bytes[..]))?))?
-    } else {
-        read_torch(path, &bytes)
-            .context("not a PyTorch checkpoint, safetensors or .npz file that can be read")?
-    };
-    select(&mut state, key)?;
-    Ok((state, !is_safetensors))
+/// All that a file says of a model.
+pub struct Checkpoint {
+    pub state: State,
+    /// Whether the tensors are in the order in which their modules were defined.
+    pub is_ordered: bool,
+    /// The modules that were pickled whole.
+    pub modules: Vec<SavedModule>,
+    /// A state dict from `torch.save` lists its modules, also those without weights, but not their classes.
+    pub module_paths: Vec<String>,
+    /// The keys under which a checkpoint has whole modules or state dicts.
+    pub roots: Vec<String>,
+}
+
+impl Checkpoint {
+    pub fn of(state: State, is_ordered: bool) -> Self {
+        Self { state, is_ordered, modules: Vec::new(), module_paths: Vec::new(), roots: Vec::new() }
+    }
+
+    /// The entry `key`, or else the one that looks like the model.
+    pub fn read(bytes: &[u8], key: Option<&str>) -> Result<Self> {
+        let mut checkpoint = Self::read_all(bytes)?;
+        checkpoint.rename(&without_wrappers);
+        if let Some(key) = key {
+            checkpoint.select(&without_wrappers(key))?;
+        }
+        let is_bookkeeping = |entry: &Entry| {
+            entry.name.contains(".state.")
+                || (entry.shape.is_empty() && entry.name.contains("loss"))
+        };
+        checkpoint.state.0.retain(|entry| !is_bookkeeping(entry));
+        while let Some(key) = checkpoint.model_key() {
+            checkpoint.enter(key);
+        }
+        ensure!(!checkpoint.state.0.is_empty(), "it holds no weights");
+        let mut names = HashSet::new();
+        if let Some(twin) = checkpoint.state.0.iter().find(|entry| !names.insert(&entry.name)) {
+            bail!("it has two tensors named {}", text::quoted(&twin.name));
+        }
+        if checkpoint.modules.is_empty() && checkpoint.was_sorted() {
+            checkpoint.is_ordered = false;
+        }
+        Ok(checkpoint)
+    }
+
+    fn read_all(bytes: &[u8]) -> Result<Self> {
+        if bytes.get(8) == Some(&b'{') {
+            return Ok(Self::of(State::from_safetensors(bytes)?, false));
+        }
+        if let Ok(archive) = zip::ZipArchive::new(Cursor::new(bytes)) {
+            let has = |ending| archive.file_names().flatten().any(|name| name.ends_with(ending));
+            ensure!(
+                !has("/constants.pkl"),
+                "TorchScript is a program, and is not opened; in Python, torch.save its state_dict()"
+            );
+            if has(".npy") {
+                return Ok(Self::of(read_npz(Npz(archive))?, true));
+            }
+        }
+        saved::read(bytes)
+            .context("not a PyTorch checkpoint, safetensors or .npz file that can be read")
+    }
+
+    /// Whether the names were sorted on their way here, as a trip through safetensors does.
+    /// PyTorch itself saves each weight before its bias.
+    fn was_sorted(&self) -> bool {
+        let names: Vec<_> = self.state.0.iter().map(|entry| entry.name.as_str()).collect();
+        let is_swapped = |pair: &[&str]| {
+            last_part(pair[0]) == "bias" && pair[1] == join(parent(pair[0]), "weight")
+        };
+        self.module_paths.is_empty() && (names.is_sorted() || names.windows(2).any(is_swapped))
+    }
+
+    fn weights(&self) -> impl Iterator<Item = &str> {
+        self.state
+            .0
+            .iter()
+            .map(|entry| entry.name.as_str())
+            .filter(|name| name.ends_with(".weight"))
+    }
+
+    /// Keeps only what lies under `key`.
+    fn select(&mut self, key: &str) -> Result<()> {
+        ensure!(
+            self.weights().any(|name| relative(name, key).is_some()),
+            "no weights under {}; it has {}",
+            text::quoted(key),
+            self.state.describe()
+        );
+        self.modules = modules_under(std::mem::take(&mut self.modules), key);
+        self.module_paths.retain(|path| relative(path, key).is_some());
+        self.enter(key);
+        Ok(())
+    }
+
+    /// A key that holds all the layers. Between `model` and `ema`, the user chooses.
+    fn model_key(&self) -> Option<&'static str> {
+        self.weights().next()?;
+        let holds_all = |key: &&str| self.weights().all(|name| relative(name, key).is_some());
+        let key = MODEL_KEYS.into_iter().find(holds_all)?;
+        // A module's `net` may have buffers beside it, and a checkpoint's `model` may have its
+        // scaling. Neither must be lost without a word.
+        let is_entry = self.roots.iter().any(|root| relative(root, key).is_some());
+        let is_lost = |entry: &Entry| {
+            relative(&entry.name, key).is_none() && !(is_entry && entry.name.contains('.'))
+        };
+        (key.contains("state") || !self.state.0.iter().any(is_lost)).then_some(key)
+    }
+
+    /// Drops the tensors outside `key`, and takes it off the names. The modules around it stay,
+    /// since their `forward` is part of the model.
+    fn enter(&mut self, key: &str) {
+        self.state.0.retain(|entry| relative(&entry.name, key).is_some());
+        self.rename(&|path| relative(path, key).unwrap_or(path).to_owned());
+    }
+
+    fn rename(&mut self, rename: &impl Fn(&str) -> String) {
+        for entry in &mut self.state.0 {
+            entry.name = rename(&entry.name);
+        }
+        for path in self.module_paths.iter_mut().chain(&mut self.roots) {
+            *path = rename(path);
+        }
+        for module in &mut self.modules {
+            module.rename(rename);
+        }
+    }
+}
+
+fn without_wrappers(path: &str) -> String {
+    path.split('.').filter(|part| !WRAPPERS.contains(part)).collect::<Vec<_>>().join(".")
+}
+
+fn modules_under(modules: Vec<SavedModule>, key: &str) -> Vec<SavedModule> {
+    let mut found = Vec::new();
+    for module in modules {
+        if relative(&module.path, key).is_some() {
+            found.push(module);
+        } else {
+            found.extend(modules_under(module.children, key));
+        }
+    }
+    found
 }
 
 fn read_npz(mut npz: Npz<Cursor<&[u8]>>) -> Result<State> {
@@ -66,87 +183,4 @@ fn read_npz(mut npz: Npz<Cursor<&[u8]>>) -> Result<State> {
         entries.push(Entry { name, shape: array.shape, values });
     }
     Ok(State(entries))
-}
-
-fn read_torch(path: &Path, bytes: &[u8]) -> Result<State> {
-    let mut entries = Vec::new();
-    for (name, tensor) in PytorchReader::new(path)?.into_tensors() {
-        let dtype = match tensor.dtype() {
-            DType::F16 => Dtype::F16,
-            DType::BF16 => Dtype::BF16,
-            DType::F32 => Dtype::F32,
-            DType::F64 => Dtype::F64,
-            DType::I64 => Dtype::I64,
-            // A checkpoint may hold a generator's state, which is bytes.
-            _ if !name.ends_with("weight") => continue,
-            other => {
-                bail!("{} has the dtype {other:?}; weights must be floats", text::quoted(&name))
-            }
-        };
-        entries.push(Entry::decode(name, tensor.shape().to_vec(), dtype, &tensor.read()?)?);
-    }
-    // The reader forgets the order. The pickle, at the file's start, has each key as a string behind
-    // its length; a nested key is the longest ending of the name that is there.
-    let pickle = &bytes[..bytes.len().min(1 << 18)];
-    let place = |key: &str| {
-        let pattern = [&(key.len() as u32).to_le_bytes(), key.as_bytes()].concat();
-        pickle.windows(pattern.len()).position(|window| window == pattern)
-    };
-    entries.sort_by_cached_key(|Entry { name, .. }| {
-        let endings = std::iter::once(&name[..])
-            .chain(name.match_indices('.').map(|(at, _)| &name[at + 1..]));
-        (endings.filter(|key| key.contains('.')).find_map(place), text::natural(name))
-    });
-    Ok(State(entries))
-}
-
-fn select(state: &mut State, key: Option<&str>) -> Result<()> {
-    let unwrapped = |name: &str| {
-        name.split('.').filter(|part| !WRAPPERS.contains(part)).collect::<Vec<_>>().join(".")
-    };
-    state.0.iter_mut().for_each(|entry| entry.name = unwrapped(&entry.name));
-    let holds = |state: &State, key: &str| {
-        state
-            .0
-            .iter()
-            .any(|it| it.name.starts_with(&format!("{key}.")) && it.name.ends_with(".weight"))
-    };
-    let descend = |state: &mut State, key: &str| {
-        let inner = |entry: &mut Entry| {
-            entry
-                .name
-                .strip_prefix(&format!("{key}."))
-                .map(str::to_owned)
-                .map(|name| entry.name = name)
-        };
-        state.0.retain_mut(|entry| inner(entry).is_some());
-    };
-    if let Some(key) = key {
-        ensure!(
-            holds(state, key),
-            "no weights under {}; it has {}",
-            text::quoted(key),
-            state.describe()
-        );
-        descend(state, key);
-    }
-    // A key is entered only if it holds all the layers: between `model` and `ema`, the user chooses.
-    let holds_all = |state: &State, key: &str| {
-        let mut weights = state.0.iter().filter(|entry| entry.name.ends_with(".weight"));
-        holds(state, key) && weights.all(|entry| entry.name.starts_with(&format!("{key}.")))
-    };
-    while let Some(key) = MODEL_KEYS.iter().find(|key| holds_all(state, key)) {
-        // A module's `net` may have buffers beside it, which must not be lost without a word.
-        let beside =
-            state.0.iter().filter(|entry| !entry.name.contains('.') && !entry.shape.is_empty());
-        if !key.contains("state") && beside.count() > 0 {
-            break;
-        }
-        descend(state, key);
-    }
-    let is_bookkeeping = |entry: &Entry| {
-        entry.name.contains(".state.") || (entry.shape.is_empty() && entry.name.contains("loss"))
-    };
-    state.0.retain(|entry| !is_bookkeeping(entry));
-    Ok(())
 }

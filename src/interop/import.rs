@@ -1,20 +1,24 @@
 //! Makes a model of weights that were trained elsewhere.
 //!
-//! Names, order and shapes tell the layers. They cannot tell the activations, so those are asked for.
+//! Names, order and shapes tell the layers, and the settings give the activations. The plan that
+//! results is then held against everything else that the file says, and refused if they differ.
 
-use super::order::{Linear, arrange, code_position, take_linear};
-use super::state::Entry;
-use super::structured::Modules;
-use super::{State, checkpoint};
+use super::State;
+use super::agreement::{self, Placed};
+use super::checkpoint::Checkpoint;
+use super::order::{FileOrder, code_position};
+use super::residual::{self, Blocks};
+use super::saved::Attribute;
+use super::slots::Slots;
+use super::steps::{Step, steps};
+use super::structured::{Assigned, Modules};
 use crate::auto::Auto;
 use crate::data::{Precision, Schema};
 use crate::files::{self, Source};
 use crate::model::{Body, Codec, Method, Model};
-use crate::net::{
-    Activation, Architecture, Buffer, Layer, ModelSettings, Output, Plan, Preprocess,
-};
+use crate::net::{Activation, Architecture, Layer, ModelSettings, Output, Plan, Preprocess};
 use crate::objective::{Latent, ObjectiveSettings};
-use crate::text::{WrongCall, require};
+use crate::text::{WrongCall, keyword, require};
 use crate::words::WordVectors;
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
@@ -25,6 +29,8 @@ pub struct Known {
     pub objective: ObjectiveSettings,
     /// The keys of `model` that were given. The others are only defaults.
     pub given: Vec<String>,
+    /// Whether `objective.latent` was given.
+    pub latent_is_given: bool,
 }
 
 impl Known {
@@ -32,15 +38,35 @@ impl Known {
         self.given.iter().any(|given| given == key)
     }
 
+    fn is_variational(&self) -> bool {
+        self.objective.latent == Latent::Variational
+    }
+
+    /// Refuses a given setting that differs from the one that was `measured` on the weights.
+    fn check_against(&self, measured: &ModelSettings) -> Result<()> {
+        let given = serde_json::to_value(&self.model)?;
+        let found = serde_json::to_value(measured)?;
+        let mut keys = vec!["architecture", "dim", "hidden"];
+        if measured.architecture == Architecture::Convolutional {
+            keys.extend(["channels", "kernel"]);
+        }
+        for key in keys.into_iter().filter(|key| self.has(key) && given[key] != "auto") {
+            ensure!(
+                given[key] == found[key],
+                "model.{key} is {}, and the weights have {}",
+                given[key],
+                found[key]
+            );
+        }
+        Ok(())
+    }
+
     /// The activation after hidden layers, that of the codes, and that of the output.
     fn activations(&self, has_hidden: bool) -> Result<[Activation; 3]> {
         let output = self.model.output.get().filter(|_| self.has("output"));
         let asked = [
             ("activation", self.has("activation") || !has_hidden),
-            (
-                "code_activation",
-                self.has("code_activation") || self.objective.latent == Latent::Variational,
-            ),
+            ("code_activation", self.has("code_activation") || self.is_variational()),
             ("output", output.is_some()),
         ];
         let absent: Vec<_> = asked
@@ -78,51 +104,18 @@ impl Import<'_> {
     }
 
     fn attempt(mut self) -> Result<Model> {
-        let source = Source::open(self.path)?;
-        if WordVectors::is_text(&source.head) {
-            let words = WordVectors::from_text(&files::decode_text(&source.into_bytes()?)?)?;
+        let bytes = Source::open(self.path)?.into_bytes()?;
+        if WordVectors::is_text(&bytes[..bytes.len().min(4096)]) {
+            let words = WordVectors::from_text(&files::decode_text(&bytes)?)?;
             return Ok(Model { method: Method::SkipGram, body: Body::Words(words) });
         }
-        let (mut state, ordered) = checkpoint::read(self.path, self.key)?;
+        let checkpoint = Checkpoint::read(&bytes, self.key)?;
         if let Some(Model { method, body: Body::Words(words) }) = self.origin {
-            return Ok(Model {
-                method: *method,
-                body: Body::Words(state.into_words(words.vocabulary.clone())?),
-            });
+            let words = checkpoint.state.into_words(words.vocabulary.clone())?;
+            return Ok(Model { method: *method, body: Body::Words(words) });
         }
-        let (listing, origin) = (state.describe(), self.origin.map(Model::codec).transpose()?);
-        let mut rest = State(state.0.clone());
-        let mut modules = Modules::take(&mut rest, ordered);
-        if let (true, Some(known)) = (modules.join_heads()?, &mut self.known) {
-            known.objective.latent = Latent::Variational;
-        }
-        let is_chain =
-            |known: &Known| !known.model.tied && known.objective.latent != Latent::Variational;
-        let own_layers = origin
-            .map(|it| it.network.plan())
-            .filter(|plan| self.known.is_none() || !plan.is_dense());
-        let plan = match (own_layers, &self.known) {
-            (None, Some(known))
-                if is_chain(known) && modules.architecture() == Architecture::Dense =>
-            {
-                chain(&mut state, ordered, known, &listing)?
-            }
-            (own, known) => {
-                let plan = match (own, known) {
-                    (Some(plan), _) => plan.clone(),
-                    (None, known) => mirrored(
-                        &modules,
-                        known.as_ref().context("neither the activations nor an origin is given")?,
-                    )?,
-                };
-                let misfit = || {
-                    format!("the weights are not those of the layers {}: {listing}", plan.outline())
-                };
-                rest.0.extend(modules.assign(&plan).with_context(misfit)?);
-                state = rest;
-                plan
-            }
-        };
+        let origin = self.origin.map(Model::codec).transpose()?;
+        let (plan, state) = self.layers(checkpoint, origin)?;
         let schema = self.schema(&state, &plan, origin)?;
         let objective = self
             .known
@@ -133,6 +126,47 @@ impl Import<'_> {
             method: Method::Autoencoder,
             body: Body::Codec(Codec::new(state.into_network(schema, plan)?, objective)),
         })
+    }
+
+    /// The plan, and the tensors under their names in it.
+    fn layers(&mut self, checkpoint: Checkpoint, origin: Option<&Codec>) -> Result<(Plan, State)> {
+        let Checkpoint { mut state, is_ordered, modules: saved, module_paths, .. } = checkpoint;
+        let listing = state.describe();
+        saved.iter().try_for_each(residual::check_classes)?;
+        let steps = steps(&saved)?;
+        let mut modules = Modules::take(&mut state, file_order(&steps, is_ordered))?;
+        let weighted = modules.paths();
+        let slots = Slots { weighted: &weighted, listed: &module_paths };
+        residual::check_names(weighted.iter().chain(&module_paths))?;
+        slots.check_names()?;
+
+        let own_plan = origin.map(|codec| codec.network.plan());
+        let plan = match (&mut self.known, own_plan) {
+            (Some(known), own) if own.is_none_or(Plan::is_dense) => {
+                infer_plan(&mut modules, &state, known, &steps, &listing)?
+            }
+            (_, own) => {
+                modules.join_heads(None)?;
+                own.context("neither the activations nor an origin is given")?.clone()
+            }
+        };
+        let misfit =
+            || format!("the weights are not those of the layers {}: {listing}", plan.outline());
+        let Assigned { entries, paths } = modules.assign(&plan).with_context(misfit)?;
+        state.0.extend(entries);
+
+        let placed = Placed { plan: &plan, layers: plan.layers(), paths };
+        let blocks = Blocks::of(&placed);
+        if saved.is_empty() {
+            blocks.check_paths()?;
+            let stride_is_given = self.known.as_ref().is_some_and(|known| known.has("stride"));
+            slots.check(&placed, stride_is_given)?;
+        } else {
+            saved.iter().try_for_each(|module| blocks.check_module(module))?;
+            agreement::check(&steps, &placed)?;
+        }
+        blocks.warn_of_square_layers(&steps);
+        Ok((plan, state))
     }
 
     fn schema(&self, buffers: &State, plan: &Plan, origin: Option<&Codec>) -> Result<Schema> {
@@ -170,11 +204,78 @@ impl Import<'_> {
     }
 }
 
+fn file_order(steps: &[Step], is_ordered: bool) -> FileOrder {
+    let runs = steps.split(|step| matches!(step, Step::Unseen));
+    let with_layers = runs.filter(|run| run.iter().any(|step| matches!(step, Step::Layer(_))));
+    match with_layers.count() {
+        1 => FileOrder::Certain,
+        _ if is_ordered => FileOrder::Defined,
+        _ => FileOrder::Lost,
+    }
+}
+
+/// The plan that the weights and the settings give together. `buffers` belong to no module.
+fn infer_plan(
+    modules: &mut Modules,
+    buffers: &State,
+    known: &mut Known,
+    steps: &[Step],
+    listing: &str,
+) -> Result<Plan> {
+    ensure!(known.model.bias || !modules.has_biases(), "model.bias is false, and it has biases");
+    let has_heads = modules.join_heads(known.latent_is_given.then_some(known.objective.latent))?;
+    if has_heads {
+        known.objective.latent = Latent::Variational;
+    }
+    let is_chain = modules.architecture() == Architecture::Dense
+        && !known.model.tied
+        && (has_heads || !known.is_variational());
+    if !is_chain {
+        modules.arrange_mirrored(known.model.tied);
+        return mirrored(modules, known, steps);
+    }
+    let unknown = buffers.0.iter().filter(|it| !Preprocess::BUFFERS.contains(&it.name.as_str()));
+    let foreign = State(unknown.chain(modules.beyond_linear()).cloned().collect());
+    ensure!(
+        foreign.0.is_empty(),
+        "only linear, convolutional and LSTM layers can be imported, and it also has {}; --key picks one entry of a checkpoint",
+        foreign.describe()
+    );
+    let count = modules.linear_layers().len();
+    ensure!(
+        count >= 2,
+        "an autoencoder needs two linear layers, or model.tied, and it has {count}: {listing}"
+    );
+    modules
+        .arrange_chain(known.model.dim.get())
+        .with_context(|| format!("cannot order {listing}"))?;
+    if has_heads {
+        return mirrored(modules, known, steps);
+    }
+    modules.fill_biases();
+    chain(modules, known, listing)
+}
+
+/// The stride of the first convolution, if it was pickled whole.
+fn saved_stride(steps: &[Step]) -> Option<usize> {
+    steps.iter().find_map(|step| match step {
+        Step::Layer(module) => match module.attribute("stride")? {
+            Attribute::Sizes(sides) => sides.iter().copied().max().filter(|&stride| stride > 0),
+            _ => None,
+        },
+        _ => None,
+    })
+}
+
 /// The layers that a fit would build, in the sizes of `modules`.
-fn mirrored(modules: &Modules, known: &Known) -> Result<Plan> {
-    let (mut model, variational) =
-        (known.model.clone(), known.objective.latent == Latent::Variational);
+fn mirrored(modules: &Modules, known: &Known, steps: &[Step]) -> Result<Plan> {
+    let mut model = known.model.clone();
+    let variational = known.is_variational();
     modules.measure(&mut model, variational)?;
+    known.check_against(&model)?;
+    if let Some(stride) = saved_stride(steps).filter(|_| !known.has("stride")) {
+        model.stride = stride;
+    }
     let dense = model.architecture == Architecture::Dense;
     known.activations(
         model.architecture == Architecture::Convolutional
@@ -189,37 +290,19 @@ fn mirrored(modules: &Modules, known: &Known) -> Result<Plan> {
     model.plan(features, model.layout(&shape, features)?, variational)
 }
 
-/// Finds a chain of linear layers in `state`, and renames its tensors to suit the plan.
-fn chain(state: &mut State, ordered: bool, known: &Known, listing: &str) -> Result<Plan> {
-    let mut layers = take_linear(state);
-    let foreign = State(
-        state
-            .0
-            .iter()
-            .filter(|entry| !Preprocess::BUFFERS.contains(&entry.name.as_str()))
-            .cloned()
-            .collect(),
-    );
+/// The plan of linear layers that are in order. Its halves need not mirror each other.
+fn chain(modules: &Modules, known: &Known, listing: &str) -> Result<Plan> {
     ensure!(
-        foreign.0.is_empty(),
-        "only linear, convolutional and LSTM layers can be imported, and it also has {}; --key picks one entry of a checkpoint",
-        foreign.describe()
+        known.model.architecture == Architecture::Dense,
+        "model.architecture is {}, and it has only linear layers",
+        keyword(&known.model.architecture)
     );
-    ensure!(
-        layers.len() >= 2,
-        "an autoencoder needs two linear layers, or model.tied, and it has {}: {listing}",
-        layers.len()
-    );
-    let (dim, hidden) =
-        (known.model.dim.get(), known.model.hidden.get().filter(|_| known.has("hidden")));
-    ensure!(
-        arrange(&mut layers, ordered, dim),
-        "its layers do not chain in one evident order from an input to an output of the same width: {listing}; --key picks one entry of a checkpoint, and --config gives a variational or tied model's layers"
-    );
-    let widths: Vec<_> =
-        std::iter::once(layers[0].inputs()).chain(layers.iter().map(Linear::outputs)).collect();
-    let code =
-        code_position(&layers, &widths, hidden.as_ref().map(|hidden| hidden.len() + 1), dim)?;
+    let layers = modules.linear_layers();
+    let dim = known.model.dim.get();
+    let hidden = known.model.hidden.get().filter(|_| known.has("hidden"));
+    let outputs = layers.iter().map(|layer| layer.outputs);
+    let widths: Vec<_> = std::iter::once(layers[0].inputs).chain(outputs).collect();
+    let code = code_position(&layers, hidden.as_ref().map(|hidden| hidden.len() + 1), dim)?;
     ensure!(
         dim.is_none_or(|dim| dim == widths[code])
             && hidden.is_none_or(|hidden| hidden[..] == widths[1..code]),
@@ -227,24 +310,9 @@ fn chain(state: &mut State, ordered: bool, known: &Known, listing: &str) -> Resu
         &widths[..=code]
     );
     let [between, of_code, of_output] = known.activations(layers.len() > 2)?;
-    let plan = Plan::new(
+    Plan::new(
         widths[0],
         Layer::stack(&widths[..=code], between, of_code),
         Layer::stack(&widths[code..], between, of_output),
-    )?;
-    let arrays = layers.into_iter().flat_map(|Linear { weight, bias, .. }| {
-        let zeros = || Entry {
-            name: String::new(),
-            shape: vec![weight.shape[0]],
-            values: Buffer::F32(vec![0.0; weight.shape[0]]),
-        };
-        let bias = bias.unwrap_or_else(zeros);
-        [weight, bias]
-    });
-    state.0.extend(
-        arrays
-            .zip(plan.parameters())
-            .map(|(entry, parameter)| Entry { name: parameter.name, ..entry }),
-    );
-    Ok(plan)
+    )
 }

@@ -1,23 +1,46 @@
-//! Fits foreign tensors to layers that are more than a plain chain: convolutions, LSTMs, tied weights
-//! and variational heads.
+//! Groups foreign tensors by their module, reads a network's sizes from them, and gives each
+//! module its place in a plan.
 
-use super::State;
-use super::order::side_of;
-use super::state::Entry;
+use super::heads;
+use super::names::{Side, number_precedes, side_of, side_precedes};
+use super::order::{Chain, FileOrder, Linear};
+use super::state::{Entry, State};
 use crate::auto::Auto;
 use crate::net::{Architecture, Buffer, ModelSettings, Plan};
-use crate::text::{natural, quoted};
-use anyhow::{Context, Result, ensure};
+use crate::objective::Latent;
+use crate::text::{listed, natural};
+use anyhow::{Context, Result, bail, ensure};
+
+/// Ordering compares every module with every other.
+const MAX_MODULES: usize = 1000;
 
 /// The tensors of one foreign module, by the last part of their names.
-struct Module {
-    stem: String,
-    tensors: Vec<(String, Entry)>,
+#[derive(Clone)]
+pub struct Module {
+    /// As in `named_modules()`.
+    pub path: String,
+    /// The name by which it is ordered. The layers of a stacked LSTM share a path, and differ in this.
+    pub name: String,
+    pub tensors: Vec<(String, Entry)>,
+    /// Whether it is the two heads of a variational encoder, joined.
+    pub is_head: bool,
 }
 
 impl Module {
-    fn shape(&self, name: &str) -> Option<&[usize]> {
-        self.tensors.iter().find(|(own, _)| own == name).map(|(_, entry)| &entry.shape[..])
+    pub fn tensor(&self, name: &str) -> Option<&Entry> {
+        self.tensors.iter().find(|(own, _)| own == name).map(|(_, entry)| entry)
+    }
+
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.tensor(name).map(|entry| &entry.shape[..])
+    }
+
+    pub fn is_linear(&self) -> bool {
+        matches!(self.shape("weight"), Some([_, _]))
+    }
+
+    fn is_convolution(&self) -> bool {
+        matches!(self.shape("weight"), Some([_, _, _, _]))
     }
 
     /// The units or channels that it gives, if it is in an encoder.
@@ -29,151 +52,225 @@ impl Module {
     }
 }
 
-/// As they were saved or are numbered; the encoder's first, if every name tells its side.
-pub struct Modules(Vec<Module>);
+/// The tensors under their names in a plan, and where they came from.
+pub struct Assigned {
+    pub entries: Vec<Entry>,
+    /// For each of [`Plan::layers`] that has parameters, the path of its module.
+    pub paths: Vec<Option<String>>,
+}
+
+pub struct Modules {
+    modules: Vec<Module>,
+    order: FileOrder,
+}
 
 impl Modules {
     /// Leaves the buffers in `state`. Each layer of a stacked LSTM becomes a module.
-    pub fn take(state: &mut State, saved_in_order: bool) -> Self {
+    pub fn take(state: &mut State, order: FileOrder) -> Result<Self> {
         let mut modules: Vec<Module> = Vec::new();
         for entry in state.0.extract_if(.., |entry| entry.name.contains('.')) {
-            let (stem, name) = entry.name.rsplit_once('.').unwrap_or_default();
-            let (stem, name) =
-                match name.rsplit_once("_l").filter(|(_, level)| level.parse::<u32>().is_ok()) {
-                    Some((name, level)) => (format!("{stem}.{level}"), format!("{name}_l0")),
-                    None => (stem.to_owned(), name.to_owned()),
+            ensure!(!entry.shape.contains(&0), "{} is empty", entry.describe());
+            let (path, tensor) = entry.name.rsplit_once('.').unwrap_or_default();
+            let (name, tensor) =
+                match tensor.rsplit_once("_l").filter(|(_, level)| level.parse::<u32>().is_ok()) {
+                    Some((tensor, level)) => (format!("{path}.{level}"), format!("{tensor}_l0")),
+                    None => (path.to_owned(), tensor.to_owned()),
                 };
-            match modules.iter_mut().find(|module| module.stem == stem) {
-                Some(module) => module.tensors.push((name, entry)),
-                None => modules.push(Module { stem, tensors: vec![(name, entry)] }),
+            match modules.iter_mut().find(|module| module.name == name) {
+                Some(module) => module.tensors.push((tensor, entry)),
+                None => {
+                    let path = path.to_owned();
+                    modules.push(Module {
+                        path,
+                        name,
+                        tensors: vec![(tensor, entry)],
+                        is_head: false,
+                    });
+                }
             }
+            ensure!(modules.len() <= MAX_MODULES, "it has more than {MAX_MODULES} layers");
         }
-        if !saved_in_order {
-            modules.sort_by_cached_key(|module| natural(&module.stem));
-        }
-        if modules.iter().all(|module| side_of(&module.stem) != 0) {
-            modules.sort_by_key(|module| side_of(&module.stem));
-        }
-        Self(modules)
+        Ok(Self { modules, order })
+    }
+
+    pub fn paths(&self) -> Vec<String> {
+        self.modules.iter().map(|module| module.path.clone()).collect()
     }
 
     /// Joins the two heads of a variational encoder into one layer. False if there are none.
-    pub fn join_heads(&mut self) -> Result<bool> {
-        let says = |module: &Module, words: &[&str]| {
-            let stem = module.stem.to_lowercase();
-            words.iter().any(|word| {
-                stem.ends_with(word) || stem.split(['.', '_']).any(|part| part == *word)
-            })
-        };
-        let is_linear =
-            |module: &Module| module.shape("weight").is_some_and(|shape| shape.len() == 2);
-        let spread = self
-            .0
-            .iter()
-            .position(|it| is_linear(it) && says(it, &["var", "variance", "std", "sigma"]));
-        let Some(spread) = spread.map(|at| self.0.remove(at)) else { return Ok(false) };
-        let is_mean = |it: &&mut Module| {
-            says(it, &["mu", "mean", "loc"]) && it.shape("weight") == spread.shape("weight")
-        };
-        let lone = || {
-            format!(
-                "{} looks like the second head of a variational encoder, and no layer is named as its mean",
-                quoted(&spread.stem)
-            )
-        };
-        let mean = self.0.iter_mut().find(is_mean).with_context(lone)?;
-        let is_log = spread.stem.to_lowercase().contains("log") || says(&spread, &["var"]);
-        ensure!(
-            is_log,
-            "{} may give a deviation or its logarithm; if it is the logarithm, put log in its name",
-            quoted(&spread.stem)
-        );
-        // The log of a deviation is half the log of the variance.
-        let factor = if says(&spread, &["var", "variance"]) { 1.0 } else { 2.0 };
-        for ((_, first), (_, second)) in mean.tensors.iter_mut().zip(spread.tensors) {
-            let both = first.clone().into_array()?.into_iter().chain(second.into_array()? * factor);
-            first.values = Buffer::F32(both.collect());
-            first.shape.iter_mut().take(1).for_each(|units| *units *= 2);
-        }
-        Ok(true)
+    pub fn join_heads(&mut self, latent: Option<Latent>) -> Result<bool> {
+        // In one `nn.Sequential` every layer feeds the next, whatever its name.
+        Ok(self.order != FileOrder::Certain && heads::join(&mut self.modules, latent)?)
     }
 
-    /// Whether a chain of linear layers cannot hold them.
     pub fn architecture(&self) -> Architecture {
-        let has = |name, rank| {
-            self.0.iter().any(|module| module.shape(name).is_some_and(|shape| shape.len() == rank))
+        if self.modules.iter().any(Module::is_convolution) {
+            Architecture::Convolutional
+        } else if self.modules.iter().any(|module| module.shape("weight_hh_l0").is_some()) {
+            Architecture::Lstm
+        } else {
+            Architecture::Dense
+        }
+    }
+
+    pub fn has_biases(&self) -> bool {
+        let mut tensors = self.modules.iter().flat_map(|module| &module.tensors);
+        tensors.any(|(name, _)| name.starts_with("bias"))
+    }
+
+    /// The tensors that no linear layer has.
+    pub fn beyond_linear(&self) -> impl Iterator<Item = &Entry> {
+        self.modules.iter().flat_map(|module| {
+            let is_other = |name: &str| !module.is_linear() || !matches!(name, "weight" | "bias");
+            module.tensors.iter().filter(move |(name, _)| is_other(name)).map(|(_, entry)| entry)
+        })
+    }
+
+    /// The linear layers, in their present order.
+    pub fn linear_layers(&self) -> Vec<Linear> {
+        let layer = |module: &Module| {
+            let &[units, inputs] = module.shape("weight")? else { return None };
+            let outputs = if module.is_head { units / 2 } else { units };
+            Some(Linear { name: module.name.clone(), inputs, outputs, is_head: module.is_head })
         };
-        match () {
-            () if has("weight", 4) => Architecture::Convolutional,
-            () if has("weight_hh_l0", 2) => Architecture::Lstm,
-            () => Architecture::Dense,
+        self.modules.iter().filter_map(layer).collect()
+    }
+
+    /// Puts modules that are all linear in the order in which data passes them.
+    pub fn arrange_chain(&mut self, dim: Option<usize>) -> Result<()> {
+        let layers = self.linear_layers();
+        let order = Chain { layers: &layers, file_order: self.order, dim }.order()?;
+        self.modules = order.into_iter().map(|at| self.modules[at].clone()).collect();
+        self.order = FileOrder::Certain;
+        Ok(())
+    }
+
+    /// Moves the encoder's modules to the front, for [`Self::measure`]. A wrong order gives sizes that
+    /// do not fit, except among modules of one shape, which [`Self::assign`] looks at again.
+    pub fn arrange_mirrored(&mut self, is_tied: bool) {
+        if self.order == FileOrder::Certain {
+            return;
+        }
+        let head = self.modules.iter().position(|module| module.is_head && !is_tied);
+        let head = head.map(|at| self.modules.remove(at));
+        if self.order == FileOrder::Lost {
+            self.modules
+                .sort_by_cached_key(|module| (side_of(&module.name), natural(&module.name)));
+        } else if self.modules.iter().all(|module| side_of(&module.name) != Side::Unnamed) {
+            self.modules.sort_by_key(|module| side_of(&module.name));
+        }
+        if let Some(head) = head {
+            self.modules.insert(self.modules.len() / 2, head);
+        }
+    }
+
+    /// Gives a bias of zeros to each linear layer that has none.
+    pub fn fill_biases(&mut self) {
+        for module in self.modules.iter_mut().filter(|module| module.tensor("bias").is_none()) {
+            let units = module.width().unwrap_or(0);
+            let values = Buffer::F32(vec![0.0; units]);
+            let zeros = Entry { name: String::new(), shape: vec![units], values };
+            module.tensors.push(("bias".into(), zeros));
         }
     }
 
     /// Sets the sizes in `model` that the encoder's shapes tell.
     pub fn measure(&self, model: &mut ModelSettings, variational: bool) -> Result<()> {
-        let weighted: Vec<_> = self.0.iter().filter(|module| module.width().is_some()).collect();
-        let named = weighted.iter().filter(|module| side_of(&module.stem) < 0).count();
-        let depth = match () {
-            () if model.tied => weighted.len().saturating_sub(variational.into()),
-            () if weighted.iter().all(|module| side_of(&module.stem) != 0) => named,
-            () => weighted.len() / 2,
+        let weighted: Vec<_> = self.modules.iter().filter(|it| it.width().is_some()).collect();
+        let count = |side| weighted.iter().filter(|module| side_of(&module.name) == side).count();
+        let depth = if let Some(head) = weighted.iter().position(|module| module.is_head) {
+            head + 1
+        } else if model.tied {
+            weighted.len().saturating_sub(variational.into())
+        } else if count(Side::Unnamed) == 0 {
+            count(Side::Encoder)
+        } else {
+            weighted.len() / 2
         };
         let (code, earlier) = weighted[..depth].split_last().context("it has no encoder")?;
         let (convolutions, others): (Vec<&Module>, Vec<_>) =
-            earlier.iter().partition(|it| it.shape("weight").is_some_and(|shape| shape.len() == 4));
+            earlier.iter().partition(|module| module.is_convolution());
         let widths =
             |modules: &[&Module]| modules.iter().filter_map(|module| module.width()).collect();
         model.dim = Auto::Is(code.width().unwrap_or(0) / (1 + usize::from(variational)));
-        (model.architecture, model.hidden, model.channels) =
-            (self.architecture(), Auto::Is(widths(&others)), Auto::Is(widths(&convolutions)));
+        model.architecture = self.architecture();
+        model.hidden = Auto::Is(widths(&others));
+        model.channels = Auto::Is(widths(&convolutions));
         if let Some(&[_, _, height, width]) =
             convolutions.first().and_then(|first| first.shape("weight"))
         {
             model.kernel = height.max(width);
         }
-        model.bias = self
-            .0
-            .iter()
-            .flat_map(|module| &module.tensors)
-            .any(|(name, _)| name.starts_with("bias"));
+        model.bias = self.has_biases();
         Ok(())
     }
 
     /// The inputs of the first linear layer.
     pub fn inputs(&self) -> Option<usize> {
-        self.0.first()?.shape("weight")?.get(1).copied()
+        self.modules.first()?.shape("weight")?.get(1).copied()
     }
 
-    /// The tensors under their names in `plan`. Each layer takes the first module that fits it.
-    pub fn assign(mut self, plan: &Plan) -> Result<Vec<Entry>> {
+    /// Gives each layer of `plan` the module that fits it. Every module must find a place.
+    pub fn assign(mut self, plan: &Plan) -> Result<Assigned> {
         let mut entries = Vec::new();
-        for (half, layers) in plan.halves() {
+        let mut paths: Vec<Option<String>> = Vec::new();
+        for ((half, layers), other_side) in
+            plan.halves().into_iter().zip([Side::Decoder, Side::Encoder])
+        {
             for (at, layer) in layers.iter().enumerate() {
                 let wanted = layer.parameters().0;
                 if wanted.is_empty() {
+                    paths.push(None);
                     continue;
                 }
-                let fits = |it: &Module| {
-                    it.tensors.len() == wanted.len()
-                        && wanted.iter().all(|(name, shape)| it.shape(name) == Some(shape))
+                let fits = |module: &Module| {
+                    side_of(&module.name) != other_side
+                        && module.tensors.len() == wanted.len()
+                        && wanted.iter().all(|(name, shape)| module.shape(name) == Some(shape))
                 };
-                let own = self
-                    .0
-                    .iter()
-                    .position(fits)
-                    .with_context(|| format!("nothing fits the {half}'s layer \"{layer}\""))?;
-                let renamed =
-                    |(name, entry)| Entry { name: format!("{half}.{at}.{name}"), ..entry };
-                entries.extend(self.0.remove(own).tensors.into_iter().map(renamed));
+                let fitting: Vec<_> =
+                    (0..self.modules.len()).filter(|&at| fits(&self.modules[at])).collect();
+                ensure!(!fitting.is_empty(), "nothing fits the {half}'s layer \"{layer}\"");
+                let previous = paths.last().and_then(Option::as_deref);
+                let module = self.modules.remove(self.earliest(&fitting, previous)?);
+                for (name, entry) in module.tensors {
+                    entries.push(Entry { name: format!("{half}.{at}.{name}"), ..entry });
+                }
+                paths.push(Some(module.path));
             }
         }
         ensure!(
-            self.0.is_empty(),
+            self.modules.is_empty(),
             "the layers {} have no place for {}",
             plan.outline(),
-            crate::text::listed(self.0.iter().map(|it| &it.stem))
+            listed(self.paths())
         );
-        Ok(entries)
+        Ok(Assigned { entries, paths })
+    }
+
+    /// The one of `candidates` that is known to come before the others.
+    fn earliest(&self, candidates: &[usize], previous_path: Option<&str>) -> Result<usize> {
+        let continues_lstm = |at: &&usize| Some(self.modules[**at].path.as_str()) == previous_path;
+        if let Some(&next_level) = candidates.iter().find(continues_lstm) {
+            return Ok(next_level);
+        }
+        let precedes = |a: usize, b: usize| {
+            let first = &self.modules[a].name;
+            let second = &self.modules[b].name;
+            match self.order {
+                FileOrder::Certain => a < b,
+                _ if side_precedes(first, second) => true,
+                FileOrder::Defined => a < b && !number_precedes(second, first),
+                FileOrder::Lost => number_precedes(first, second),
+            }
+        };
+        let is_first = |a: &&usize| candidates.iter().all(|&b| **a == b || precedes(**a, b));
+        match candidates.iter().find(is_first) {
+            Some(&first) => Ok(first),
+            None => bail!(
+                "the order of {} cannot be known, as their shapes are equal; number the layers upwards",
+                listed(candidates.iter().map(|&at| &self.modules[at].path))
+            ),
+        }
     }
 }
