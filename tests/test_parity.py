@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+import yaml
 from autoenc import reference
 from conftest import ROOT, read_csv, sets
 from safetensors.torch import load_file
@@ -91,14 +93,55 @@ def test_the_script_repeats_a_default_fit_from_its_start(autoenc, digits, monkey
         *sets(train__steps=30, train__optimizer="sgd", train__lr=1e-4, verdict__fallback="false"),
     )
     autoenc("fit x.npy --config m/config.yaml --set train.epochs=0 --out start")
-    arguments = "reference x.npy --config m/config.yaml --start start --compare m --out r"
-    monkeypatch.setattr("sys.argv", arguments.split())
-    reference.main()
+    run_script(monkeypatch, "x.npy --config m/config.yaml --start start --compare m --out r")
     differences = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[1:]]
     assert len(differences) == 12 and max(differences) < 1e-5
     assert float(read_csv("r/history.csv")[-1]["validation_error"]) == pytest.approx(
         float(read_csv("m/history.csv")[-1]["validation_error"]), rel=1e-5
     )
+
+
+def run_script(monkeypatch, arguments):
+    monkeypatch.setattr("sys.argv", ["reference", *arguments.split()])
+    reference.main()
+
+
+TABLES = {
+    "no header": lambda frame: frame.to_csv("x.csv", index=False, header=False),
+    "pandas' defaults": lambda frame: frame.set_axis(range(5), axis=1).to_csv("x.csv"),
+    "semicolons": lambda frame: frame.to_csv("x.csv", index=False, sep=";"),
+    "an id and a label": lambda frame: frame.assign(patient_id=frame.index * 7, label="a").to_csv(
+        "x.csv", index=False
+    ),
+}
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_the_script_reads_a_csv_file_as_autoenc_does(autoenc, rng, monkeypatch, table):
+    TABLES[table](pd.DataFrame(rng.normal(5, 2, (300, 5)), columns=list("abcde")))
+    autoenc("fit x.csv --config plain --scale standard --dim 2 --out m")
+    run_script(monkeypatch, "x.csv --config m/config.yaml --out r")
+    ours = load_file("m/weights.safetensors")
+    for key, theirs in load_file("r/weights.safetensors").items():
+        assert (ours[key] - theirs).abs().max() < 1e-5
+
+
+def test_with_no_model_the_script_takes_the_columns_from_the_settings(autoenc):
+    Path("x.csv").write_text("id,a,note,b,class\n1,0.5,x,2,0\n2,1.5,y,4,1\n")
+    with pytest.raises(SystemExit, match="column 3 has the cell 'x'"):
+        reference.read_rows("x.csv")
+    rows = reference.read_rows("x.csv", reference.read_settings(None, ["data.drop=[note]"]))
+    assert rows.tolist() == [[0.5, 2], [1.5, 4]]
+
+
+def test_the_script_ignores_settings_that_it_has_no_use_for(autoenc, rng, monkeypatch):
+    np.save("x.npy", rng.random((50, 4), "f4"))
+    data = {"group": "auto", "ordered": "auto", "na": [-999], "wild": "auto"}
+    Path("c.yaml").write_text(yaml.safe_dump({"data": data, "model": {"shrinkage": "auto"}}))
+    run_script(monkeypatch, "x.npy --dim 2 --config c.yaml --out with")
+    run_script(monkeypatch, "x.npy --dim 2 --out without")
+    weights = [Path(folder, "weights.safetensors").read_bytes() for folder in ("with", "without")]
+    assert weights[0] == weights[1]
 
 
 @pytest.mark.parametrize("engine", ["dense", "autograd"])

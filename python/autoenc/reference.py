@@ -3,14 +3,17 @@
     python -m autoenc.reference DATA --config MODEL/config.yaml --out DIR [--compare MODEL]
 
 It shares no code with autoenc, so this file also runs alone. It reads the same settings, and takes
-an .npy file, an IDX file, `mnist` or `mnist:test`. Where a setting is `auto`, give it the
-config.yaml of a fit, in which each has become a value.
+a CSV file of numbers, an .npy file, an IDX file, `mnist` or `mnist:test`. Where a setting is
+`auto`, give it the config.yaml of a fit, in which each has become a value. It ignores settings that
+it has no use for, such as `data.group`, and always splits the rows as if they were unrelated.
 """
 
 import argparse
 import copy
 import csv
 import gzip
+import io
+import json
 import math
 import os
 import time
@@ -69,6 +72,9 @@ PLAIN_ONLY: Settings = {
     "train.precision": "f32",
 }
 
+# Columns that are no features, unless `data.keep` names them. pandas' index has the empty name.
+NOT_FEATURES = {"", "id", "index", "label", "labels", "class", "target", "species", "diagnosis"}
+
 ACTIVATIONS: dict[str, type[nn.Module]] = {
     "sigmoid": nn.Sigmoid,
     "tanh": nn.Tanh,
@@ -98,18 +104,74 @@ def read_settings(config: Path | None, assignments: Iterable[str] = ()) -> Setti
     return DEFAULTS | given
 
 
-def read_rows(source: str) -> Tensor:
-    """Flattened. IDX pixels are divided by 255."""
-    if source.endswith(".npy"):
-        array = np.load(source)
-        return torch.from_numpy(array.astype(np.result_type(array, np.float32))).flatten(1)
+def read_rows(source: str, settings: Settings = DEFAULTS, model: Path | None = None) -> Tensor:
+    """Flattened. IDX pixels are divided by 255. Of a table, `model` names the columns to take."""
     if prefix := {"mnist": "train", "mnist:test": "t10k"}.get(source):
         cache = Path(os.environ.get("AUTOENC_DATA") or Path.home() / ".cache/autoenc")
         source = str(cache / f"mnist/{prefix}-images-idx3-ubyte.gz")
     raw = Path(source).read_bytes()
-    raw = gzip.decompress(raw) if source.endswith(".gz") else raw
-    pixels = torch.from_numpy(np.frombuffer(raw, np.uint8, offset=4 + 4 * raw[3]).copy())
-    return pixels.reshape(int.from_bytes(raw[4:8]), -1).float().div_(255)
+    raw = gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
+    if raw.startswith(b"\x93NUMPY"):
+        array = np.load(io.BytesIO(raw))
+        return torch.from_numpy(array.astype(np.result_type(array, np.float32))).flatten(1)
+    if raw.startswith(b"\0\0\x08"):
+        pixels = torch.from_numpy(np.frombuffer(raw, np.uint8, offset=4 + 4 * raw[3]).copy())
+        return pixels.reshape(int.from_bytes(raw[4:8]), -1).float().div_(255)
+    try:
+        return read_table(raw.decode("utf-8-sig"), settings, model)
+    except (ValueError, csv.Error) as error:
+        kinds = "a CSV file of numbers, .npy, or IDX of bytes"
+        raise SystemExit(f"error: {source} is not {kinds}: {error}") from None
+
+
+def read_table(text: str, settings: Settings, model: Path | None) -> Tensor:
+    separator = max(",;\t", key=text.partition("\n")[0].count)
+    lines = [line for line in csv.reader(io.StringIO(text), delimiter=separator) if line]
+    if len(lines) < 2 or any(len(line) != len(lines[0]) for line in lines):
+        raise ValueError("it needs several rows, all of one length")
+    schema = json.loads((model / "model.json").read_text())["data"] if model else {}
+    first = [cell.strip() for cell in lines[0]]
+    places = list(range(len(first)))
+    if schema.get("named") or is_header(first, settings):
+        names = feature_names(first, settings, schema)
+        if absent := [name for name in names if name not in first]:
+            raise ValueError(f"it lacks the columns {absent}")
+        places = [first.index(name) for name in names]
+        lines = lines[1:]
+    for at in places:
+        if others := [line[at] for line in lines if not is_number(line[at])]:
+            raise ValueError(f"column {at + 1} has the cell {others[0]!r}; see data.drop")
+    return torch.tensor([[float(line[at]) for at in places] for line in lines], dtype=torch.float64)
+
+
+def is_number(cell: str) -> bool:
+    try:
+        return math.isfinite(float(cell))
+    except ValueError:
+        return False
+
+
+def is_header(cells: list[str], settings: Settings) -> bool:
+    """A header has a word in it, or counts the columns as pandas does."""
+    told = settings.get("data.header")
+    if isinstance(told, bool):
+        return told
+    return not all(map(is_number, cells)) or cells == [str(at) for at in range(len(cells))]
+
+
+def feature_names(header: list[str], settings: Settings, schema: dict[str, Any]) -> list[str]:
+    """Those of the model if there is one, since autoenc knows more kinds of ids than this does."""
+    if schema.get("named"):
+        if categories := [column["name"] for column in schema["columns"] if column.get("levels")]:
+            raise ValueError(f"the columns {categories} are categories")
+        return [column["name"] for column in schema["columns"]]
+    left_out = [*settings.get("data.drop", []), settings.get("data.id"), settings.get("data.label")]
+    kept = settings.get("data.keep", [])
+    return [
+        name
+        for name in header
+        if name in kept or (name not in left_out and name.lower() not in NOT_FEATURES)
+    ]
 
 
 def split(rows: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
@@ -293,7 +355,10 @@ def main() -> None:
     flags = {"model.dim": args.dim, "seed": args.seed}
     given = [f"{key}={value}" for key, value in flags.items() if value is not None]
     start = load_file(args.start / "weights.safetensors") if args.start else None
-    result = fit(read_rows(args.data), read_settings(args.config, given + args.set), start)
+    settings = read_settings(args.config, given + args.set)
+    folders = [args.start, args.compare, args.config and args.config.parent]
+    model = next((it for it in folders if it and (it / "model.json").exists()), None)
+    result = fit(read_rows(args.data, settings, model), settings, start)
     args.out.mkdir(parents=True, exist_ok=True)
     save_file(result.state, args.out / "weights.safetensors")
     with (args.out / "history.csv").open("w", newline="") as file:
