@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import BINARY, curved, read_csv
+from conftest import BINARY, ROOT, curved, read_csv
 
 CHECKPOINTS = Path("m/.autoenc-checkpoints")
 MODEL = ["model.json", "weights.safetensors", "model.pt", "codes.npy"]
@@ -121,6 +121,57 @@ def test_a_checkpoint_is_neither_lost_nor_misused(autoenc):
     autoenc.fails(fit(), "--resume", "--quiet", says="damaged")
     autoenc(fit(), "--force", "--set=train.epochs=1")
     assert not CHECKPOINTS.exists()
+
+
+def snapshot():
+    return {path.name: (path.stat().st_ino, path.read_bytes()) for path in Path("m").iterdir()}
+
+
+@pytest.mark.parametrize("method", ["--set train.steps=5", "--method pca", "--method lle"])
+def test_resuming_leaves_a_finished_model_alone(autoenc, method):
+    rows = np.load("x.npy")
+    np.save("x.npy", rows[:200])
+    np.save("other.npy", rows[200:400])
+    rest = f"{method} --out m"
+    error = autoenc.json(f"fit x.npy --dim 2 {rest}")["error"]
+    finished = snapshot()
+
+    assert "Nothing to do" in autoenc(f"fit x.npy --dim 2 {rest} --resume --threads 1").stdout
+    assert autoenc.json(f"fit x.npy --dim 2 {rest} --resume")["error"] == error
+    autoenc.fails(f"fit other.npy --dim 2 {rest} --resume", says=["the data changed", "--force"])
+    autoenc.fails(f"fit x.npy --dim 3 {rest} --resume", says="model.dim was 2, and is now 3")
+    autoenc.fails(f"fit x.npy --dim 2 --test other.npy {rest} --resume", says="test data changed")
+    assert snapshot() == finished
+
+    Path("m/codes.npy").unlink()
+    autoenc(f"fit x.npy --dim 2 {rest} --resume")
+    assert Path("m/codes.npy").read_bytes() == finished["codes.npy"][1]
+    assert autoenc.json(f"fit other.npy --dim 3 {rest} --resume --force")["dim"] == 3
+
+
+def test_resuming_leaves_finished_word_vectors_alone(autoenc):
+    Path("t.txt").write_text("the cat sat on the mat\n" * 50)
+    line = "fit t.txt --config skip-gram --out m --resume"
+    autoenc(line)
+    finished = snapshot()
+    assert "Nothing to do" in autoenc(line).stdout
+    Path("t.txt").write_text("the dog sat on the log\n" * 50)
+    autoenc.fails(line, says="the data changed")
+    assert snapshot() == finished
+
+
+def test_resuming_spares_a_model_with_no_record_of_its_run(autoenc):
+    shutil.copytree(ROOT / "tests/stored/format-1", "m")
+    stored = snapshot()
+    autoenc.fails("fit x.npy --method pca --out m --resume", says=["no record", "--force"])
+    assert snapshot() == stored
+
+
+def test_resuming_does_not_turn_a_failed_run_into_a_success(autoenc):
+    line = "fit x.npy --config plain --dim 2 --set train.optimizer=sgd --set train.lr=1e6 --out m"
+    for flags in ("", "--resume"):
+        done = autoenc.call(f"{line} {flags}")
+        assert done.returncode == 1 and "diverged" in done.stderr
 
 
 def interrupt(line):

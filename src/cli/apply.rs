@@ -18,7 +18,7 @@ use std::path::Path;
 /// Flagged rows that are described on the screen.
 const SHOWN: usize = 10;
 
-/// Refuses an output that is one of `inputs`, or a file of any model.
+/// Refuses an output that is one of `inputs`, a file of any model, or read-only.
 pub fn check_output(out: &Path, inputs: &[&Path]) -> Result<()> {
     let Ok(real) = out.canonicalize() else { return Ok(()) };
     let parts: Vec<_> = inputs.iter().flat_map(|input| crate::data::files_behind(input)).collect();
@@ -32,7 +32,7 @@ pub fn check_output(out: &Path, inputs: &[&Path]) -> Result<()> {
         .parent()
         .is_some_and(|parent| folder::own_files(parent).iter().any(|name| real.ends_with(name)));
     require!(!in_model, "--out {} is a file of a model; choose another name", out.display());
-    Ok(())
+    files::check_writable(out)
 }
 
 /// The model, and how to read its input.

@@ -106,7 +106,7 @@ pub struct Fit {
     /// Go on training this model
     #[arg(long, value_name = "MODEL")]
     pub from: Option<PathBuf>,
-    /// Go on from the checkpoint in --out, or start afresh if there is none
+    /// Go on from the checkpoint in --out, or start afresh if there is none; a finished model stays
     #[arg(long)]
     pub resume: bool,
     /// Where the network trains [default: cpu]

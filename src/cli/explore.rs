@@ -29,6 +29,9 @@ pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Res
         Marked { path: &args.folder.out, marker: ".autoenc-comparison", names: &COMPARISON_FILES };
     let _lock = Lock::take(folder.path)?;
     folder.check(|| args.folder.force)?;
+    for name in COMPARISON_FILES {
+        check_output(&folder.path.join(name), &[&args.data])?;
+    }
     let (data, test) = load(&args.data, &args.labelled, &settings.data, None, console)?;
     console.introduce(&data)?;
     let features = data.rows.features();

@@ -6,12 +6,12 @@ use crate::data::{Corpus, DataSettings, Dataset, Note, Share, Tokens};
 use crate::eval::{Accuracy, Probe};
 use crate::experiment::{Duty, Fitting, Grid, Records, Runner, Settings, WordFit};
 use crate::folder::{Destination, Earlier};
-use crate::model::{Body, Method, Model};
+use crate::model::{Body, Model};
 use crate::text::{self, counted, require};
 use crate::train::Checkpoints;
 use crate::workers::{self, Progress};
 use anyhow::{Result, anyhow, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::path::Path;
 
 const INTERRUPTED: &str = "interrupted: the model is the best so far, and --resume goes on";
@@ -55,7 +55,8 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
     let settings = recipe.settings()?;
     settings.train.device.open()?;
     let destination = Destination::claim(&args.folder.out, args.folder.force || args.resume)?;
-    let inputs = [Some(&args.data), args.labelled.labels.as_ref(), args.labelled.test.as_ref()];
+    let Labelled { labels, test, test_labels } = &args.labelled;
+    let inputs = [Some(&args.data), labels.as_ref(), test.as_ref(), test_labels.as_ref()];
     inputs.into_iter().flatten().try_for_each(|input| destination.check_spares(input))?;
     if settings.method.is_of_words() {
         return fit_words(args, settings, &destination, console);
@@ -77,19 +78,21 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
         progress: Some(&progress),
         ..Fitting::new(settings, &data)
     };
-    let trains = fitting.settings.method == Method::Autoencoder;
-    let checkpoints = destination.checkpoints(
-        if trains || args.resume { fitting.given()? } else { Value::Null },
-        earlier(args),
-    )?;
+    let mut given = fitting.given()?;
+    given["test data digest"] = test.as_ref().map(Dataset::digest).transpose()?.into();
+    if destination.is_finished(&given, earlier(args))? {
+        return report_finished(&destination, console);
+    }
+    let checkpoints = destination.checkpoints(given, earlier(args))?;
     let fit = console.watch_training(&progress, || {
         Fitting { checkpoints: Some(&checkpoints), ..fitting }.run()
     })?;
     let files = fit.files(Some(&data))?;
-    let out = save(&destination, &checkpoints, &fit.model, &files, fit.metrics.interrupted)?;
+    let has_report = files.iter().any(|(name, _)| name == "report.html");
+    let out = save(&destination, &checkpoints, &fit.model, files, fit.metrics.interrupted)?;
     console.notes("", &fit.notes)?;
     let shown = [
-        ("report.html, ", files.iter().any(|(name, _)| name == "report.html")),
+        ("report.html, ", has_report),
         ("codes.npy, ", true),
         ("model.pt, model.py, ", fit.model.codec().is_ok()),
     ];
@@ -115,17 +118,28 @@ fn earlier(args: &args::Fit) -> Earlier {
     }
 }
 
+fn report_finished(destination: &Destination, console: &Console) -> Result<()> {
+    let out = destination.path().display().to_string();
+    let text =
+        format!("\nNothing to do: {out} has the finished model of these data and settings.\n");
+    console.result(&text, || {
+        let mut result = destination.metrics();
+        result["out"] = json!(out);
+        result
+    })
+}
+
 /// Gives the folder that it wrote. An `interrupted` run keeps its checkpoints.
 fn save(
     destination: &Destination,
     checkpoints: &Checkpoints,
     model: &Model,
-    files: &Records,
+    files: Records,
     interrupted: bool,
 ) -> Result<String> {
     let aside = if interrupted { destination.aside()? } else { None };
     let target = aside.as_ref().unwrap_or(destination);
-    target.write(model, files).map_err(|why| {
+    target.write_run(model, files, checkpoints.given()).map_err(|why| {
         if checkpoints.exist() {
             anyhow!("{why:#}; --resume goes on from the last checkpoint")
         } else {
@@ -167,11 +181,15 @@ fn fit_words(
         &format!("{}: {}\n", corpus.name, counted(corpus.sentences().len(), "line")),
         &[source],
     )?;
-    let checkpoints = destination.checkpoints(settings.given(&corpus.digest()), earlier(args))?;
+    let given = settings.given(&corpus.digest());
+    if destination.is_finished(&given, earlier(args))? {
+        return report_finished(destination, console);
+    }
+    let checkpoints = destination.checkpoints(given, earlier(args))?;
     let fit = console.watch_training(&progress, || {
         WordFit::run(settings, &corpus, &progress, Some(&checkpoints))
     })?;
-    let out = save(destination, &checkpoints, &fit.model, &fit.files()?, fit.metrics.interrupted)?;
+    let out = save(destination, &checkpoints, &fit.model, fit.files()?, fit.metrics.interrupted)?;
     let text = format!(
         "\n{}Saved in {out}: vectors.txt, which gensim opens, codes.npy and more.\n",
         fit.metrics

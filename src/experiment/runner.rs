@@ -177,7 +177,7 @@ impl Runner<'_> {
         let note = destination.path().join(FAILURE);
         match &outcome {
             Ok(_) => fs::remove_file(note).ok(),
-            Err(why) => fs::write(note, format!("{why:#}")).ok(),
+            Err(why) => files::replace_with(&note, format!("{why:#}")).ok(),
         };
         outcome
     }

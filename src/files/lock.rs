@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -34,7 +34,7 @@ impl Lock {
                     bail!("another autoenc is writing to {shown}; wait, or choose another --out")
                 }
                 // Some clusters mount their disks without locks.
-                Err(TryLockError::Error(why)) if why.kind() == ErrorKind::Unsupported => {}
+                Err(TryLockError::Error(why)) if means_no_locks(&why) => {}
                 other => other.with_context(|| format!("cannot lock {shown}"))?,
             }
             if path.metadata().ok().map(|it| it.ino()) == Some(file.metadata()?.ino()) {
@@ -43,6 +43,14 @@ impl Lock {
         }
         bail!("cannot write {shown}")
     }
+}
+
+/// Whether `flock` failed because the file system has no locks. Each kind has its own way to say so.
+fn means_no_locks(error: &io::Error) -> bool {
+    /// The kernel's own "not supported", which NFS lets through and libc has no name for.
+    const ENOTSUPP: i32 = 524;
+    let codes = [libc::ENOLCK, libc::ENOSYS, libc::EOPNOTSUPP, libc::EINVAL, ENOTSUPP];
+    error.raw_os_error().is_some_and(|code| codes.contains(&code))
 }
 
 impl Drop for Lock {

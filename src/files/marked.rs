@@ -1,6 +1,6 @@
 //! Folders of results other than models.
 
-use super::{check_folder, is_occupied, replace_with};
+use super::{check_folder, check_writable, is_occupied, replace_with};
 use crate::store::Store;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File};
@@ -31,7 +31,8 @@ impl Marked<'_> {
         made.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    /// `admits` is asked about a folder that has files in it. One that we did not write is never replaced.
+    /// `admits` is asked about a folder that has files in it. One that we did not write is never replaced,
+    /// nor one that is read-only.
     pub fn check(&self, admits: impl FnOnce() -> bool) -> Result<()> {
         let shown = self.path.display();
         check_folder(self.path)?;
@@ -43,11 +44,12 @@ impl Marked<'_> {
             .names
             .iter()
             .find(|name| !self.wrote(name) && self.path.join(name).symlink_metadata().is_ok());
-        foreign.map_or(Ok(()), |name| {
+        if let Some(name) = foreign {
             bail!(
                 "{shown} has a {name} that autoenc did not write; move it, or choose another --out"
-            )
-        })
+            );
+        }
+        self.names.iter().try_for_each(|name| check_writable(&self.path.join(name)))
     }
 
     /// Writes `files`, and removes our earlier ones that are not among them.
@@ -56,7 +58,7 @@ impl Marked<'_> {
         let stale = self.names.iter().filter(|name| files.iter().all(|(own, _)| own != *name));
         stale
             .map(|name| self.path.join(name))
-            .filter(|path| path.exists())
+            .filter(|path| path.symlink_metadata().is_ok())
             .try_for_each(fs::remove_file)?;
         replace_with(
             &self.path.join(self.marker),

@@ -36,13 +36,21 @@ impl Checkpoints {
         self.folder.join(GIVEN).exists()
     }
 
+    pub fn given(&self) -> &Value {
+        &self.given
+    }
+
     /// The first thing that the stored checkpoints were given differently.
     pub fn difference(&self) -> Option<String> {
-        let stored = files::read_json(&self.folder.join(GIVEN));
-        stored.map_or_else(
-            |why| Some(format!("{why:#}")),
-            |stored| difference("", &stored, &self.given),
-        )
+        match files::read_json(&self.folder.join(GIVEN)) {
+            Ok(stored) => self.difference_from(&stored),
+            Err(why) => Some(format!("{why:#}")),
+        }
+    }
+
+    /// The first thing that an `earlier` run was given differently.
+    pub fn difference_from(&self, earlier: &Value) -> Option<String> {
+        difference("", earlier, &self.given)
     }
 
     pub fn clear(&self) -> Result<()> {
