@@ -245,6 +245,15 @@ class Block(nn.Module):
         return x + self.fc(x).relu()
 
 
+class Stage(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.fc = nn.Linear(inputs, outputs)
+
+    def forward(self, x):
+        return self.fc(x).relu()
+
+
 class Plus(nn.Sequential):
     def forward(self, x):
         return x + super().forward(x)
@@ -355,8 +364,82 @@ def test_modules_that_change_nothing_are_passed_over(autoenc, form):
     "setting", ["activation=tanh", "code_activation=relu", "output=sigmoid", "dim=4", "bias=false"]
 )
 def test_settings_that_contradict_the_file_are_refused(autoenc, setting):
-    torch.save(dense(nn.ReLU()), "w")
+    network = dense(nn.ReLU())
+    torch.save(nn.Sequential(network.encoder, network.decoder), "w")
     assert_refused(autoenc, *RELU, f"--set=model.{setting}", says=setting.partition("=")[0])
+
+
+def test_a_block_is_cleared_by_one_of_its_class_that_has_no_room_for_a_skip(autoenc):
+    network = Halves(
+        encoder=[Stage(8, 16), Stage(16, 16), nn.Linear(16, 3)], decoder=[nn.Linear(3, 8)]
+    )
+    torch.save(network, "w")
+    assert_imported(autoenc, network, *RELU)
+
+
+def test_tensors_that_a_module_keeps_are_refused_unless_they_record_its_training(autoenc):
+    network = dense(nn.ReLU())
+    network.mean = torch.ones(8)
+    torch.save(network, "w")
+    assert_refused(autoenc, *RELU, says='"mean"')
+    del network.mean
+    network.losses = torch.ones(5)
+    network.example_input_array = torch.ones(1, 8)
+    torch.save(network, "w")
+    assert assert_imported(autoenc, network, *RELU).stderr == ""
+
+
+# A network, how it is saved, further flags, and the words of the warning.
+UNSEEN = {
+    "a skip around two layers": (
+        lambda: Chain("fc1 fc2 fc3 fc4 fc5 fc6 fc7 fc8", [8, 6, 12, 6, 3, 4, 5, 7, 8]),
+        "module",
+        [],
+        "skip connection around fc2",
+    ),
+    "a skip around a sequence": (
+        lambda: Halves(
+            enc1=[nn.Linear(8, 6), nn.ReLU()],
+            enc2=[nn.Linear(6, 6), nn.ReLU()],
+            enc3=[nn.Linear(6, 3)],
+            dec=[nn.Linear(3, 8)],
+        ),
+        "state dict",
+        [],
+        "skip connection around enc2.0;",
+    ),
+    "a slope": (
+        lambda: dense(nn.LeakyReLU(0.2)),
+        "state dict",
+        ["--set=model.activation=leaky_relu"],
+        "slope",
+    ),
+    "a stride": (
+        lambda: convolutional(nn.Conv2d(1, 4, 3, 2, 1), nn.ReLU()),
+        "state dict",
+        [IMAGES],
+        "stride",
+    ),
+    "an output function": (
+        lambda: dense(nn.ReLU()),
+        "module",
+        ["--set=model.output=sigmoid"],
+        "applies it as a function",
+    ),
+    "the decoder's first module": (
+        lambda: Halves(encoder=[nn.Linear(8, 3)], decoder=[nn.ReLU(), nn.Linear(3, 8)]),
+        "state dict",
+        ["--set=model.code_activation=relu"],
+        "decoder.1",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", UNSEEN)
+def test_what_the_file_cannot_show_is_said(autoenc, kind):
+    network, form, flags, says = UNSEEN[kind]
+    FORMS[form](network())
+    assert says in autoenc("import w --out m --quiet", *RELU, *flags).stderr.replace('"', "")
 
 
 def test_a_hook_is_refused(autoenc):
@@ -432,9 +515,8 @@ def test_a_start_that_the_file_and_the_widths_disagree_on_is_asked_for(autoenc):
 
 
 def test_a_sequence_with_a_wide_code_starts_at_its_first_layer(autoenc):
-    network = nn.Sequential(OrderedDict(widen=nn.Linear(8, 12), narrow=nn.Linear(12, 8)))
-    torch.save(network, "w")
-    network.encode = network.widen
+    network = Chain("widen narrow", [8, 12, 8])
+    torch.save(nn.Sequential(OrderedDict(network.named_children())), "w")
     assert_imported(autoenc, network, *RELU)
 
 
@@ -482,6 +564,8 @@ def test_a_scaling_beside_the_model_is_not_lost(autoenc):
     torch.save({"model": network.state_dict(), "mean": torch.ones(8)}, "w")
     assert_refused(autoenc, *RELU, says=['"mean" [8]', "--key"])
     assert_imported(autoenc, network, *RELU, "--key=model")
+    torch.save({"state_dict": network.state_dict(), "mean": torch.ones(8)}, "w")
+    assert "left out mean" in assert_imported(autoenc, network, *RELU, "--force").stderr
 
 
 def test_weights_that_are_views_are_read_by_their_strides(autoenc):

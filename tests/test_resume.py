@@ -133,11 +133,11 @@ def test_resuming_leaves_a_finished_model_alone(autoenc, method):
     np.save("x.npy", rows[:200])
     np.save("other.npy", rows[200:400])
     rest = f"{method} --out m"
-    error = autoenc.json(f"fit x.npy --dim 2 {rest}")["error"]
+    seconds = autoenc.json(f"fit x.npy --dim 2 {rest}")["seconds"]
     finished = snapshot()
 
     assert "Nothing to do" in autoenc(f"fit x.npy --dim 2 {rest} --resume --threads 1").stdout
-    assert autoenc.json(f"fit x.npy --dim 2 {rest} --resume")["error"] == error
+    assert autoenc.json(f"fit x.npy --dim 2 {rest} --resume")["seconds"] == seconds
     autoenc.fails(f"fit other.npy --dim 2 {rest} --resume", says=["the data changed", "--force"])
     autoenc.fails(f"fit x.npy --dim 3 {rest} --resume", says="model.dim was 2, and is now 3")
     autoenc.fails(f"fit x.npy --dim 2 --test other.npy {rest} --resume", says="test data changed")

@@ -18,7 +18,7 @@ WRITERS = {
     "encode": ("encode m x.csv --out o/a.csv", "o/a.csv"),
     "reconstruct": ("reconstruct m x.csv --out o/a.npy", "o/a.npy"),
     "score": ("score m x.csv --out o/a.csv", "o/a.csv"),
-    "sample": ("sample m --out o/a.csv", "o/a.csv"),
+    "decode": ("decode m m/codes.npy --out o/a.csv", "o/a.csv"),
     "dim": ("dim x.csv --out o/a.svg", "o/a.svg"),
     "export": ("export m --format onnx --force --out o", "o/decoder.onnx"),
     "fit": (f"{FIT} --force --out o", "o/codes.csv"),
@@ -115,7 +115,9 @@ def with_standard_input(line, path):
         return subprocess.run(command, stdin=file, env=SHARING, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("command", ["encode m", "reconstruct m", "score m", "sample m --near"])
+@pytest.mark.parametrize(
+    "command", ["encode m", "reconstruct m", "score m", "sample m --count 3 --near"]
+)
 @pytest.mark.parametrize("data", ["-", "/dev/stdin", "soft.csv", "hard.csv"])
 def test_the_input_is_not_the_output_under_any_name(autoenc, command, data):
     Path("soft.csv").symlink_to("x.csv")

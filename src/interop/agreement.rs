@@ -88,6 +88,27 @@ pub fn check(steps: &[Step], placed: &Placed) -> Result<()> {
     check_loose_activations(steps, placed)
 }
 
+/// Warns of arguments that the plan takes for granted, as they are often changed and the file does
+/// not show them.
+pub fn warn_of_unseen_arguments(steps: &[Step], placed: &Placed, stride_is_given: bool) {
+    let is_leaky =
+        |layer: &Layer| matches!(layer, Layer::Activation { function: Activation::LeakyRelu });
+    let shows_slope = steps.iter().any(|step| {
+        matches!(step, Step::Activation(Activation::LeakyRelu, module) if module.is_torchs())
+    });
+    if placed.layers.iter().any(is_leaky) && !shows_slope {
+        tracing::warn!(
+            "the file does not show the slope of leaky_relu; the codes are right if it is 0.01"
+        );
+    }
+    let has_convolution = placed.layers.iter().any(|layer| matches!(layer, Layer::Conv { .. }));
+    if has_convolution && steps.is_empty() && !stride_is_given {
+        tracing::warn!(
+            "a state dict shows neither strides nor pooling; the codes are right if each convolution has a stride of 2 and there is no pooling, which model.stride=2 confirms"
+        );
+    }
+}
+
 fn find<'a>(steps: &[Step<'a>], path: &str) -> Option<(usize, &'a SavedModule)> {
     steps.iter().enumerate().find_map(|(place, step)| match *step {
         Step::Layer(module) if module.path == path => Some((place, module)),
@@ -166,6 +187,13 @@ fn check_activations(
             "no activation follows {} in the file, and {setting} is {given}",
             shown(path)
         );
+        // A sequence that has its other activations as modules would usually have this one too.
+        if !wanted.is_empty() && matches!(steps[..place].last(), Some(Step::Activation(..))) {
+            tracing::warn!(
+                "no activation follows {} in the file, and {setting} is {given}; the results are right if forward applies it as a function",
+                shown(path)
+            );
+        }
         return Ok(());
     }
     let names: Vec<_> = found.iter().map(|(_, module)| described(module)).collect();

@@ -56,6 +56,7 @@ impl Checkpoint {
         };
         checkpoint.state.0.retain(|entry| !is_bookkeeping(entry));
         while let Some(key) = checkpoint.model_key() {
+            checkpoint.warn_of_tensors_beside(key);
             checkpoint.enter(key);
         }
         ensure!(!checkpoint.state.0.is_empty(), "it holds no weights");
@@ -131,6 +132,19 @@ impl Checkpoint {
             relative(&entry.name, key).is_none() && !(is_entry && entry.name.contains('.'))
         };
         (key.contains("state") || !self.state.0.iter().any(is_lost)).then_some(key)
+    }
+
+    /// A state dict is the whole module, but the script around it may have scaled the rows.
+    fn warn_of_tensors_beside(&self, key: &str) {
+        let names = self.state.0.iter().map(|entry| entry.name.as_str());
+        let beside: Vec<_> = names.filter(|name| relative(name, key).is_none()).collect();
+        if !beside.is_empty() {
+            tracing::warn!(
+                "left out {}, beside {}; any scaling that they hold is not applied",
+                text::listed(beside),
+                text::quoted(key)
+            );
+        }
     }
 
     /// Drops the tensors outside `key`, and takes it off the names. The modules around it stay,

@@ -157,15 +157,19 @@ impl Import<'_> {
 
         let placed = Placed { plan: &plan, layers: plan.layers(), paths };
         let blocks = Blocks::of(&placed);
+        let stride_is_given =
+            origin.is_some() || self.known.as_ref().is_some_and(|known| known.has("stride"));
         if saved.is_empty() {
             blocks.check_paths()?;
-            let stride_is_given = self.known.as_ref().is_some_and(|known| known.has("stride"));
             slots.check(&placed, stride_is_given)?;
         } else {
-            saved.iter().try_for_each(|module| blocks.check_module(module))?;
+            blocks.check_modules(&saved)?;
             agreement::check(&steps, &placed)?;
         }
-        blocks.warn_of_square_layers(&steps);
+        blocks.warn_of_possible_skips(&steps);
+        if origin.is_none() {
+            agreement::warn_of_unseen_arguments(&steps, &placed, stride_is_given);
+        }
         Ok((plan, state))
     }
 

@@ -9,7 +9,7 @@ use super::saved::{Attribute, SavedModule};
 use super::steps::{Step, described};
 use crate::text::listed;
 use anyhow::{Result, bail, ensure};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 const WORDS: [&str; 9] =
@@ -38,6 +38,25 @@ pub fn check_classes(module: &SavedModule) -> Result<()> {
     module.children.iter().try_for_each(check_classes)
 }
 
+/// Whether both are of one class, with the same flags and the same names for their children.
+fn is_same_make(a: &SavedModule, b: &SavedModule) -> bool {
+    let children = |module: &SavedModule| -> Vec<_> {
+        module.children.iter().map(|child| last_part(&child.path).to_owned()).collect()
+    };
+    let mut flags = a.attributes.iter().filter(|(_, value)| matches!(value, Attribute::Bool(_)));
+    a.class == b.class
+        && children(a) == children(b)
+        && flags.all(|(name, value)| b.attribute(name) == Some(value))
+}
+
+/// The nearest module above a layer that has a name instead of a number, or else the layer itself.
+fn named_owner(mut path: &str) -> &str {
+    while index(path).is_some() {
+        path = parent(path);
+    }
+    path
+}
+
 pub struct Blocks<'a> {
     placed: &'a Placed<'a>,
     weighted: Vec<(usize, &'a str)>,
@@ -52,15 +71,26 @@ impl<'a> Blocks<'a> {
 
     /// In modules that were pickled whole, a block is a class of the user's, or an `nn.Sequential`
     /// that one calls.
-    pub fn check_module(&self, module: &SavedModule) -> Result<()> {
+    pub fn check_modules(&self, roots: &[SavedModule]) -> Result<()> {
+        let all: Vec<_> = roots.iter().flat_map(SavedModule::with_descendants).collect();
+        let weighted: Vec<_> = all.into_iter().filter(|module| module.has_weights()).collect();
+        weighted.iter().try_for_each(|module| self.check_module(module, &weighted))
+    }
+
+    fn check_module(&self, module: &SavedModule, all: &[&SavedModule]) -> Result<()> {
         if !module.is_torchs()
             && let Some(span) = self.inner_span(&module.path)
         {
             // An `Encoder` without its last layer is a half, and is judged as the whole model is.
             let is_half = side_of(last_part(&module.path)) != Side::Unnamed;
             let may_skip = if is_half { self.keeps_shape(&span) } else { self.repeats_shape(span) };
+            // A block of the same make that has no room for a skip shows that their `forward` has none.
+            let clears_it = |other: &&SavedModule| {
+                is_same_make(module, other)
+                    && self.span(&other.path).is_some_and(|span| !self.repeats_shape(span))
+            };
             ensure!(
-                !may_skip,
+                !may_skip || all.iter().any(clears_it),
                 "{} may be a residual block, as layers in it give the shape that they take; {CANNOT}. If it only calls them in turn, make it an nn.Sequential",
                 described(module)
             );
@@ -71,7 +101,7 @@ impl<'a> Blocks<'a> {
                 |path: &str| path.trim_end_matches(|it: char| it.is_ascii_digit()).to_owned();
             self.check_kinds(sequences.map(|it| (it.path.as_str(), series(&it.path))).collect())?;
         }
-        module.children.iter().try_for_each(|child| self.check_module(child))
+        Ok(())
     }
 
     /// In a state dict, a block is a module whose children have names. An `nn.Sequential` numbers them.
@@ -108,26 +138,47 @@ impl<'a> Blocks<'a> {
         Ok(())
     }
 
-    /// A module's own `forward` could still skip single layers of equal widths. Nothing shows that,
-    /// and most networks do not, so this only warns.
-    pub fn warn_of_square_layers(&self, steps: &[Step]) {
-        let is_alone = |path: &str| {
-            let mut runs = steps.windows(3);
-            runs.any(|run| matches!(run, [Step::Unseen, Step::Layer(it), Step::Unseen] if it.path == path))
-        };
-        let is_called_by_name =
-            |path: &str| if steps.is_empty() { index(path).is_none() } else { is_alone(path) };
-        let is_square =
-            |at: usize| self.placed.layers[at].link().is_some() && self.keeps_shape(&(at..at + 1));
-        let square =
-            self.weighted.iter().filter(|&&(at, path)| is_square(at) && is_called_by_name(path));
-        let paths: Vec<_> = square.map(|&(_, path)| path).collect();
-        if !paths.is_empty() {
+    /// A module's own `forward` could still skip any of its parts that give the shape that they take.
+    /// Nothing shows that, and most networks do not, so this only warns.
+    pub fn warn_of_possible_skips(&self, steps: &[Step]) {
+        let parts = self.called_parts(steps);
+        let mut suspects = Vec::new();
+        for (rank, first) in parts.iter().enumerate() {
+            let mut spans = parts[rank..].iter().map(|last| first.start..last.end);
+            if let Some(span) = spans.find(|span| self.is_inner(span) && self.keeps_shape(span)) {
+                let inside = self.weighted.iter().filter(|(at, _)| span.contains(at));
+                suspects.extend(inside.map(|&(_, path)| path));
+            }
+        }
+        suspects.sort_unstable();
+        suspects.dedup();
+        if !suspects.is_empty() {
             tracing::warn!(
                 "the file cannot show whether forward adds a skip connection around {}; the codes are right if it does not",
-                listed(paths)
+                listed(suspects)
             );
         }
+    }
+
+    /// The spans that a `forward` of the user's calls one by one: single layers, and whole sequences.
+    fn called_parts(&self, steps: &[Step]) -> Vec<Range<usize>> {
+        let mut runs = HashMap::new();
+        for (number, run) in steps.split(|step| matches!(step, Step::Unseen)).enumerate() {
+            for step in run {
+                if let Step::Layer(module) = step {
+                    runs.insert(module.path.as_str(), number);
+                }
+            }
+        }
+        let are_joined = |&(_, a): &(usize, &str), &(_, b): &(usize, &str)| {
+            if steps.is_empty() {
+                named_owner(a) == named_owner(b)
+            } else {
+                runs.get(a) == runs.get(b)
+            }
+        };
+        let parts = self.weighted.chunk_by(are_joined);
+        parts.map(|layers| layers[0].0..layers[layers.len() - 1].0 + 1).collect()
     }
 
     /// The positions in the plan from the first to the last layer under `path`.
@@ -138,13 +189,16 @@ impl<'a> Blocks<'a> {
         Some(first..last + 1)
     }
 
-    /// The span of a module that is a part of the encoder or of the decoder, and not all of it.
     fn inner_span(&self, path: &str) -> Option<Range<usize>> {
-        let span = self.span(path)?;
+        self.span(path).filter(|span| self.is_inner(span))
+    }
+
+    /// Whether it is a part of the encoder or of the decoder, and not all of it.
+    fn is_inner(&self, span: &Range<usize>) -> bool {
         let codes = self.placed.plan.encoder.len();
         let half = if span.start < codes { 0..codes } else { codes..self.placed.layers.len() };
         let is_left_out = |&(at, _): &(usize, &str)| half.contains(&at) && !span.contains(&at);
-        (span.end <= half.end && self.weighted.iter().any(is_left_out)).then_some(span)
+        span.end <= half.end && self.weighted.iter().any(is_left_out)
     }
 
     fn keeps_shape(&self, span: &Range<usize>) -> bool {

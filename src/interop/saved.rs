@@ -14,8 +14,8 @@ const MAX_DEPTH: usize = 64;
 /// Objects can be shared, so a small file can describe a huge tree. This bounds the bytes of its paths.
 const MAX_PATH_BYTES: usize = 1 << 27;
 /// Words in the names of tensors that record a training, beside the model.
-const RECORD_WORDS: [&str; 8] =
-    ["loss", "losses", "history", "error", "errors", "metric", "metrics", "curve"];
+pub const RECORD_WORDS: [&str; 9] =
+    ["example", "loss", "losses", "history", "error", "errors", "metric", "metrics", "curve"];
 
 /// An `nn.Module` that was pickled whole. The file names its class, and does not hold its `forward`.
 pub struct SavedModule {
@@ -71,6 +71,11 @@ impl SavedModule {
 
     pub fn has_weights(&self) -> bool {
         !self.tensors.is_empty() || self.children.iter().any(Self::has_weights)
+    }
+
+    /// As `modules()` gives them.
+    pub fn with_descendants(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.children.iter().flat_map(Self::with_descendants)).collect()
     }
 
     pub fn rename(&mut self, rename: &impl Fn(&str) -> String) {

@@ -58,6 +58,11 @@ impl Slots<'_> {
                 },
                 None => self.after(path),
             };
+            if let Some((_, next)) =
+                next.filter(|&(end, next)| self.opens_decoder(placed, end, next))
+            {
+                unexplained.push(next);
+            }
             if slots < end - at {
                 continue;
             }
@@ -93,6 +98,13 @@ impl Slots<'_> {
             placed.setting_after(at)
         );
         Ok(())
+    }
+
+    /// Whether the decoder's own container starts with slots, before the layer `at` in the plan.
+    /// An activation there would give the same output as ours, and other codes.
+    fn opens_decoder(&self, placed: &Placed, at: usize, path: &str) -> bool {
+        let slots = self.before(path);
+        at == placed.plan.encoder.len() && slots > 0 && index(path) == Some(slots)
     }
 
     fn has_weights(&self, path: &str) -> bool {

@@ -2,8 +2,8 @@
 //!
 //! torch's own classes are known. The `forward` of any other class is not in the file.
 
-use super::names::{index, last_part, shown};
-use super::saved::{Attribute, SavedModule};
+use super::names::{index, last_part, says, shown};
+use super::saved::{Attribute, RECORD_WORDS, SavedModule};
 use crate::net::Activation;
 use crate::text::quoted;
 use anyhow::{Result, bail, ensure};
@@ -85,7 +85,7 @@ fn add_container<'a>(module: &'a SavedModule, steps: &mut Vec<Step<'a>>) -> Resu
         let holder = format!("{} of {}", quoted(name), described(module));
         match attribute {
             // One value for each feature is a scaling or a mask. A batch is only a cached result.
-            Attribute::Tensor(shape) => ensure!(
+            Attribute::Tensor(shape) if !says(name, &RECORD_WORDS) => ensure!(
                 shape.iter().filter(|&&size| size > 1).count() != 1,
                 "the tensor {holder} may take part in its forward, and we have no place for it"
             ),
