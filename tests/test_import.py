@@ -218,7 +218,7 @@ class Chain(nn.Module):
 
 
 class Vae(nn.Module):
-    def __init__(self, names, hidden=16, dim=3):
+    def __init__(self, names, hidden=6, dim=3):
         super().__init__()
         self.names = names.split()
         sizes = [(8, hidden), (hidden, dim), (hidden, dim), (dim, hidden), (hidden, 8)]
@@ -527,7 +527,7 @@ def test_a_sequence_with_a_wide_code_starts_at_its_first_layer(autoenc):
 )
 def test_variational_encoders_are_imported(autoenc, form, names):
     FORMS[form](network := Vae(names))
-    assert_imported(autoenc, network, *RELU)
+    assert "skip" not in assert_imported(autoenc, network, *RELU).stderr
     _, mean, spread, *_ = network.children()
     heads = load_file("m/weights.safetensors")["encoder.2.weight"]
     assert torch.equal(heads, torch.cat([mean.weight, spread.weight]))
@@ -565,7 +565,7 @@ def test_a_scaling_beside_the_model_is_not_lost(autoenc):
     assert_refused(autoenc, *RELU, says=['"mean" [8]', "--key"])
     assert_imported(autoenc, network, *RELU, "--key=model")
     torch.save({"state_dict": network.state_dict(), "mean": torch.ones(8)}, "w")
-    assert "left out mean" in assert_imported(autoenc, network, *RELU, "--force").stderr
+    assert 'left out "mean"' in assert_imported(autoenc, network, *RELU, "--force").stderr
 
 
 def test_weights_that_are_views_are_read_by_their_strides(autoenc):

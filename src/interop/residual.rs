@@ -7,6 +7,7 @@ use super::agreement::Placed;
 use super::names::{Side, index, last_part, parent, relative, says, shown, side_of};
 use super::saved::{Attribute, SavedModule};
 use super::steps::{Step, described};
+use crate::net::Layer;
 use crate::text::listed;
 use anyhow::{Result, bail, ensure};
 use std::collections::{BTreeSet, HashMap};
@@ -202,7 +203,9 @@ impl<'a> Blocks<'a> {
     }
 
     fn keeps_shape(&self, span: &Range<usize>) -> bool {
-        self.shapes[span.start] == self.shapes[span.end]
+        // Our one layer for both heads of a variational encoder is twice as wide as either of them.
+        let ends_in_heads = matches!(self.placed.layers.get(span.end), Some(Layer::Gaussian));
+        self.shapes[span.start] == self.shapes[span.end + usize::from(ends_in_heads)]
     }
 
     /// Whether any run of the layers in `span` gives the shape that it takes.
