@@ -1,4 +1,4 @@
-"""What a write does to the file that is already there: its mode, its links, and its being an input."""
+"""What a write does to a file that is already there: its mode, its links, its use as an input."""
 
 import errno
 import os
