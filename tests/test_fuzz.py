@@ -70,6 +70,7 @@ PARSERS = {
         for name in ("net.pt", "net.safetensors", "net.npz")
     },
     "word2vec": ("w.txt", "import w.txt --force --out=out"),
+    "module": ("w.pt", "import w.pt --config=w.yaml --force --out=out"),
     "settings": ("e.yaml", "run e.yaml --list"),
     "description": ("m/model.json", "score m m/rows.csv --out=out.csv"),
     "weights": ("m/weights.safetensors", "reconstruct m m/rows.csv --out=out.csv"),
@@ -225,6 +226,10 @@ def write_networks(rows):
     save_file(weights, "net.safetensors")
     np.savez("net.npz", **weights)
     torch.save({name: torch.tensor(array) for name, array in weights.items()}, "net.pt")
+    # The older format has no checksums, so damage reaches the pickle.
+    module = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.ReLU(), torch.nn.Linear(2, 3))
+    torch.save(module, "w.pt", _use_new_zipfile_serialization=False)
+    Path("w.yaml").write_text("model: {code_activation: relu, output: linear}")
 
 
 def write_samples(autoenc, rng):
