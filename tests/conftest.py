@@ -1,5 +1,7 @@
 import csv
+import functools
 import json
+import os
 import runpy
 import subprocess
 from pathlib import Path
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from autoenc import reference
+from interfaces import Command, Estimator
 from sklearn.datasets import load_wine
 
 ROOT = Path(__file__).parent.parent
@@ -55,6 +58,19 @@ class Shell:
 def autoenc(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Shell(tmp_path)
+
+
+@pytest.fixture(params=[Command, Estimator])
+def fit(request, autoenc):
+    return functools.partial(request.param, autoenc)
+
+
+def public(name):
+    """A file of the data cache. The test is skipped on a machine that lacks it."""
+    path = Path(os.environ.get("AUTOENC_DATA", ""), name)
+    if not path.exists():
+        pytest.skip(f"no {name} under AUTOENC_DATA")
+    return path
 
 
 @pytest.fixture
