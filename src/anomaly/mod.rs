@@ -66,6 +66,9 @@ pub struct Detector {
     panels: OnceLock<Vec<[f32; PANEL]>>,
     /// Of the residual and of the distance.
     weights: [f64; 2],
+    /// Of the same two, on the rows that it was fitted on. Only the fit needs them.
+    #[serde(skip)]
+    means: [f64; 2],
     /// The mean score of the rows that it was fitted on. A row with gaps that scores higher is tried
     /// again with its gaps filled by the model. With none, it is scored as the network fills it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -91,13 +94,11 @@ impl Scores {
 }
 
 impl Detector {
-    /// The deviations are measured on `train`. A network rebuilds those rows better than new ones,
-    /// so that of the residual is raised by the ratio of the errors, if there are `unseen` rows.
+    /// The deviations are measured on `train`.
     pub fn fit(
         network: &Network,
         data: &Dataset,
         train: &[usize],
-        unseen: Option<&[usize]>,
         settings: &ScoreSettings,
     ) -> Result<Self> {
         let (rows, dim) = (thinned(train, SAMPLE), network.dim());
@@ -106,6 +107,7 @@ impl Detector {
             whitening: Vec::new(),
             panels: OnceLock::new(),
             weights: [1.0; 2],
+            means: [0.0; 2],
             typical: None,
             novelty: Novelty::default(),
             false_alarm: settings.false_alarm,
@@ -128,16 +130,25 @@ impl Detector {
         let floor = 1e-6 * measured.column(1).mean().unwrap_or(0.0) + 1e-30;
         detector.weights =
             [errors.std(0.0).max(floor), distances.std(0.0).max(1.0)].map(f64::recip);
-        if let Some(unseen) = unseen.filter(|rows| rows.len() >= MIN_UNSEEN) {
-            let fresh = network
-                .measure(data, &thinned(unseen, SAMPLE), 1, |pass, out| out[0] = pass.error())?;
-            let ratio =
-                aview1(&fresh).mean().unwrap_or(0.0) / errors.mean().unwrap_or(0.0).max(floor);
-            detector.weights[0] /= ratio.clamp(1.0, 4.0);
+        detector.means = [errors.mean().unwrap_or(0.0).max(floor), distances.mean().unwrap_or(0.0)];
+        Ok(detector.allowing_for(1.0))
+    }
+
+    /// How many times as great the error is on `unseen` rows as on those that it was fitted on.
+    pub fn overfit(&self, network: &Network, data: &Dataset, unseen: &[usize]) -> Result<f64> {
+        if unseen.len() < MIN_UNSEEN {
+            return Ok(1.0);
         }
-        let [error, distance] = [errors.mean(), distances.mean()].map(|it| it.unwrap_or(0.0));
-        detector.typical = Some(error * detector.weights[0] + distance * detector.weights[1]);
-        Ok(detector)
+        let rows = thinned(unseen, SAMPLE);
+        let errors = network.measure(data, &rows, 1, |pass, out| out[0] = pass.error())?;
+        Ok((aview1(&errors).mean().unwrap_or(0.0) / self.means[0]).clamp(1.0, 4.0))
+    }
+
+    /// New rows have `overfit` times the residual of fitted ones, and so its deviation is raised.
+    pub fn allowing_for(mut self, overfit: f64) -> Self {
+        self.weights[0] /= overfit;
+        self.typical = Some(self.means[0] * self.weights[0] + self.means[1] * self.weights[1]);
+        self
     }
 
     fn whiten(&mut self, codes: ArrayView2<f64>) -> Result<()> {

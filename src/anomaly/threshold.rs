@@ -90,16 +90,27 @@ impl Calibration {
         let score = *self.held_out_scores.get(rank - 1)?;
         let alarms = others_above.partition_point(|&others| others < rank);
         let false_alarm = (!self.drifts).then_some(alarms as f64 / places);
-        let events = (0..rank).map(|place| self.group_at(place)).collect::<BTreeSet<_>>().len();
-        let range = false_alarm.map(|rate| count_interval(events).map(|it| (it * rate).min(1.0)));
+        let range = false_alarm.map(|rate| {
+            let [low, high] = count_interval(self.events(rank)).map(|factor| factor * rate);
+            // One new group in so many lies beyond all that were held out, perhaps with all its rows.
+            [low, high.max(1.0 / (groups + 1) as f64).min(1.0)]
+        });
         Some(Threshold { score, false_alarm, range, held_out_rows: rows, held_out_groups: groups })
+    }
+
+    /// The independent events among the `count` highest scores. Where one group has most of them,
+    /// that is little more than 1 (Kish's effective size).
+    fn events(&self, count: usize) -> f64 {
+        let mut sizes = HashMap::<usize, usize>::new();
+        (0..count).for_each(|place| *sizes.entry(self.group_at(place)).or_default() += 1);
+        (count * count) as f64 / sizes.values().map(|size| size * size).sum::<usize>() as f64
     }
 }
 
 /// The 95% interval of a rate that rests on so many independent `events`, as factors of the rate:
 /// the quantiles of Gamma(events) / events, by Wilson and Hilferty's cube.
-fn count_interval(events: usize) -> [f64; 2] {
-    let variance = 1.0 / (9.0 * events as f64);
+fn count_interval(events: f64) -> [f64; 2] {
+    let variance = 1.0 / (9.0 * events);
     [-1.96, 1.96].map(|z: f64| (1.0 - variance + z * variance.sqrt()).powi(3))
 }
 

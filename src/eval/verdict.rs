@@ -122,14 +122,8 @@ impl Verdict {
         let ratio = gain / mean(rival)?.max(f64::MIN_POSITIVE);
         let residuals = gains - ratio * &aview1(rival);
         let margin = margin(residuals.as_slice()?, &errors.groups);
-        let bar = (margin + WORTHWHILE * mean(rival)?).max(EXACT * column_means);
-        let outcome = match gain {
-            _ if gain > bar => Outcome::Autoencoder,
-            _ if gain < -bar => Outcome::Pca,
-            _ => Outcome::Tie,
-        };
-        Some(Self {
-            outcome,
+        let verdict = Self {
+            outcome: Outcome::Tie,
             judged_on,
             rows,
             groups: errors.groups.iter().collect::<BTreeSet<_>>().len(),
@@ -139,7 +133,36 @@ impl Verdict {
             column_means,
             gain,
             margin,
-        })
+        };
+        Some(verdict.decided())
+    }
+
+    /// From the errors of several `folds` on the rows that each `held_out`, and on those it `fitted`.
+    ///
+    /// The saved network is none of theirs: one in `folds` of its rows are new to each of them. What
+    /// rows do to a network shows in how much more it gains on its own than on others. So that gap,
+    /// over the number of folds, counts as a second standard error.
+    pub fn cross_validated(held_out: &HeldOut, fitted: &HeldOut, folds: usize) -> Option<Self> {
+        let verdict = Self::new(held_out, JudgedOn::CrossValidation)?;
+        let on_own = Self::new(fitted, JudgedOn::CrossValidation)?;
+        let gap = (on_own.gain / on_own.rival() - verdict.gain / verdict.rival()).clamp(0.0, 1.0);
+        let margin = verdict.margin.hypot(1.96 * gap / folds as f64 * verdict.rival());
+        Some(Self { margin, ..verdict }.decided())
+    }
+
+    /// The error of the better PCA.
+    pub fn rival(&self) -> f64 {
+        self.clamped_pca.unwrap_or(self.pca).min(self.pca).max(f64::MIN_POSITIVE)
+    }
+
+    fn decided(self) -> Self {
+        let bar = (self.margin + WORTHWHILE * self.rival()).max(EXACT * self.column_means);
+        let outcome = match self.gain {
+            gain if gain > bar => Outcome::Autoencoder,
+            gain if gain < -bar => Outcome::Pca,
+            _ => Outcome::Tie,
+        };
+        Self { outcome, ..self }
     }
 
     /// For rows that are too few, or too unlike later ones, to show that a network is better.

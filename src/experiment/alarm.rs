@@ -21,11 +21,12 @@ impl Fitting<'_> {
         grouping: &Grouping,
     ) -> Result<Detector> {
         let fit = |trial: &Trial| {
-            let Split { train, validation, .. } = &trial.split;
-            let network = trial.model(choice);
-            Detector::fit(network, self.data, train, Some(validation), &self.settings.score)
+            Detector::fit(trial.model(choice), self.data, &trial.split.train, &self.settings.score)
         };
         let bare = fit(kept)?;
+        // All the detectors make the same allowance, or their scores could not be pooled.
+        let overfit = bare.overfit(kept.model(choice), self.data, &kept.split.validation)?;
+        let bare = bare.allowing_for(overfit);
         let mut detector = bare.clone();
         detector.novelty = self.novelty(kept);
         let mut scores = Vec::new();
@@ -36,7 +37,7 @@ impl Fitting<'_> {
             } else {
                 [&validation[..], holdout].concat()
             };
-            let own = if std::ptr::eq(trial, kept) { bare.clone() } else { fit(trial)? };
+            let own = if std::ptr::eq(trial, kept) { bare.clone() } else { fit(trial)?.allowing_for(overfit) };
             let found = detector.held_out_scores(&own, trial.model(choice), self.data, &unseen)?;
             scores.extend(found.into_iter().map(|(score, row)| (score, grouping.group_of(row))));
         }

@@ -95,7 +95,7 @@ impl Fitting<'_> {
             pca: pca.explained(),
             ..Metrics::bare(Method::Lda, dim, features, rows.len())
         };
-        let mut detector = Detector::fit(&network, data, &rows, None, &self.settings.score)?;
+        let mut detector = Detector::fit(&network, data, &rows, &self.settings.score)?;
         detector.novelty = Novelty::of(data, statistics);
         if let Some(test) = self.test {
             detector.calibration = self.calibration_on_test(&detector, &network, test)?;

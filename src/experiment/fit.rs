@@ -5,7 +5,7 @@ use super::metrics::LikelihoodOn;
 use super::records::{self, Records};
 use super::trial::{Choice, Design, Learnt, Split, Trial};
 use super::{Errors, Metrics, Settings};
-use crate::data::{Dataset, Division, Framing, Grouping, Note, Statistics};
+use crate::data::{Dataset, Division, Framing, Grouping, Note, Statistics, thinned};
 use crate::eval::{HeldOut, JudgedOn, Likelihood, Outcome, Verdict};
 use crate::folder::Destination;
 use crate::model::{Body, Codec, Method, Model};
@@ -20,6 +20,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// More codes of speech than this are not written a second time, as text.
 const MAX_SPEECH_CSV: usize = 1_000_000;
+/// So many training rows of a fold show how far it overfits.
+const MAX_FITTED_ROWS: usize = 2000;
 
 /// A fit to be done. [`Fitting::new`] fills in what most callers leave out.
 pub struct Fitting<'a> {
@@ -124,7 +126,7 @@ impl<'a> Fitting<'a> {
         }
         // With more codes than features, PCA has nothing to leave out.
         let verdict = self
-            .verdict(&main, &held_out, &grouping, !folds.is_empty())?
+            .verdict(&main, &folds, &held_out, &grouping)?
             .filter(|_| plan.dim() <= plan.inputs);
         let choice = self.choose(verdict.as_ref());
         let refit = choice != Choice::Network
@@ -195,15 +197,23 @@ impl<'a> Fitting<'a> {
     fn verdict(
         &self,
         main: &Trial,
+        folds: &[Trial],
         held_out: &HeldOut,
         grouping: &Grouping,
-        cross_validated: bool,
     ) -> Result<Option<Verdict>> {
         let validation = &main.split.validation;
         let verdict = match self.test.filter(|_| !self.settings.verdict.fallback) {
-            _ if cross_validated => Verdict::new(held_out, JudgedOn::CrossValidation),
+            _ if main.network.is_none() => None,
+            _ if !folds.is_empty() => {
+                let mut fitted = HeldOut::default();
+                for fold in folds {
+                    let rows = thinned(&fold.split.train, MAX_FITTED_ROWS);
+                    fitted.append(fold.errors(self.data, &rows, grouping)?);
+                }
+                Verdict::cross_validated(held_out, &fitted, folds.len())
+            }
             _ if !held_out.pca.is_empty() => Verdict::new(held_out, JudgedOn::Holdout),
-            _ if main.network.is_none() || (validation.is_empty() && self.from.is_none()) => None,
+            _ if validation.is_empty() && self.from.is_none() => None,
             Some(test) => {
                 let grouping = Grouping::of_test(test, &self.settings.data)?;
                 let errors = main.errors(test, &test.rows.all(), &grouping)?;

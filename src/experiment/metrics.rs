@@ -139,8 +139,8 @@ impl Metrics {
     }
 
     fn write_verdict(&self, out: &mut fmt::Formatter, verdict: &Verdict) -> fmt::Result {
-        let Verdict { gain, margin, autoencoder, .. } = *verdict;
-        let rival = (autoencoder + gain).max(f64::MIN_POSITIVE);
+        let Verdict { gain, margin, .. } = *verdict;
+        let rival = verdict.rival();
         let against = if verdict.clamped_pca.is_some_and(|it| it < verdict.pca) {
             "clamped PCA's"
         } else {
