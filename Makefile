@@ -127,8 +127,9 @@ bench: build ## Time autoenc beside JAX, PyTorch, scikit-learn and gensim
 fuzz: build ## Give each parser two minutes of damaged files
 	FUZZ_SECONDS=120 $(BIN)/pytest --quiet -rP --numprocesses=auto tests/test_fuzz.py
 
-quality: build ## Measure the default recipe against PCA, and the anomaly scores
+quality: build ## Measure the default recipe against PCA, the anomaly scores, and what fit claims
 	$(BIN)/python benches/quality.py
+	$(BIN)/python benches/calibration.py
 
 wheel: build ## Build the Python wheel, into dist
 	LIBTORCH="$(CURDIR)/.venv/libtorch" PATH="$(CURDIR)/$(BIN):$$PATH" uv build --quiet --wheel --no-build-isolation --python .venv

@@ -21,7 +21,9 @@ PLANTED = 8
 
 
 def fit(case: Case, seed: int, **settings: Any) -> Autoencoder:
-    return Autoencoder(case.dim, random_state=seed, settings=case.settings | settings).fit(case.train)
+    return Autoencoder(case.dim, random_state=seed, settings=case.settings | settings).fit(
+        case.train
+    )
 
 
 def buffers(model: Autoencoder) -> dict[str, Array]:
@@ -32,7 +34,11 @@ def errors(case: Case, models: list[Autoencoder], bounds: list[Array] | None = N
     """Each model's error on the new rows, all in the units of the first, and within `bounds`."""
     rows = case.fresh[models[0].feature_names_in_].to_numpy(dtype=float)
     window = case.settings.get("data.window", 1)
-    wanted = sliding_window_view(rows, window, axis=0).transpose(0, 2, 1).reshape(-1, window * rows.shape[1])
+    wanted = (
+        sliding_window_view(rows, window, axis=0)
+        .transpose(0, 2, 1)
+        .reshape(-1, window * rows.shape[1])
+    )
     scale = buffers(models[0])["scale"]
 
     def error(model: Autoencoder) -> float:
@@ -88,7 +94,9 @@ def line(name: str, runs: pd.DataFrame) -> list[str]:
         f"{name} (drifts)" if name in DRIFTING else name,
         f"{runs['groups'].median():.0f}",
         str(runs["kept"].sum()),
-        f"{claims['claimed'].mean():.1%} ± {claims['margin'].mean():.1%}" if len(claims) else "none",
+        f"{claims['claimed'].mean():.1%} ± {claims['margin'].mean():.1%}"
+        if len(claims)
+        else "none",
         percent(runs["gain"].mean()),
         f"{claims['inside'].sum()} of {len(claims)}",
         f"{runs['over_pca'].mean():.3f}",
@@ -120,9 +128,15 @@ def main() -> None:
     wins = runs[runs["kept"]]
     claims = runs.dropna(subset="claimed")
     worthwhile = runs[(runs["gain"] >= 0.1) & (runs["groups"] >= 200)]
-    print(f'The true gain is above zero in {(wins["gain"] > 0).sum()} of {len(wins)} runs that say "beats PCA".')
-    print(f"It is inside the interval in {claims['inside'].sum()} of {len(claims)} runs that state one.")
-    print(f"Where it is 10% or more, with 200 groups, the network is kept in {worthwhile['kept'].sum()} of {len(worthwhile)} runs.")
+    print(
+        f'The true gain is above zero in {(wins["gain"] > 0).sum()} of {len(wins)} runs that say "beats PCA".'
+    )
+    print(
+        f"It is inside the interval in {claims['inside'].sum()} of {len(claims)} runs that state one."
+    )
+    print(
+        f"Where it is 10% or more, with 200 groups, the network is kept in {worthwhile['kept'].sum()} of {len(worthwhile)} runs."
+    )
 
 
 if __name__ == "__main__":

@@ -187,6 +187,54 @@ def pump(rng: Generator) -> Case:
     return Case(rows[start : start + 1500], rows[start + 1500 :], 3)
 
 
+def bursts(rng: Generator) -> Case:
+    """Each event is logged a very uneven number of times, and nothing names the events."""
+    events = surface(rng, 0.0, 16)(rng.normal(size=(150 + FRESH, 2)))
+    logged = np.repeat(events[:150], rng.geometric(0.2, 150), 0)
+    rows = np.vstack([logged, events[150:]])
+    return in_time(rows + 0.02 * rng.normal(size=rows.shape), len(logged), 4)
+
+
+def seasons(rng: Generator) -> Case:
+    """Sensors that follow a daily cycle of 48 steps, with its harmonics, and the weather."""
+    steps = np.arange(10_000)[:, None]
+    cycle = np.sin(2 * np.pi * steps * rng.integers(1, 4, 9) / 48 + rng.uniform(0, 6, 9))
+    return in_time(cycle + 0.4 * autoregressive(rng, 10_000, 9, 0.9), 1800, 2)
+
+
+def machines(rng: Generator) -> Case:
+    """A short log from each of 40 machines, which report in turn. New rows are of other machines."""
+
+    def logs(count: int, steps: int) -> pd.DataFrame:
+        levels = np.tile(rng.normal(size=(count, 8)), (steps, 1))
+        wander = autoregressive(rng, steps, count * 8, 0.9).reshape(-1, 8)
+        return table(levels + 0.6 * wander, machine_id=np.tile(np.arange(count) + 500, steps))
+
+    return Case(logs(40, 30), logs(FRESH // 2, 2), 3)
+
+
+def augmented_digits(rng: Generator) -> Case:
+    """Noisy versions of each image were added, and the rows shuffled, before the fit saw them."""
+    images = rng.permutation(datasets.load_digits().data)
+    rows = np.vstack([rng.permutation(np.repeat(images[:200], 5, 0)), images[200:]])
+    return in_time(rows + rng.normal(size=rows.shape), 1000, 8)
+
+
+def oversampled(rng: Generator) -> Case:
+    """Half of the tumours, drawn with replacement to twice their number."""
+    rows = rng.permutation(datasets.load_breast_cancer().data)
+    return Case(table(rng.choice(rows[:285], 570)), table(rows[285:]), 4)
+
+
+def many_subjects(rng: Generator) -> Case:
+    """So many rows that one holdout judges them."""
+    rows = surface(rng, 0.6)(rng.normal(size=(1000 + FRESH, 2)))
+    visits = np.vstack([np.repeat(rows[:1000], 3, 0), rows[1000:]])
+    visits += 0.2 * rng.normal(size=visits.shape)
+    return Case(table(visits[:3000], patient=np.arange(3000) // 3 + 100), table(visits[3000:]), 2)
+
+
+# No rule or constant was chosen on the kinds with a star.
 KINDS: dict[str, Kind] = {
     "Gaussian noise": noise,
     "A curved surface": curved,
@@ -208,6 +256,12 @@ KINDS: dict[str, Kind] = {
     "Spoken digits, a new speaker": new_speakers,
     "Spoken digits, the same speakers": same_speakers,
     "SKAB, later rows": pump,
+    "Events logged in uneven bursts*": bursts,
+    "A daily cycle*": seasons,
+    "40 machines that report in turn*": machines,
+    "8x8 digits, five noisy versions of each": augmented_digits,
+    "Breast cancer, oversampled*": oversampled,
+    "A curved surface, 1,000 patients*": many_subjects,
 }
 # No false-alarm rate can hold for these.
 DRIFTING = {"A log with a trend", "SKAB, later rows"}

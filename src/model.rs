@@ -113,8 +113,7 @@ impl Model {
         dim: usize,
     ) -> Result<Self> {
         let network = moments.pca(&sample.schema, scale, dim)?.network()?;
-        let detector =
-            Detector::fit(&network, sample, &sample.rows.all(), &Default::default())?;
+        let detector = Detector::fit(&network, sample, &sample.rows.all(), &Default::default())?;
         let codec = Codec { detector: Some(detector), ..Codec::new(network, Default::default()) };
         Ok(Self { method: Method::Pca, body: Body::Codec(codec) })
     }

@@ -28,6 +28,10 @@ class Command:
         self.text, self.warnings = done.stdout, done.stderr
         self.metrics = json.loads((shell.folder / self.folder / "metrics.json").read_text())
 
+    @property
+    def validation_errors(self):
+        return pd.read_csv(f"{self.folder}/history.csv")["validation_error"].tolist()
+
     def apply(self, command, rows, *more):
         done = self.shell(f"{command} {self.folder} {saved(rows)} --out result.npy", *more)
         self.warnings = done.stderr
@@ -53,6 +57,10 @@ class Estimator:
         self.model = Autoencoder(dim, settings=settings)
         self.call(self.model.fit, rows, labels)
         self.text, self.metrics = self.model.verdict_, self.model.metrics_
+
+    @property
+    def validation_errors(self):
+        return [epoch["validation_error"] for epoch in self.model.history_]
 
     def call(self, method, *arguments):
         with warnings.catch_warnings(record=True) as caught:

@@ -158,9 +158,15 @@ def test_the_shrinkage_is_that_of_scikit_learn(autoenc, rng):
 
 
 def test_training_does_not_spoil_a_start_that_is_nearly_exact(fit):
-    patches = extract_patches_2d(load_sample_image("china.jpg"), (16, 16), max_patches=600, random_state=0)
-    model = fit(patches.reshape(600, -1).astype("f4") / 255, dim=128, verdict__folds=0)
-    assert "0.0% ± 0.0%" not in model.text
+    photo = load_sample_image("china.jpg")
+    patches = extract_patches_2d(photo, (24, 24), max_patches=1000, random_state=0)
+    rows = patches.reshape(1000, -1).astype("f4") / 255
+
+    def worst(**settings):
+        errors = fit(rows, dim=128, verdict__folds=0, **settings).validation_errors
+        return max(errors) / errors[0]
+
+    assert worst() < 1.05 < worst(train__lr=0.002)
 
 
 def test_plain_words_say_when_training_did_not_help(fit, rng):
@@ -185,7 +191,9 @@ def test_long_tails_and_spikes_stay_data(fit, rng):
 def test_a_grid_sets_each_error_beside_its_own_pca(autoenc, rng):
     grid = {
         "data": {"train": saved(low(rng, 200) * np.logspace(0, 3, 10))},
-        "base": "auto", "model": {"dim": 2}, "verdict": {"folds": 0},
+        "base": "auto",
+        "model": {"dim": 2},
+        "verdict": {"folds": 0},
         "grid": {"data.scale": ["center", "each"]},
     }
     (autoenc.folder / "grid.yaml").write_text(yaml.safe_dump(grid))
@@ -196,9 +204,13 @@ def test_a_grid_sets_each_error_beside_its_own_pca(autoenc, rng):
     assert "times PCA" in (autoenc.folder / "runs/report.html").read_text()
 
 
-@pytest.mark.parametrize("name", ["amount_paid", "lipid", "bid", "reynolds_number", "response_time", "steps_per_day"])
+@pytest.mark.parametrize(
+    "name", ["amount_paid", "lipid", "bid", "reynolds_number", "response_time", "steps_per_day"]
+)
 def test_a_name_that_ends_like_an_id_is_a_feature(fit, rng, name):
-    table = frame(low(rng, 200), **{name: rng.choice(np.arange(20_000, 60_000), 200, replace=False)})
+    table = frame(
+        low(rng, 200), **{name: rng.choice(np.arange(20_000, 60_000), 200, replace=False)}
+    )
     assert fit(table, method="pca").metrics["features"] == 11
 
 

@@ -1,5 +1,8 @@
 """The verdict and the alarm on rows that are copies, repeated measurements or a series."""
 
+import json
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,7 +36,9 @@ def test_copies_do_not_pass_for_new_rows(fit, rng, shuffled):
 
 
 def test_the_inference_can_be_turned_off(fit, rng):
-    model = fit(np.repeat(rng.normal(size=(100, 20)), 4, 0), data__group="none", data__ordered=False)
+    model = fit(
+        np.repeat(rng.normal(size=(100, 20)), 4, 0), data__group="none", data__ordered=False
+    )
     assert "beats PCA" in model.text
 
 
@@ -132,9 +137,6 @@ def test_copies_do_not_tell_compare_their_labels(autoenc, rng):
 
 
 def test_the_maps_of_compare_name_the_rows_of_the_file(autoenc, rng):
-    import json
-    import re
-
     labels = rng.choice(["a", "b", "c"], 200)
     autoenc(f"compare {saved(frame(low(rng, 200), label=labels))} --dim 2 --methods pca --out c")
     page = (autoenc.folder / "c/report.html").read_text()
@@ -161,7 +163,9 @@ def test_a_probe_says_what_guessing_would_give(autoenc, rng):
     autoenc(f"fit {data} --method pca --dim 2 --out m")
     result = autoenc.json(f"probe m {data}")
     assert result["commonest_share"] == pytest.approx(result["accuracy"], abs=0.5)
-    assert result["commonest_share"] > 96 and result["balanced_accuracy"] == pytest.approx(50, abs=1)
+    assert result["commonest_share"] > 96 and result["balanced_accuracy"] == pytest.approx(
+        50, abs=1
+    )
     assert "commonest label" in autoenc(f"probe m {data}").stdout
 
 

@@ -16,7 +16,7 @@ classes: 4
 runs: 10
 methods:
   PCA: {method: pca}
-  LDA: {method: lda}
+  LDA: {method: lda, model.shrinkage: 0}
   LLE: {method: lle, model.neighbors: 6}
   Isomap: {method: isomap, model.neighbors: 6}
   Autoencoder:

@@ -236,7 +236,11 @@ impl Examined {
 /// apart as sentinels do. Zero never does.
 fn apart_at_ends(runs: &[(f64, usize)]) -> Vec<(f64, usize)> {
     // A wild cell beyond a sentinel must not hide it, so the rest is what lies inside the outer few.
-    let could_be = |&&(value, count): &&(f64, usize)| value != 0.0 && (is_code(value) || count > 2);
+    let cells: usize = runs.iter().map(|(_, count)| count).sum();
+    // An ordinary number that fills much of its column is a state, such as "off", and not a gap.
+    let could_be = |&&(value, count): &&(f64, usize)| {
+        value != 0.0 && (is_code(value) || (3..=cells / 5).contains(&count))
+    };
     let mut found = Vec::new();
     for outer in [(3, 3), (2, 2), (1, 1), (3, 0), (0, 3), (2, 0), (0, 2), (1, 0), (0, 1)] {
         let Some(rest) = runs.get(outer.0..runs.len().saturating_sub(outer.1)) else { continue };

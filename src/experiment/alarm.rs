@@ -37,7 +37,11 @@ impl Fitting<'_> {
             } else {
                 [&validation[..], holdout].concat()
             };
-            let own = if std::ptr::eq(trial, kept) { bare.clone() } else { fit(trial)?.allowing_for(overfit) };
+            let own = if std::ptr::eq(trial, kept) {
+                bare.clone()
+            } else {
+                fit(trial)?.allowing_for(overfit)
+            };
             let found = detector.held_out_scores(&own, trial.model(choice), self.data, &unseen)?;
             scores.extend(found.into_iter().map(|(score, row)| (score, grouping.group_of(row))));
         }

@@ -2,7 +2,7 @@
 
 use super::choices::Size;
 use super::trial::{Basis, Split};
-use super::{Fitting, choices};
+use super::{Fitting, Settings, choices};
 use crate::auto::Auto;
 use crate::classical::Sample;
 use crate::data::{Division, Grouping, Missing, Note, Scale, Share, Statistics};
@@ -121,6 +121,7 @@ impl Fitting<'_> {
                 self.settle_shift(&plan, &split.train, notes);
                 self.check_objective(&plan, &basis)?;
                 self.settle_amounts(&basis, &split.train, notes);
+                self.settle_rate(&basis);
                 (plan, bounds)
             }
             None => (Plan::linear(features, basis.pca.variances.len())?, None),
@@ -203,6 +204,14 @@ impl Fitting<'_> {
     pub(super) fn settle_centred_scale(&mut self, statistics: &Statistics, notes: &mut Vec<Note>) {
         if self.settle_scale(statistics, notes) == Scale::None {
             self.settings.data.scale = Auto::Is(Scale::Center);
+        }
+    }
+
+    fn settle_rate(&mut self, basis: &Basis) {
+        let Settings { model, objective, train, .. } = &mut self.settings;
+        if self.from.is_none() && model.init == Auto::Is(Init::Pca) && objective.is_plain() {
+            let explained: f64 = basis.pca.explained().explained_variance_ratio.iter().sum();
+            train.lr.settle(|| choices::rate_from_pca(1.0 - explained, self.data.rows.features()));
         }
     }
 

@@ -19,7 +19,12 @@ const FEW_GROUPS: usize = 50;
 const HELD_OUT_ROWS: f64 = 4000.0;
 const HELD_OUT_GROUPS: f64 = 100.0;
 
+const RATE: f64 = 2e-3;
 pub const CONTINUING_RATE: f64 = 5e-4;
+/// From so many features on, the usual rate can spoil a start at PCA.
+const MANY_FEATURES: usize = 256;
+/// It does so where PCA leaves less than this share of the variance for each feature.
+const LITTLE_LEFT: f64 = 2e-4;
 
 /// How much there is to learn from and to judge on.
 #[derive(Clone, Copy)]
@@ -125,12 +130,22 @@ fn hidden(size: Size, features: usize, dim: usize) -> Vec<usize> {
     widths
 }
 
+/// The learning rate for a network that starts at a PCA which leaves the share `left` of the variance.
+///
+/// Adam moves every weight by about the rate, whatever the gradient. That is noise in the output,
+/// which grows with the features, and it must stay below the error that there is still to remove.
+pub fn rate_from_pca(left: f64, features: usize) -> f64 {
+    let room = if features < MANY_FEATURES { 1.0 } else { left / features as f64 / LITTLE_LEFT };
+    // Five decimals keep config.yaml readable, and the rate the same on any number of threads.
+    (RATE * room.clamp(0.1, 1.0) * 1e5).round() / 1e5
+}
+
 /// Settles the batch size, the learning rate, the precision and the number of steps.
 pub fn training(settings: &mut Settings, size: Size, plan: &Plan, continued: bool) {
     let train = &mut settings.train;
     let small = size.is_small();
     let batch = train.batch_size.settle(|| if small { 32 } else { 128 });
-    train.lr.settle(|| if continued { CONTINUING_RATE } else { 2e-3 });
+    train.lr.settle(|| if continued { CONTINUING_RATE } else { RATE });
     train.precision = Auto::Is(train.precision());
     // A budget of multiplications bounds the time, and one of epochs the overfitting.
     let budget = if small { 5e9 } else { 4e11 } * if plan.is_dense() { 1.0 } else { 2.0 };

@@ -103,8 +103,7 @@ impl Fitting<'_> {
             let network = Network::new(preprocess.clone(), plan.clone(), run.weights)?;
             let mut codec = Codec { network, momentum: run.momentum, ..old.clone() };
             if codec.detector.is_none() || rows.len() >= MIN_DETECTOR_ROWS.max(2 * plan.dim()) {
-                codec.detector =
-                    Some(Detector::fit(&codec.network, data, rows, &settings.score)?);
+                codec.detector = Some(Detector::fit(&codec.network, data, rows, &settings.score)?);
                 codec = codec.with_prototypes(data, rows)?;
             }
             codec

@@ -20,15 +20,18 @@ const NEIGHBORS: usize = 48;
 /// A larger cluster is taken for a feature of the data, which new rows will share.
 const MAX_COPIES: usize = 32;
 /// The next row must be this many times as far as the last copy.
-const MIN_GAP: f32 = 2.0;
+const MIN_GAP: f32 = 1.6;
 /// And its spacing this many times the mean of the others, which has the chance `exp(-12)`.
 const MIN_SPACING: f32 = 12.0;
 /// Among fewer columns than this, those of few values make tight clusters by themselves.
 const MANY_COLUMNS: usize = 24;
 const MANY_VALUES: usize = 10;
+/// The effective number of columns, `(Σ variance)² / Σ variance²`, from which they keep their unit.
+const MANY_SHARING: f64 = 12.0;
 /// The pairs are found in the leaves of some random k-d trees, in time `n log n`.
 const TREES: u64 = 6;
-const LEAF: usize = 32;
+/// Leaves are larger where the rows are so few that it costs little.
+const LEAVES: [usize; 2] = [32, 512];
 
 type Point = [f32; DIMENSIONS];
 
@@ -51,7 +54,7 @@ pub fn near_pairs(data: &Dataset, rows: &[usize]) -> Vec<(usize, usize)> {
     pairs.map(|(a, b)| (rows[a as usize], rows[b as usize])).collect()
 }
 
-/// Adds each standardised feature, with a random sign, to one of a few coordinates.
+/// Adds each scaled feature, with a random sign, to one of a few coordinates.
 struct Projection {
     /// For each feature that is used.
     means: Vec<f64>,
@@ -79,9 +82,15 @@ impl Projection {
             });
         }
         let used: Vec<_> = columns.into_iter().map(|column| spans[column].start).collect();
+        // Where many columns share the variance, as pixels do, their own unit is the right one.
+        // Standardising would blow up the noise in those that hardly vary.
+        let variances = used.iter().map(|&feature| statistics.variance[feature]);
+        let total: f64 = variances.clone().sum();
+        let is_shared = total * total >= MANY_SHARING * variances.map(|it| it * it).sum::<f64>();
         let gain = |&feature: &usize| {
+            let variance = if is_shared { total } else { statistics.variance[feature] };
             let is_negative = Noise::new(0).child(feature as u64).unit() < 0.5;
-            (if is_negative { -1.0 } else { 1.0 }) / statistics.variance[feature].sqrt()
+            (if is_negative { -1.0 } else { 1.0 }) / variance.sqrt()
         };
         Self {
             means: used.iter().map(|&feature| statistics.mean[feature]).collect(),
@@ -169,7 +178,7 @@ impl Search<'_> {
     /// Halves `places` along a random axis until they are few, and then compares them all.
     fn split(&self, places: &mut [u32], noise: Noise, pairs: &mut Vec<(u32, u32)>) {
         let point = |place: u32| &self.points[place as usize];
-        if places.len() <= LEAF {
+        if places.len() <= ((1 << 21) / self.points.len()).clamp(LEAVES[0], LEAVES[1]) {
             // A link to one earlier point is enough to put a point in its group.
             for (at, &place) in places.iter().enumerate() {
                 let is_near =
