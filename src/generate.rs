@@ -1,6 +1,6 @@
 //! The codes of new rows.
 
-use crate::data::{Dataset, Values};
+use crate::data::{Dataset, Precision, Values};
 use crate::kernels::{self, Matrix};
 use crate::net::Network;
 use crate::net::torch::Module;
@@ -8,6 +8,7 @@ use crate::noise::Noise;
 use crate::objective::{Latent, ObjectiveSettings};
 use crate::text::require;
 use anyhow::Result;
+use std::collections::HashSet;
 use tch::{Kind, Tensor};
 
 const MAX_PROTOTYPES: usize = 100;
@@ -20,7 +21,12 @@ const STEP: f64 = 0.3;
 pub fn prototypes(network: &Network, data: &Dataset, rows: &[usize]) -> Result<Vec<Vec<f32>>> {
     let rows: Vec<_> =
         rows.iter().copied().step_by(rows.len().div_ceil(50 * MAX_PROTOTYPES)).collect();
-    let codes = Tensor::from_slice(&network.encode(data, &rows)?).view([rows.len() as i64, -1]);
+    let codes = network.encode(data, &rows)?;
+    // Copies count once, since the mean of ten copies of a row is that row.
+    let mut seen = HashSet::new();
+    let is_new = |code: &&[f32]| seen.insert(bytemuck::cast_slice::<f32, u32>(code).to_vec());
+    let rows: Vec<_> = codes.chunks(network.dim()).filter(is_new).collect();
+    let codes = Tensor::from_slice(&rows.concat()).view([rows.len() as i64, -1]);
     let count = (rows.len() / (3 * MIN_MEMBERS as usize)).clamp(1, MAX_PROTOTYPES);
     let mut means = codes.slice(0, 0, None, rows.len().div_ceil(count) as i64);
     for _ in 0..10 {
@@ -50,6 +56,11 @@ pub fn codes(
     crate::files::check_size(
         (count as u64).saturating_mul(8 * (network.plan().inputs + dim) as u64),
     )?;
+    let cell_bytes =
+        if network.preprocess().schema.precision == Precision::Float64 { 8 } else { 4 };
+    let row_bytes =
+        cell_bytes * network.plan().inputs + size_of::<f32>() * dim + size_of::<usize>();
+    crate::memory::check(&format!("drawing {count} rows"), count * row_bytes, "draw fewer")?;
     let rows = Vec::from_iter(0..count);
     if objective.latent != Latent::Plain && near.is_none() {
         return Ok(noise.normal_rows(&rows, dim).view().iter().copied().collect());

@@ -21,6 +21,7 @@ pub mod folder;
 mod generate;
 pub mod interop;
 mod kernels;
+pub mod memory;
 pub mod model;
 pub mod neighbors;
 pub mod net;

@@ -7,12 +7,11 @@ import math
 import warnings
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import yaml
+from joblib import cpu_count
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
@@ -31,6 +30,9 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     and label columns stay out of the features, and later ones are matched by column name. For
     word vectors, `X` is a list of sentences or a DataFrame of categories.
 
+    A pickle holds the model, its settings and its errors, and no ids, labels or codes of the
+    training rows. LLE and Isomap need the rows themselves, and `fit` warns that it keeps them.
+
     Parameters
     ----------
     n_components : codes a row; by default, the corner of the L-curve.
@@ -38,7 +40,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     config : a recipe's name or a YAML file, as `--config`.
     settings : overrides, as `--set`: `{"train.epochs": 20}` or `{"train": {"epochs": 20}}`.
     random_state : the seed; by default, that of `config`, which is 0.
-    n_jobs : threads; by default, all cores.
+    n_jobs : threads; by default or at -1 all cores, at -2 all but one, and so on.
     warm_start : whether `fit` goes on training the fitted model, as `--from`.
 
     Attributes
@@ -50,6 +52,9 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         were there to set it, as after a warm start.
     n_components_, n_features_in_, feature_names_in_ : as in scikit-learn, for the columns used.
     """
+
+    # Under metadata routing, `groups` comes here without being asked for, as it does to GroupKFold.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     def __init__(
         self,
@@ -99,13 +104,10 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         start: _native.Model | None,
         online: bool,
     ) -> Self:
-        seed = self.random_state
-        if seed is not None and not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31)
         flags: dict[str, Any] = {
             "model.dim": self.n_components,
             "method": self.method,
-            "seed": seed,
+            "seed": _seed(self.random_state),
             "threads": self._threads(),
         }
         if np.ma.isMaskedArray(X):
@@ -122,6 +124,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         texts = (labels, None if groups is None else _inputs.labels(groups))
         model, records = _native.fit(rows, texts, self.config, settings, start, online)
         self._adopt(model, dict(records))
+        self._given_names = [name for name in getattr(X, "columns", ()) if isinstance(name, str)]
         used = {column["name"] for column in self._schema["columns"]}
         if not start and (left_out := [it for it in self._schema["layout"] if it not in used]):
             advice = 'to use one, name it in settings={"data.keep": [...]}'
@@ -150,12 +153,18 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         threshold = description["threshold"]
         self.offset_: float = -threshold["score"] if threshold else -math.inf
         self.metrics_: dict[str, Any] = json.loads(records.get("metrics.json", b"{}"))
+        # The command's digest of its data is no metric, and must not reach a pickle.
+        self.metrics_.pop("given", None)
         self.verdict_ = _native.verdict(records["metrics.json"]) if self.metrics_ else ""
         epochs = csv.DictReader(records.get("history.csv", b"").decode().splitlines())
         self.history_ = [{key: float(cell or "nan") for key, cell in row.items()} for row in epochs]
 
     def _threads(self) -> int | None:
-        return int(self.n_jobs) if self.n_jobs is not None and self.n_jobs >= 0 else None
+        if self.n_jobs is None or self.n_jobs == -1:
+            return None
+        if self.n_jobs == 0:
+            raise ValueError("n_jobs is 0; give a number of threads, or -1 for all cores")
+        return int(self.n_jobs if self.n_jobs > 0 else max(cpu_count() + 1 + self.n_jobs, 1))
 
     def _rows(self, X: Any) -> _inputs.Input:
         if not hasattr(self, "_model"):
@@ -192,10 +201,12 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         rows = self._rows(X)
         return self._with_categories(self._model.reconstruct(rows, self._threads()))
 
-    def sample(self, n_samples: int = 1, random_state: int | None = None) -> NDArray[Any]:
-        """New rows from a variational, adversarial or contractive model."""
+    def sample(
+        self, n_samples: int = 1, random_state: int | np.random.RandomState | None = None
+    ) -> NDArray[Any]:
+        """New rows from a variational, adversarial or contractive model. The seed is 0 by default."""
         check_is_fitted(self)
-        seed = random_state or 0
+        seed = _seed(random_state) or 0
         return self._with_categories(self._model.sample(max(n_samples, 0), seed, self._threads()))
 
     def _with_categories(self, rows: NDArray[Any]) -> NDArray[Any]:
@@ -217,6 +228,22 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         rows = self._rows(X)
         return -self._model.error(rows, self._threads())
 
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """The names of the codes. `input_features` may have columns that the fit left out."""
+        check_is_fitted(self)
+        if input_features is not None and self._takes_columns(list(input_features)):
+            # scikit-learn would compare them with `feature_names_in_`, which are the columns used.
+            input_features = None
+        names: NDArray[np.object_] = super().get_feature_names_out(input_features)
+        return names
+
+    def _takes_columns(self, names: list[str]) -> bool:
+        if self._symbols or names == getattr(self, "_given_names", None):
+            return True
+        if hasattr(self, "feature_names_in_"):
+            return set(self.feature_names_in_) <= set(names)
+        return len(names) == len(self._schema["layout"])
+
     def to_torch(self) -> "torch.nn.Module":
         """A copy of the model as `model.py` defines it, with `encode`, `decode` and `forward`."""
         from safetensors.torch import load as load_tensors
@@ -229,15 +256,45 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         network: torch.nn.Module = module.from_state_dict(load_tensors(weights))
         return network
 
-    def save(self, folder: str | PathLike[str], *, force: bool = False) -> None:
-        """Writes a model folder, which must be new or empty unless `force` is set."""
+    def save(self, folder: str | PathLike[str], *, force: bool = False, shareable: bool = False) -> None:
+        """Writes a model folder, which must be new or empty unless `force` is set.
+
+        The folder has the codes, ids and labels of the training rows, unless `shareable` is set or
+        the estimator came from a pickle.
+        """
         check_is_fitted(self)
-        self._model.save(folder, force, list(self._records.items()))
+        if shareable and self.method_ in ("lle", "isomap"):
+            raise ValueError(f"{self.method_} holds its training rows, so it has no shareable form")
+        records = self._shareable_records() if shareable else self._records
+        self._model.save(folder, force, list(records.items()))
+
+    def _shareable_records(self) -> dict[str, bytes]:
+        # Choosing by name first spares a copy of the codes.
+        names = [name for name in _native.SHAREABLE_RECORDS if name in self._records]
+        return dict(_native.shareable([(name, self._records[name]) for name in names]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out what the run recorded of single rows, which only `save` needs."""
+        state = dict(super().__getstate__())
+        if "_records" in state:
+            state["_records"] = self._shareable_records()
+        return state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def _seed(random_state: int | np.random.RandomState | None) -> int | None:
+    """A generator gives a new seed at each call, as it does in scikit-learn."""
+    if random_state is None:
+        return None
+    if not isinstance(random_state, Integral):
+        return int(check_random_state(random_state).randint(2**31))
+    if random_state < 0:
+        raise ValueError(f"random_state is {random_state}; a seed must be 0 or more")
+    return int(random_state)
 
 
 def _plain(value: Any) -> Any:
@@ -248,12 +305,11 @@ def _plain(value: Any) -> Any:
 def load(folder: str | PathLike[str]) -> Autoencoder:
     """Opens a model folder, whether Python or the command wrote it."""
     estimator = Autoencoder()
-    paths = [Path(folder, name) for name in _native.RECORDS]
-    model = _native.Model.load(folder)
-    estimator._adopt(model, {path.name: path.read_bytes() for path in paths if path.exists()})
+    model, records = _native.Model.load(folder)
+    estimator._adopt(model, dict(records))
     estimator.n_components = estimator.n_components_
     if "config.yaml" in estimator._records:
-        settings = yaml.safe_load(estimator._records["config.yaml"])
+        settings = json.loads(_native.stored_settings(estimator._records["config.yaml"]))
         del settings["model"]["dim"], settings["threads"], settings["from"]
         method, seed = settings.pop("method"), settings.pop("seed")
         estimator.set_params(method=method, random_state=seed, config="plain", settings=settings)

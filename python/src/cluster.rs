@@ -22,13 +22,14 @@ fn run(
     only: Option<String>,
     threads: Option<usize>,
 ) -> PyResult<String> {
-    interruptibly(py, |progress| {
-        let mut grid = Grid::load(&experiment, &assignments)?;
-        only.iter().try_for_each(|run| grid.keep_only(run))?;
-        let duty = if only.is_some() { Duty::Runs } else { Duty::Results };
-        let runner = Runner { grid: &grid, out: &out, duty, threads, force: false, progress };
-        let rows = autoenc::workers::run(threads, || runner.run())?.rows();
-        Ok(serde_json::to_string(&rows)?)
+    interruptibly(py, move |py, progress| {
+        compute(py, usize::MAX, threads, || {
+            let mut grid = Grid::load(&experiment, &assignments)?;
+            only.iter().try_for_each(|run| grid.keep_only(run))?;
+            let duty = if only.is_some() { Duty::Runs } else { Duty::Results };
+            let runner = Runner { grid: &grid, out: &out, duty, threads, force: false, progress };
+            Ok(serde_json::to_string(&runner.run()?.rows())?)
+        })
     })
 }
 

@@ -5,8 +5,9 @@
 
 use super::subspace::{Advance, Subspace};
 use crate::kernels::Matrix;
+use crate::memory;
 use crate::neighbors::{Graph, Neighbor, SOURCES};
-use crate::workers::Progress;
+use crate::workers::{self, Progress};
 use anyhow::Result;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Mat, MatRef, Par};
@@ -77,7 +78,9 @@ impl Isomap {
             Ok(Advance { projected: basis.transpose() * &next, next })
         })?;
         if !settled {
-            tracing::warn!("the last of Isomap's {dim} codes have not settled, and may be inexact");
+            workers::warn(format!(
+                "the last of Isomap's {dim} codes have not settled, and may be inexact"
+            ));
         }
         // Distances along a graph need not fit a flat space, and then some eigenvalues are negative.
         let gain = |axis: usize| {
@@ -123,6 +126,9 @@ impl Isomap {
 }
 
 fn distances(graph: &Graph, landmarks: &[u32], progress: &Progress) -> Result<Vec<Matrix>> {
+    let job = format!("Isomap with {} landmarks", landmarks.len());
+    let bytes = size_of::<f32>() * graph.size() * landmarks.len();
+    memory::check(&job, bytes, "fit it with fewer model.landmarks")?;
     progress.plan(landmarks.len().div_ceil(SOURCES));
     landmarks
         .par_chunks(SOURCES)

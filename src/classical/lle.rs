@@ -6,6 +6,7 @@
 use super::spectrum::Spectrum;
 use super::subspace::{Advance, Subspace};
 use crate::kernels::{self, Matrix};
+use crate::memory;
 use crate::neighbors::Neighbor;
 use crate::workers::Progress;
 use anyhow::{Result, anyhow, ensure};
@@ -25,6 +26,8 @@ const REGULARIZATION: f64 = 1e-3;
 const CHEAP_FILL: usize = 1300;
 /// The most entries of a factor.
 const MAX_FACTOR: usize = 200_000_000;
+
+const ADVICE: &str = "lower model.neighbors, or give fewer rows";
 
 /// The weights, which sum to 1, with which `neighbors` among `points` best rebuild `row`.
 pub fn barycentre(row: &[f32], points: &Matrix, neighbors: &[Neighbor]) -> Vec<f64> {
@@ -66,6 +69,11 @@ pub fn embed(
     dim: usize,
     progress: &Progress,
 ) -> Result<Array2<f32>> {
+    // `A` is held as triplets and in both orders, and each of its rows adds a square of entries to `M`.
+    let rows = points.rows();
+    let entries_of_m = rows * rows.min((count + 1).pow(2));
+    let bytes = 48 * rows * (count + 1) + 12 * entries_of_m;
+    memory::check(&format!("LLE with {count} neighbours"), bytes, ADVICE)?;
     let entries = |(row, own): (usize, &[Neighbor])| {
         let weights = barycentre(points.row(row), points, own).into_iter().zip(own);
         let others = weights.map(|(weight, it)| Triplet::new(row as u32, it.point, -weight));
@@ -172,6 +180,7 @@ impl Solver<'_> {
         mut cost: SparseColMat<u32, f64>,
         pattern: &SymbolicCholesky<u32>,
     ) -> Result<Spectrum> {
+        memory::check("LLE's Cholesky factor", size_of::<f64>() * pattern.len_val(), ADVICE)?;
         // M is singular, so it is shifted by a little more than its rounding.
         let shift = 1e-14 * cost.val().iter().fold(0.0, |most: f64, it| most.max(*it));
         (0..cost.nrows()).for_each(|at| cost[(at, at)] += shift);

@@ -3,6 +3,7 @@
 use super::{Isomap, lle};
 use crate::data::Dataset;
 use crate::kernels::Matrix;
+use crate::memory;
 use crate::neighbors::{Graph, Index, Neighbor};
 use crate::net::Preprocess;
 use crate::rng::Rng;
@@ -48,6 +49,12 @@ pub struct Mapped {
 impl Mapping<'_> {
     pub fn fit(self) -> Result<Mapped> {
         let Self { data, preprocess, neighbors: count, dim, landmarks, seed, progress } = self;
+        // The index holds the rows twice. Each neighbour is held while it is sought, and as two edges.
+        let rows = data.rows.count();
+        let bytes = rows
+            * (2 * size_of::<f32>() * data.rows.features() + 4 * size_of::<Neighbor>() * count);
+        let job = format!("finding the neighbours of {rows} rows");
+        memory::check(&job, bytes, "give fewer rows or columns, or lower model.neighbors")?;
         let index = Index::new(preprocess.points(data, &data.rows.all())?);
         let (points, neighbors) = (index.points(), index.nearest(None, count, progress)?);
         let mut graph = Graph::of_neighbors(&neighbors, count);

@@ -42,11 +42,19 @@ impl Centred<'_> {
     pub fn spectrum(&self, count: usize) -> Result<Spectrum> {
         let smaller = self.rows.min(self.features);
         let is_bulky = self.rows < self.features && self.rows * self.features > MAX_COPIED;
+        let check_memory = |cells: usize| {
+            let job = format!("decomposing {} rows of {} features", self.rows, self.features);
+            crate::memory::check(&job, size_of::<f64>() * cells, "give fewer columns or codes")
+        };
+        // An eigendecomposition holds its matrix, the vectors, and workspace as large as three more.
         if smaller > (4 * count).max(if is_bulky { 0 } else { MAX_DIRECT }) {
+            check_memory(4 * self.features * (2 * count + 16))?;
             self.by_iteration(count)
         } else if self.features <= self.rows.max(256) {
+            check_memory(5 * self.features.pow(2))?;
             self.by_covariance(count)
         } else {
+            check_memory(5 * self.rows.pow(2) + self.features * (self.rows + count))?;
             self.by_gram(count)
         }
     }

@@ -80,8 +80,10 @@ pub enum Command {
   autoenc import net.pt --config activations.yaml --out m
   autoenc import tuned.pt --config m --out m2")]
     Import(Import),
-    /// Write a model for another runtime
-    #[command(after_help = "Example:\n  autoenc export m --format onnx --out onnx/")]
+    /// Write a model for another runtime, or for sharing
+    #[command(
+        after_help = "Examples:\n  autoenc export m --format onnx --out onnx/\n  autoenc export m --format shareable --out public/"
+    )]
     Export(Export),
     /// Describe a model
     #[command(after_help = "Example:\n  autoenc inspect m")]
@@ -420,10 +422,10 @@ pub struct Export {
     #[arg(long)]
     pub format: Format,
     /// A file; for onnx, a folder for encoder.onnx and decoder.onnx, or NAME.onnx for the encoder
-    /// with NAME.decoder.onnx beside it
+    /// with NAME.decoder.onnx beside it; for shareable, a folder
     #[arg(long, value_name = "PATH")]
     pub out: PathBuf,
-    /// Replace a file that is there
+    /// Replace a file or a model that is there
     #[arg(long)]
     pub force: bool,
 }
@@ -433,4 +435,6 @@ pub enum Format {
     Torchscript,
     StateDict,
     Onnx,
+    /// A model folder without the codes, ids, labels and report of the training rows
+    Shareable,
 }

@@ -6,7 +6,8 @@ use crate::workers::Progress;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
-use signal_hook::{consts::SIGINT, flag};
+use signal_hook::consts::SIGINT;
+use signal_hook::{flag, low_level};
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -77,27 +78,34 @@ impl Console {
         self.watch_with(progress, job, || {})
     }
 
-    /// The same, but once training has begun, the first Ctrl-C only stops that.
+    /// The same, but a first Ctrl-C during training only ends that, so that the best model so far is
+    /// kept. At any other time, and in a method that has no epochs, it quits as in every other command.
     pub fn watch_training<T: Send>(
         &self,
         progress: &Progress,
         job: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
-        let [fatal, heard] = [true, false].map(|it| Arc::new(AtomicBool::new(it)));
-        flag::register_conditional_default(SIGINT, fatal.clone())?;
-        [&fatal, &heard]
-            .into_iter()
-            .try_for_each(|it| flag::register(SIGINT, it.clone()).map(drop))?;
-        let mut has_begun = false;
-        self.watch_with(progress, job, || {
-            if heard.load(Relaxed) && !progress.is_stopped() {
+        // The handlers run in this order, so a signal quits if the flag was set before it came.
+        let heard = Arc::new(AtomicBool::new(false));
+        flag::register_conditional_default(SIGINT, heard.clone())?;
+        flag::register(SIGINT, heard.clone())?;
+        let answer = || {
+            if progress.stop() {
                 tracing::info!("stopping, to keep the best model so far; Ctrl-C again quits");
-                progress.stop();
-            } else if !has_begun && progress.position().1 > 0 {
-                has_begun = true;
-                fatal.store(false, Relaxed);
+            } else if !progress.is_stopped() {
+                low_level::emulate_default_handler(SIGINT).expect("SIGINT is a known signal");
             }
-        })
+        };
+        let result = self.watch_with(progress, job, || {
+            if heard.load(Relaxed) {
+                answer();
+            }
+        });
+        // Nothing looks at the flag after this, so any later signal must quit by itself.
+        if heard.swap(true, Relaxed) {
+            answer();
+        }
+        result
     }
 
     fn watch_with<T: Send>(

@@ -7,8 +7,9 @@ use crate::experiment::{Recipe, Settings};
 use crate::files;
 use crate::folder::{self, Destination};
 use crate::interop::{self, Known, Portable};
-use crate::model::{Method, Model};
+use crate::model::{Body, Method, Model};
 use crate::text::require;
+use crate::workers;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use std::path::Path;
@@ -56,16 +57,18 @@ pub fn import(args: &Import, console: &Console) -> Result<()> {
 }
 
 pub fn export(args: &Export, console: &Console) -> Result<()> {
-    let (model, out) = (Portable::of(&Model::load(&args.model)?)?, &args.out);
+    let model = Model::load(&args.model)?;
+    let out = &args.out;
     let outputs = match args.format {
-        Format::Torchscript => vec![(out.clone(), interop::torchscript(&model)?)],
-        Format::StateDict => vec![(out.clone(), interop::state_dict(&model)?)],
+        Format::Shareable => return export_shareable(&model, args, console),
+        Format::Torchscript => vec![(out.clone(), interop::torchscript(&Portable::of(&model)?)?)],
+        Format::StateDict => vec![(out.clone(), interop::state_dict(&Portable::of(&model)?)?)],
         Format::Onnx => {
             let paths = match files::extension(out) == "onnx" {
                 true => [out.clone(), out.with_extension("decoder.onnx")],
                 false => ["encoder.onnx", "decoder.onnx"].map(|name| out.join(name)),
             };
-            paths.into_iter().zip(interop::onnx(&model)).collect()
+            paths.into_iter().zip(interop::onnx(&Portable::of(&model)?)).collect()
         }
     };
     for (path, bytes) in &outputs {
@@ -74,6 +77,29 @@ pub fn export(args: &Export, console: &Console) -> Result<()> {
         ensure!(args.force || harmless, "{} exists; give --force to replace it", path.display());
     }
     outputs.iter().try_for_each(|(path, bytes)| files::replace_with(path, bytes))?;
+    model.kept_data().into_iter().for_each(workers::warn);
     let names: Vec<_> = outputs.iter().map(|(path, _)| path.to_string_lossy()).collect();
     console.result(&format!("Wrote {}.\n", names.join(" and ")), || json!({"files": names}))
+}
+
+/// Writes a model folder that says nothing of any one training row.
+fn export_shareable(model: &Model, args: &Export, console: &Console) -> Result<()> {
+    require!(
+        !matches!(model.body, Body::Neighbors(_)),
+        "a model of {} holds its training rows and cannot work without them, so it has no shareable form",
+        model.method.name()
+    );
+    require!(
+        !files::same_file(&args.model, &args.out),
+        "--out {} is the model's own folder, which would lose its codes; choose another",
+        args.out.display()
+    );
+    let records = folder::read_records(&args.model, &folder::SHAREABLE_RECORDS)?;
+    let records = folder::shareable(records)?.into_iter().map(|(name, bytes)| (name, bytes.into()));
+    Destination::claim(&args.out, args.force)?.write(model, &Vec::from_iter(records))?;
+    model.kept_data().into_iter().for_each(workers::warn);
+    let names = folder::own_files(&args.out);
+    let paths = Vec::from_iter(names.iter().map(|name| args.out.join(name).display().to_string()));
+    let text = format!("Wrote {} to {}.\n", names.join(", "), args.out.display());
+    console.result(&text, || json!({"files": paths}))
 }

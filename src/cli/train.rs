@@ -87,8 +87,10 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
     let fit = console.watch_training(&progress, || {
         Fitting { checkpoints: Some(&checkpoints), ..fitting }.run()
     })?;
-    let files = fit.files(Some(&data))?;
+    // Showing the worst rows takes another pass over all of them, for which Ctrl-C should not wait.
+    let files = fit.files(Some(&data).filter(|_| !fit.metrics.interrupted))?;
     console.warn(&data, &fit.warnings);
+    fit.model.kept_data().into_iter().for_each(workers::warn);
     let has_report = files.iter().any(|(name, _)| name == "report.html");
     let out = save(&destination, &checkpoints, &fit.model, files, fit.metrics.interrupted)?;
     console.notes("", &fit.notes)?;
@@ -190,6 +192,7 @@ fn fit_words(
     let fit = console.watch_training(&progress, || {
         WordFit::run(settings, &corpus, &progress, Some(&checkpoints))
     })?;
+    fit.model.kept_data().into_iter().for_each(workers::warn);
     let out = save(destination, &checkpoints, &fit.model, fit.files()?, fit.metrics.interrupted)?;
     let text = format!(
         "\n{}Saved in {out}: vectors.txt, which gensim opens, codes.npy and more.\n",

@@ -157,7 +157,9 @@ impl Layout {
         store: fn(f64) -> T,
     ) -> Result<Vec<T>> {
         let width = (self.size[0] * self.size[1]) as usize * self.channels;
-        files::check_size((paths.len() * width * size_of::<T>()) as u64)?;
+        let bytes = paths.len() * width * size_of::<T>();
+        files::check_size(bytes as u64)?;
+        crate::memory::check("reading the images", bytes, "give a smaller --resize")?;
         let mut cells = vec![T::default(); paths.len() * width];
         let rows = cells.par_chunks_mut(width).zip(paths).zip(headers);
         rows.try_for_each(|((row, path), header)| -> Result<()> {

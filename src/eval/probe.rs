@@ -9,7 +9,7 @@ use crate::net::{Activation, Forward, Layer, Network, Plan, Preprocess, Scaling,
 use crate::objective::{Draw, Objective};
 use crate::rng::Rng;
 use crate::text::require;
-use crate::train::{Engine, Examples, Target, TrainSettings, Training};
+use crate::train::{Engine, Examples, Footprint, Target, TrainSettings, Training};
 use crate::workers::Progress;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -233,6 +233,10 @@ impl Probe<'_> {
             Vec::new(),
             Layer::stack(&widths, self.settings.activation, Activation::Linear),
         )?;
+        let batch_size = self.settings.batch_size;
+        let footprint =
+            Footprint { plan: &plan, rows: train.len(), batch_size, has_checkpoints: false };
+        crate::memory::check("the classifier", footprint.peak_bytes(), "lower probe.hidden")?;
         Ok(Classifier {
             preprocess: preprocess.filling(&statistics),
             weights: plan.draw(rng),

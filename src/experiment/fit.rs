@@ -99,6 +99,7 @@ impl<'a> Fitting<'a> {
         };
         let folds =
             grouping.folds(self.settings.verdict.folds.get().unwrap_or(0), self.settings.seed);
+        self.check_memory(&plan, folds.len())?;
         let fold = |(at, Division { kept, held_out }): (usize, Division)| {
             let checkpoint = self.checkpoints.map(|it| it.slot(at + 1));
             let split = Split::new(&grouping, &kept, held_out, &self.settings)?;
@@ -111,11 +112,12 @@ impl<'a> Fitting<'a> {
                     .into_par_iter()
                     .enumerate()
                     .with_max_len(1)
+                    .filter(|_| !progress.is_stopped())
                     .map(fold)
                     .collect::<Result<Vec<_>>>()
             },
         );
-        let (main, folds, interrupted) = (main?, folds?, progress.is_stopped());
+        let (main, folds, interrupted) = (main?, folds?, progress.end_training());
 
         let judges: Vec<_> = if folds.is_empty() { vec![&main] } else { folds.iter().collect() };
         let mut held_out = HeldOut::default();
@@ -175,6 +177,7 @@ impl<'a> Fitting<'a> {
             threshold: model.threshold(),
             other_objective: learnt.is_some_and(|it| !it.objective.settings.is_plain()),
             likelihood: learnt
+                .filter(|_| !interrupted)
                 .map(|it| self.likelihood(it, &main.split, progress))
                 .transpose()?
                 .flatten(),

@@ -36,7 +36,7 @@ impl Fitting<'_> {
     pub fn adapt(mut self) -> Result<Model> {
         self.settings.check()?;
         let Some(screened) = self.screen() else { return self.adapt_to_clean_cells() };
-        screened.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        screened.warnings.iter().for_each(workers::warn);
         if self.from.is_some_and(|it| it.preprocess().is_ok_and(|it| it.fill.is_some())) {
             return Fitting { data: &screened.data, ..self }.adapt_to_clean_cells();
         }

@@ -6,7 +6,7 @@ use crate::data::write::Format;
 use crate::model::Model;
 use crate::store::{Spool, Store, held_bytes};
 use crate::train::Epoch;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 /// Files by name.
@@ -42,6 +42,11 @@ pub(super) fn of_run(
 pub fn with_report(model: &Model, mut records: Records, data: Option<&Dataset>) -> Result<Records> {
     records.extend(crate::report::of_fit(model, &records, data)?);
     Ok(records)
+}
+
+/// `config.yaml` as JSON. PyYAML may misread that of an earlier release, or one that was edited.
+pub fn settings_as_json(config: &[u8]) -> Result<String> {
+    Ok(serde_yaml::from_slice::<serde_json::Value>(config).context("config.yaml")?.to_string())
 }
 
 /// `metrics.json` as `fit` prints it.

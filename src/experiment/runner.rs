@@ -206,7 +206,9 @@ impl Runner<'_> {
                 ..Fitting::new(settings.clone(), &inputs.train)
             };
             let fit = fitting.run()?;
-            fit.warnings.iter().for_each(|it| tracing::warn!("{}: {it}", run.folder.display()));
+            for warning in fit.warnings.iter().chain(&fit.model.kept_data()) {
+                tracing::warn!("{}: {warning}", run.folder.display());
+            }
             // The old record must not vouch for the new model.
             fs::remove_file(folder.join(RECORD)).ok();
             destination.write(&fit.model, &fit.files(None)?).map(|()| fit)

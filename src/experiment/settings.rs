@@ -230,15 +230,8 @@ impl Settings {
 
     /// A file that gives these settings again, in PyYAML too.
     pub fn to_yaml(&self) -> Result<String> {
-        // YAML 1.1 takes `1e-7` for text, and `1.0e-7` for a number.
-        let with_point = |line: &str| match line.rsplit_once(": ").zip(line.rsplit_once("e-")) {
-            Some(((_, value), (start, power)))
-                if value.parse::<f64>().is_ok() && !value.contains('.') =>
-            {
-                format!("{start}.0e-{power}\n")
-            }
-            _ => format!("{line}\n"),
-        };
-        Ok(serde_yaml::to_string(self)?.lines().map(with_point).collect())
+        // By way of text, since `to_value` would widen an f32 of 0.1 to 0.10000000149.
+        let settings = serde_json::from_str(&serde_json::to_string(self)?)?;
+        Ok(super::yaml::document(&settings))
     }
 }

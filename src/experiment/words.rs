@@ -118,7 +118,7 @@ impl WordFit {
             tokens,
             epochs,
             loss: history[epochs].train_loss,
-            interrupted: progress.is_stopped(),
+            interrupted: progress.end_training(),
             seconds,
         };
         Ok(Self {

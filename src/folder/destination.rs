@@ -1,6 +1,8 @@
 //! Writing a model folder, so that it holds the whole old model or the whole new one at any moment.
 
-use super::{DESCRIPTION, READY, RECORDS, REPORT, WEIGHTS, is_model, names, own_files};
+use super::{
+    DESCRIPTION, GIVEN, METRICS, READY, RECORDS, REPORT, WEIGHTS, is_model, names, own_files,
+};
 use crate::data::files_behind;
 use crate::files::{self, Lock, same_file};
 use crate::interop::{self, Portable};
@@ -15,9 +17,6 @@ use std::path::{Path, PathBuf};
 /// Holds the files of a new model while they are written.
 const STAGING: &str = ".autoenc-staging";
 const CHECKPOINTS: &str = ".autoenc-checkpoints";
-const METRICS: &str = "metrics.json";
-/// The entry of `metrics.json` that holds the run's settings and a digest of its data.
-const GIVEN: &str = "given";
 
 /// What a run does with the checkpoints that it finds.
 #[derive(Clone, Copy, PartialEq)]
@@ -168,6 +167,7 @@ impl Destination {
         let staging = self.path.join(STAGING);
         let staged = self
             .stage(&staging, model, records)
+            .and_then(|()| crate::workers::check_cancelled())
             .and_then(|()| Ok(fs::rename(&staging, self.path.join(READY))?));
         staged.and(self.settle()).with_context(|| format!("cannot write {}", self.path.display()))
     }

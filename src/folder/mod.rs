@@ -2,8 +2,10 @@
 //! or records the run.
 
 mod destination;
+mod sharing;
 
 pub use destination::{Destination, Earlier};
+pub use sharing::{SHAREABLE_RECORDS, shareable};
 
 use crate::anomaly::Detector;
 use crate::data::{Framing, MAX_FEATURES, Schema};
@@ -24,6 +26,9 @@ use std::path::{Path, PathBuf};
 const FORMAT: u32 = 2;
 const DESCRIPTION: &str = "model.json";
 const WEIGHTS: &str = "weights.safetensors";
+const METRICS: &str = "metrics.json";
+/// The entry of `metrics.json` that holds the run's settings and a digest of its data.
+const GIVEN: &str = "given";
 /// Holds the files of a new model from when they are complete until they have all been moved up.
 const READY: &str = ".autoenc-ready";
 /// The files that are made from the model.
@@ -237,6 +242,19 @@ impl Model {
 /// A file of the model in `folder`, whose writer may have been killed as it moved them into place.
 fn locate(folder: &Path, name: &str) -> PathBuf {
     Some(folder.join(READY).join(name)).filter(|it| it.exists()).unwrap_or(folder.join(name))
+}
+
+/// Those of the files `names` that the model in `folder` has, each with its contents.
+pub fn read_records(folder: &Path, names: &[&str]) -> Result<Vec<(String, Vec<u8>)>> {
+    let mut records = Vec::new();
+    for &name in names {
+        let path = locate(folder, name);
+        if path.exists() {
+            let bytes = fs::read(&path).with_context(|| path.display().to_string())?;
+            records.push((name.to_owned(), bytes));
+        }
+    }
+    Ok(records)
 }
 
 pub fn is_model(folder: &Path) -> bool {

@@ -56,6 +56,10 @@ impl Graph {
         }
     }
 
+    pub fn size(&self) -> usize {
+        self.links.len()
+    }
+
     pub fn edges(&self) -> impl Iterator<Item = Edge> {
         let all = (0..).zip(&self.links).flat_map(|(node, links)| {
             links.iter().map(move |&(other, length)| Edge { ends: [node, other], length })

@@ -219,6 +219,10 @@ impl Network {
         width: usize,
         job: impl Fn(&[usize], &mut Workspace, &mut [T]) -> Result<()> + Sync,
     ) -> Result<Vec<T>> {
+        let job = |rows: &[usize], space: &mut Workspace, out: &mut [T]| {
+            crate::workers::check_cancelled()?;
+            job(rows, space, out)
+        };
         let mut results = kernels::on_huge_pages(vec![T::default(); rows.len() * width]);
         let workspace = || Workspace {
             values: self.forward.buffers(),

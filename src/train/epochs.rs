@@ -1,5 +1,6 @@
 //! The epoch loop.
 
+use super::footprint::EVALUATED_ROWS;
 use super::{Epoch, Pace, Step, Training, Update};
 use crate::net::Weights;
 use crate::objective::{Draw, Latent};
@@ -61,6 +62,10 @@ impl Training<'_> {
         let total = self.settings.total_steps(self.train.len());
         let (mut pace, mut diverged, mut stopped) = (Pace::new(self.checkpoint), None, false);
         self.progress.plan(total);
+        // While a single layer is pretrained, there is no model yet that Ctrl-C could keep.
+        if self.checkpoint.is_none_or(|slot| slot.layer == 0) {
+            self.progress.begin_training();
+        }
         self.progress.advance(run.taken)?;
         run.history[1..].iter().for_each(|_| _ = rng.epoch_order(&[]));
         while run.taken < total && run.history.len() - 1 - run.best_epoch < patience && !stopped {
@@ -129,7 +134,7 @@ impl Training<'_> {
     /// `None` for no rows.
     fn mean_loss(&self, step: &mut dyn Step, rows: &[usize], draw: Draw) -> Result<Option<f64>> {
         let mut total = 0.0;
-        for chunk in rows.chunks(256) {
+        for chunk in rows.chunks(EVALUATED_ROWS) {
             total += step.evaluate(chunk, draw);
             self.progress.advance(0)?;
         }

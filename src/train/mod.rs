@@ -8,6 +8,7 @@ mod dense;
 mod device;
 mod epochs;
 mod examples;
+mod footprint;
 mod learner;
 mod muon;
 mod optimizer;
@@ -19,6 +20,7 @@ pub(crate) use checkpoint::Pace;
 pub use checkpoint::{Checkpoints, Slot};
 pub use device::Device;
 pub use examples::{Examples, Target};
+pub(crate) use footprint::Footprint;
 pub use settings::{Engine, Optimizer, Precision, Schedule, TrainSettings};
 
 use crate::kernels::Bf16;

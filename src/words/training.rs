@@ -83,6 +83,10 @@ impl WordTraining<'_> {
             "{count} vectors of {} codes are more than the limit of {MAX_CELLS} values; raise words.min_count",
             self.dim
         );
+        // Two tables, their start, and two more copies of both for a checkpoint or for the files.
+        let bytes = 7 * size_of::<f32>() * count * self.dim;
+        let job = format!("training {count} vectors of {} codes", self.dim);
+        crate::memory::check(&job, bytes, "lower model.dim, or raise words.min_count")?;
         let vectors = Array2::from_shape_simple_fn((count, self.dim), || {
             rng.symmetric((self.dim as f32).recip())
         });
@@ -110,6 +114,7 @@ impl WordTraining<'_> {
             step.tables.iter_mut().zip(&tables).for_each(|(to, from)| to.view_mut().assign(from));
         }
         let mut pace = Pace::new(self.checkpoint);
+        self.progress.begin_training();
         self.progress.advance((history.len() - 1) * (self.corpus.tokens.len() / STRETCH))?;
         for epoch in history.len() - 1..self.epochs {
             let clock = Instant::now();
