@@ -256,7 +256,9 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         network: torch.nn.Module = module.from_state_dict(load_tensors(weights))
         return network
 
-    def save(self, folder: str | PathLike[str], *, force: bool = False, shareable: bool = False) -> None:
+    def save(
+        self, folder: str | PathLike[str], *, force: bool = False, shareable: bool = False
+    ) -> None:
         """Writes a model folder, which must be new or empty unless `force` is set.
 
         The folder has the codes, ids and labels of the training rows, unless `shareable` is set or

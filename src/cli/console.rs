@@ -6,11 +6,8 @@ use crate::workers::Progress;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
-use signal_hook::consts::SIGINT;
-use signal_hook::{flag, low_level};
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use tracing::Level;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, format::Writer};
 
@@ -75,45 +72,6 @@ impl Console {
 
     /// Runs `job` under a progress bar, which shows only on a terminal.
     pub fn watch<T: Send>(&self, progress: &Progress, job: impl FnOnce() -> T + Send) -> T {
-        self.watch_with(progress, job, || {})
-    }
-
-    /// The same, but a first Ctrl-C during training only ends that, so that the best model so far is
-    /// kept. At any other time, and in a method that has no epochs, it quits as in every other command.
-    pub fn watch_training<T: Send>(
-        &self,
-        progress: &Progress,
-        job: impl FnOnce() -> Result<T> + Send,
-    ) -> Result<T> {
-        // The handlers run in this order, so a signal quits if the flag was set before it came.
-        let heard = Arc::new(AtomicBool::new(false));
-        flag::register_conditional_default(SIGINT, heard.clone())?;
-        flag::register(SIGINT, heard.clone())?;
-        let answer = || {
-            if progress.stop() {
-                tracing::info!("stopping, to keep the best model so far; Ctrl-C again quits");
-            } else if !progress.is_stopped() {
-                low_level::emulate_default_handler(SIGINT).expect("SIGINT is a known signal");
-            }
-        };
-        let result = self.watch_with(progress, job, || {
-            if heard.load(Relaxed) {
-                answer();
-            }
-        });
-        // Nothing looks at the flag after this, so any later signal must quit by itself.
-        if heard.swap(true, Relaxed) {
-            answer();
-        }
-        result
-    }
-
-    fn watch_with<T: Send>(
-        &self,
-        progress: &Progress,
-        job: impl FnOnce() -> T + Send,
-        mut tick: impl FnMut(),
-    ) -> T {
         let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(0) };
         let style = ProgressStyle::with_template(
             "training {wide_bar} {human_pos}/{human_len} steps, {elapsed}",
@@ -121,7 +79,6 @@ impl Console {
         bar.set_style(style.expect("the template is valid"));
         BAR.lock().into_iter().for_each(|mut shown| *shown = Some(bar.clone()));
         let result = progress.watch(job, || {
-            tick();
             let (done, planned) = progress.position();
             if planned > 0 {
                 bar.set_length(planned);

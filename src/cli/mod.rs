@@ -6,9 +6,11 @@ mod console;
 mod exchange;
 mod explore;
 mod inspect;
+mod interrupt;
 mod train;
 
 use crate::text::WrongCall;
+use crate::workers::{self, Progress};
 use anyhow::Result;
 use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
@@ -24,14 +26,18 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             return if message.use_stderr() { 2 } else { 0 };
         }
     };
-    let Err(why) = run(&cli, &Console::new(cli.json, cli.quiet)) else { return 0 };
+    let console = Console::new(cli.json, cli.quiet);
+    let training = Progress::default();
+    let outcome = interrupt::listening(&training, || run(&cli, &training, &console));
+    let Err(why) = outcome else { return 0 };
     eprintln!("error: {}", format!("{why:#}").replace('\n', " "));
     if why.downcast_ref::<WrongCall>().is_some() { 2 } else { 1 }
 }
 
-fn run(cli: &Cli, console: &Console) -> Result<()> {
-    crate::workers::run(cli.threads, || match &cli.command {
-        Command::Fit(args) => train::fit(args, cli.threads, console),
+/// Only `fit` reports to `training`, since no other command has a model to keep when it is stopped.
+fn run(cli: &Cli, training: &Progress, console: &Console) -> Result<()> {
+    workers::run(cli.threads, || match &cli.command {
+        Command::Fit(args) => train::fit(args, cli.threads, training, console),
         Command::Probe(args) => train::probe(args, cli.threads, console),
         Command::Compare(args) => explore::compare(args, cli.threads, console),
         Command::Dim(args) => explore::dim(args, console),

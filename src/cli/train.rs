@@ -40,7 +40,12 @@ pub fn load(
     Ok((data, test))
 }
 
-pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Result<()> {
+pub fn fit(
+    args: &args::Fit,
+    threads: Option<usize>,
+    progress: &Progress,
+    console: &Console,
+) -> Result<()> {
     let mut recipe = args.config.recipe("auto", |recipe| {
         set_given(recipe, "threads", threads)?;
         set_given(recipe, "model.dim", args.dim)?;
@@ -59,7 +64,7 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
     let inputs = [Some(&args.data), labels.as_ref(), test.as_ref(), test_labels.as_ref()];
     inputs.into_iter().flatten().try_for_each(|input| destination.check_spares(input))?;
     if settings.method.is_of_words() {
-        return fit_words(args, settings, &destination, console);
+        return fit_words(args, settings, &destination, progress, console);
     }
     let reshapes = |assignment: &String| {
         assignment.starts_with("model") || assignment.starts_with("data.scale")
@@ -71,11 +76,10 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
     );
     let (data, test) = load(&args.data, &args.labelled, &settings.data, from.as_ref(), console)?;
     console.introduce(&data)?;
-    let progress = Progress::default();
     let fitting = Fitting {
         test: test.as_ref(),
         from: from.as_ref(),
-        progress: Some(&progress),
+        progress: Some(progress),
         ..Fitting::new(settings, &data)
     };
     let mut given = fitting.given()?;
@@ -84,9 +88,8 @@ pub fn fit(args: &args::Fit, threads: Option<usize>, console: &Console) -> Resul
         return report_finished(&destination, console);
     }
     let checkpoints = destination.checkpoints(given, earlier(args))?;
-    let fit = console.watch_training(&progress, || {
-        Fitting { checkpoints: Some(&checkpoints), ..fitting }.run()
-    })?;
+    let fit =
+        console.watch(progress, || Fitting { checkpoints: Some(&checkpoints), ..fitting }.run())?;
     // Showing the worst rows takes another pass over all of them, for which Ctrl-C should not wait.
     let files = fit.files(Some(&data).filter(|_| !fit.metrics.interrupted))?;
     console.warn(&data, &fit.warnings);
@@ -159,6 +162,7 @@ fn fit_words(
     args: &args::Fit,
     mut settings: Settings,
     destination: &Destination,
+    progress: &Progress,
     console: &Console,
 ) -> Result<()> {
     require!(
@@ -166,8 +170,7 @@ fn fit_words(
         "word vectors have no error, and take no --test or --labels"
     );
     let tokens = settings.words.tokens.settle(|| Tokens::suiting(&args.data));
-    let (corpus, progress) =
-        (Corpus::load(&args.data, tokens, &settings.data, &[])?, Progress::default());
+    let corpus = Corpus::load(&args.data, tokens, &settings.data, &[])?;
     let source = match tokens {
         Tokens::Cells => Note::new(
             "symbols",
@@ -189,9 +192,8 @@ fn fit_words(
         return report_finished(destination, console);
     }
     let checkpoints = destination.checkpoints(given, earlier(args))?;
-    let fit = console.watch_training(&progress, || {
-        WordFit::run(settings, &corpus, &progress, Some(&checkpoints))
-    })?;
+    let fit = console
+        .watch(progress, || WordFit::run(settings, &corpus, progress, Some(&checkpoints)))?;
     fit.model.kept_data().into_iter().for_each(workers::warn);
     let out = save(destination, &checkpoints, &fit.model, fit.files()?, fit.metrics.interrupted)?;
     let text = format!(

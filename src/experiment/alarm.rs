@@ -21,7 +21,8 @@ impl Fitting<'_> {
         grouping: &Grouping,
     ) -> Result<Detector> {
         let fit = |trial: &Trial| {
-            let Split { train, validation, .. } = &trial.split;
+            let train = &self.measured_rows(trial);
+            let validation = &trial.split.validation;
             let network = trial.model(choice);
             Detector::fit(network, self.data, train, Some(validation), &self.settings.score)
         };

@@ -259,6 +259,12 @@ impl<'a> Fitting<'a> {
         }
     }
 
+    /// The training rows; after Ctrl-C only a sample, so that stopping takes no pass over them all.
+    pub(super) fn measured_rows(&self, trial: &Trial) -> Vec<usize> {
+        let is_stopped = self.progress.is_some_and(Progress::is_stopped);
+        crate::data::thinned(&trial.split.train, if is_stopped { 1000 } else { usize::MAX })
+    }
+
     /// Validation rows are scored by `main`, since a refitted PCA has seen them.
     fn errors(
         &self,
@@ -282,7 +288,7 @@ impl<'a> Fitting<'a> {
                 .filter(|_| choice == Choice::Pca)
             {
                 Some(error) => error,
-                None => mean(kept, self.data, &kept.split.train)?.unwrap_or(0.0),
+                None => mean(kept, self.data, &self.measured_rows(kept))?.unwrap_or(0.0),
             },
             validation: mean(main, self.data, &main.split.validation)?,
             held_out: aview1(held_out).mean(),

@@ -1,18 +1,19 @@
 //! One writer for each folder. The system lets go of a lock when its process ends.
 
+use super::transient::Transient;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 const NAME: &str = ".autoenc-lock";
 
 pub struct Lock {
+    /// The file, and then the folders that were made for it, innermost first. They come before the open
+    /// file, so that they are removed while the lock is still held.
+    _paths: Vec<Transient>,
     _file: File,
-    path: PathBuf,
-    /// The folders that were made for it, innermost first. They go again if they stay empty.
-    made: Vec<PathBuf>,
 }
 
 impl Lock {
@@ -20,7 +21,7 @@ impl Lock {
     pub fn take(folder: &Path) -> Result<Self> {
         check_folder(folder)?;
         let (path, shown) = (folder.join(NAME), folder.display());
-        let made = folder.ancestors().take_while(|it| !it.exists()).map(Path::to_owned).collect();
+        let made: Vec<_> = folder.ancestors().take_while(|it| !it.exists()).collect();
         // A holder removes the file and its folders as it lets go, which may undo an attempt.
         for _ in 0..10 {
             let opened = fs::create_dir_all(folder)
@@ -38,7 +39,8 @@ impl Lock {
                 other => other.with_context(|| format!("cannot lock {shown}"))?,
             }
             if path.metadata().ok().map(|it| it.ino()) == Some(file.metadata()?.ino()) {
-                return Ok(Self { _file: file, path, made });
+                let paths = [path.as_path()].into_iter().chain(made).map(Transient::new);
+                return Ok(Self { _paths: paths.collect(), _file: file });
             }
         }
         bail!("cannot write {shown}")
@@ -51,13 +53,6 @@ fn means_no_locks(error: &io::Error) -> bool {
     const ENOTSUPP: i32 = 524;
     let codes = [libc::ENOLCK, libc::ENOSYS, libc::EOPNOTSUPP, libc::EINVAL, ENOTSUPP];
     error.raw_os_error().is_some_and(|code| codes.contains(&code))
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        fs::remove_file(&self.path).ok();
-        self.made.iter().try_for_each(fs::remove_dir).ok();
-    }
 }
 
 /// Refuses a path that cannot become a folder.

@@ -3,11 +3,13 @@
 mod lock;
 mod marked;
 mod source;
+mod transient;
 mod write;
 
 pub use lock::{Lock, check_folder, is_occupied};
 pub use marked::Marked;
 pub use source::{MAX_BYTES, Source, check_size};
+pub use transient::remove_transients;
 pub use write::{check_writable, move_staged, replace, replace_with, stage, write_json};
 
 use anyhow::{Context, Result, ensure};
