@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from conftest import BINARY, SHARING
 
-# Each job here would run far longer than this. It is more than the 2 s that we promise, so that a busy
-# machine fails no test.
+# Each job here would run far longer than this. It is more than the 2 s that we promise, so
+# that a busy machine fails no test.
 PATIENCE = 6
 
 
@@ -21,7 +21,7 @@ def contents(folder):
 
 
 def interrupt_at_work(process, seconds=1.5):
-    """Waits for `seconds` more of processor time, which unlike a pause is the same under any load."""
+    """Waits for `seconds` more of processor time, which means the same under any load."""
 
     def used():
         fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
@@ -65,10 +65,9 @@ def files(tmp_path_factory):
     np.save(folder / "labels.npy", rng.integers(0, 3, 100_000))
     np.savez(folder / "square.npz", x=rng.normal(size=(3000, 3000)), y=rng.integers(0, 3, 3000))
     (folder / "grid.yaml").write_text("data: {train: tall.npy}\ntrain: {epochs: 100000}\n")
+    greedy = "model: {hidden: [20], init: greedy}\ntrain: {pretrain_epochs: 100000}\n"
+    (folder / "greedy.yaml").write_text(greedy)
     return folder
-
-
-GREEDY = "--config plain --set model.hidden=[20] --set model.init=greedy"
 
 
 @pytest.mark.parametrize(
@@ -78,7 +77,7 @@ GREEDY = "--config plain --set model.hidden=[20] --set model.init=greedy"
         "fit {files}/tall.npy --method isomap --out m --force",
         "fit {files}/square.npz --method lda --out m --force",
         "fit {files}/square.npz --method pca --dim 2 --out m --force",
-        f"fit {{files}}/tall.npy --dim 2 {GREEDY} --set train.pretrain_epochs=100000 --out m --force",
+        "fit {files}/tall.npy --dim 2 --config {files}/greedy.yaml --out m --force",
         "probe m {files}/tall.npy --labels {files}/labels.npy --set probe.epochs=100000",
         "compare {files}/tall.npy --dim 2 --out c",
         "run {files}/grid.yaml --out runs",
@@ -98,7 +97,8 @@ def test_an_unfinished_output_leaves_the_old_file_and_nothing_else(autoenc, file
     autoenc(f"fit {files}/small.npy --config variational --dim 2 --set train.epochs=1 --out m")
     Path("out").mkdir()
     Path("out/rows.csv").write_text("old")
-    process = start(BINARY, *"sample m --count 2000000 --out out/rows.csv".split(), env=SHARING)
+    line = "sample m --count 2000000 --out out/rows.csv"
+    process = start(BINARY, *line.split(), env=SHARING)
     while len(list(Path("out").iterdir())) == 1:
         assert process.poll() is None
         time.sleep(0.01)

@@ -69,7 +69,7 @@ def test_the_stated_need_is_enough(engine):
     ],
 )
 def test_other_large_jobs_are_refused(autoenc, rng, line, advice):
-    np.save("tall.npy", rng.normal(size=(30_000, 3)))
+    np.save("tall.npy", rng.normal(size=(30_000, 20)))
     np.save("y.npy", rng.integers(0, 2, 300))
     Path("text.txt").write_text(" ".join("abcdefghijklmnopqrstuvwxyz"))
     autoenc("fit x.npy --config variational --dim 2 --set train.epochs=1 --out m")

@@ -204,7 +204,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def sample(
         self, n_samples: int = 1, random_state: int | np.random.RandomState | None = None
     ) -> NDArray[Any]:
-        """New rows from a variational, adversarial or contractive model. The seed is 0 by default."""
+        """New rows from a variational, adversarial or contractive model. No seed means 0."""
         check_is_fitted(self)
         seed = _seed(random_state) or 0
         return self._with_categories(self._model.sample(max(n_samples, 0), seed, self._threads()))

@@ -20,6 +20,7 @@ use faer::sparse::{SparseColMat, Triplet};
 use faer::{Col, Conj, Mat, MatRef, Par, Side};
 use ndarray::Array2;
 use rayon::prelude::*;
+use std::collections::HashSet;
 
 const REGULARIZATION: f64 = 1e-3;
 /// Up to this many entries a row, `M`'s Cholesky factor is quicker than iterating.
@@ -27,6 +28,8 @@ const CHEAP_FILL: usize = 1300;
 /// The most entries of a factor.
 const MAX_FACTOR: usize = 200_000_000;
 
+/// Of an entry of a sparse matrix: its index and its value.
+const ENTRY_BYTES: usize = size_of::<u32>() + size_of::<f64>();
 const ADVICE: &str = "lower model.neighbors, or give fewer rows";
 
 /// The weights, which sum to 1, with which `neighbors` among `points` best rebuild `row`.
@@ -69,11 +72,10 @@ pub fn embed(
     dim: usize,
     progress: &Progress,
 ) -> Result<Array2<f32>> {
-    // `A` is held as triplets and in both orders, and each of its rows adds a square of entries to `M`.
-    let rows = points.rows();
-    let entries_of_m = rows * rows.min((count + 1).pow(2));
-    let bytes = 48 * rows * (count + 1) + 12 * entries_of_m;
-    memory::check(&format!("LLE with {count} neighbours"), bytes, ADVICE)?;
+    let job = format!("LLE with {count} neighbours");
+    // Each entry of `A` is held as a triplet, twice while those are sorted, and then in both orders.
+    let entry_bytes = 2 * size_of::<Triplet<u32, u32, f64>>() + 2 * ENTRY_BYTES;
+    memory::check(&job, entry_bytes * points.rows() * (count + 1), ADVICE)?;
     let entries = |(row, own): (usize, &[Neighbor])| {
         let weights = barycentre(points.row(row), points, own).into_iter().zip(own);
         let others = weights.map(|(weight, it)| Triplet::new(row as u32, it.point, -weight));
@@ -84,6 +86,7 @@ pub fn embed(
     let residual = SparseColMat::<u32, f64>::try_new_from_triplets(size, size, &entries)?;
     let solver =
         Solver { transposed: residual.transpose().to_col_major()?, residual, dim, progress };
+    memory::check(&job, ENTRY_BYTES * solver.estimated_entries(), ADVICE)?;
     let cost =
         sparse_sparse_matmul(solver.transposed.as_ref(), solver.residual.as_ref(), 1.0, Par::Seq)?;
     let pattern = factorize_symbolic_cholesky(
@@ -159,6 +162,18 @@ fn multiply(
 }
 
 impl Solver<'_> {
+    /// The entries of `M`, from a sample of its columns. Two points have one if they share a row of `A`.
+    fn estimated_entries(&self) -> usize {
+        let size = self.residual.ncols();
+        let entries = |&column: &usize| {
+            let rows = self.residual.row_idx_of_col(column);
+            let points = rows.flat_map(|row| self.transposed.row_idx_of_col(row));
+            points.collect::<HashSet<_>>().len()
+        };
+        let sample = crate::data::spread(size, 64);
+        sample.iter().map(entries).sum::<usize>() * size / sample.len()
+    }
+
     /// `-Qᵀ M Q`, from `A Q`, which keeps the digits of tiny eigenvalues.
     fn projected(&self, basis: MatRef<f64>) -> Mat<f64> {
         let image = &self.residual * basis;

@@ -7,7 +7,7 @@ use crate::memory;
 use crate::neighbors::{Graph, Index, Neighbor};
 use crate::net::Preprocess;
 use crate::rng::Rng;
-use crate::workers::Progress;
+use crate::workers::{self, Progress};
 use anyhow::Result;
 use ndarray::{Array2, aview_mut1};
 use rayon::prelude::*;
@@ -81,7 +81,7 @@ impl Mapping<'_> {
             square: 0.0,
         };
         let places: Vec<_> = neighbors.chunks(count).enumerate().map(itself).collect();
-        Ok(Mapped { codes: map.place(map.index.points(), &places, 1), map, parts })
+        Ok(Mapped { codes: map.place(map.index.points(), &places, 1)?, map, parts })
     }
 }
 
@@ -108,16 +108,20 @@ impl NeighborMap {
             let queries = self.preprocess.points(data, rows)?;
             let neighbors =
                 self.index.nearest(Some(&queries), self.neighbors, &Progress::default())?;
-            codes.extend(self.place(&queries, &neighbors, self.neighbors));
+            codes.extend(self.place(&queries, &neighbors, self.neighbors)?);
         }
         Ok(codes)
     }
 
     /// `neighbors` has `count` for each query.
-    fn place(&self, queries: &Matrix, neighbors: &[Neighbor], count: usize) -> Vec<f32> {
+    fn place(&self, queries: &Matrix, neighbors: &[Neighbor], count: usize) -> Result<Vec<f32>> {
         let mut codes = vec![0.0; queries.rows() * self.dim()];
-        codes.par_chunks_mut(self.dim()).zip(neighbors.par_chunks(count)).enumerate().for_each(
-            |(row, (code, own))| {
+        codes
+            .par_chunks_mut(self.dim())
+            .zip(neighbors.par_chunks(count))
+            .enumerate()
+            .try_for_each(|(row, (code, own))| {
+                workers::check_cancelled()?;
                 let own = if own[0].square == 0.0 { &own[..1] } else { own };
                 match &self.placement {
                     Placement::Isomap(isomap) => isomap.place(own, code),
@@ -133,8 +137,8 @@ impl NeighborMap {
                         }
                     }
                 }
-            },
-        );
-        codes
+                anyhow::Ok(())
+            })?;
+        Ok(codes)
     }
 }
