@@ -39,7 +39,9 @@ def test_lda_is_scikit_learns(autoenc, digits, rng, case):
         x, y = digits[:6000], digits[:6000, 300:305].argmax(1)
     np.savez("x.npz", x=x[10:], y=y[10:])
     np.save("new.npy", x[:10])
-    error = autoenc.json("fit x.npz --method lda --out m")["error"]["train"]
+    error = autoenc.json("fit x.npz --method lda --out m", *sets(model__shrinkage=0))["error"][
+        "train"
+    ]
     lda = LinearDiscriminantAnalysis().fit(x[10:].astype("f8"), y[10:])
     ours, theirs = (
         [np.load("m/codes.npy"), autoenc.array("encode m new.npy")],
@@ -53,11 +55,22 @@ def test_lda_is_scikit_learns(autoenc, digits, rng, case):
     assert_close(python_model("m").encode(from_numpy(x[:10])), ours[1])
 
 
+@pytest.mark.parametrize("rows", [40, 400])
+def test_shrunk_lda_is_scikit_learns(rng, rows):
+    y = np.arange(rows) % 2
+    x = rng.normal(size=(rows, 80)) @ rng.normal(size=(80, 80)) + 2 * y[:, None]
+    model = Autoencoder(method="lda", settings={"model.shrinkage": 0.3}).fit(x, y)
+    codes = model.transform(x)
+    theirs = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.3).fit(x, y).decision_function(x)
+    assert abs(np.corrcoef(codes[:, 0], theirs)[0, 1]) == pytest.approx(1, abs=1e-6)
+    assert_close(model.inverse_transform(codes), LinearRegression().fit(codes, x).predict(codes))
+
+
 def test_lda_takes_its_classes_from_y_and_says_what_it_lacks(autoenc):
     x, y = load_iris(return_X_y=True)
     names = np.array(["a", "b", "c"], object)[y]
     names[::10] = None
-    ours = Autoencoder(method="lda").fit(x, names).transform(x)
+    ours = Autoencoder(method="lda", settings={"model.shrinkage": 0}).fit(x, names).transform(x)
     known = np.arange(150) % 10 > 0
     assert_close(
         np.abs(ours), np.abs(LinearDiscriminantAnalysis().fit(x[known], y[known]).transform(x))
@@ -201,7 +214,8 @@ def test_compare_measures_what_scikit_learn_measures(autoenc, rng):
     np.savez("train.npz", x=x[:1300], y=y[:1300])
     np.savez("test.npz", x=x[1300:], y=y[1300:])
     found = autoenc.json(
-        "compare train.npz --test test.npz --dim 10,3 --scale none --out c", *sets(probe__epochs=2)
+        "compare train.npz --test test.npz --dim 10,3 --scale none --out c",
+        *sets(probe__epochs=2, model__shrinkage=0),
     )
     entries = {(it["method"], it["dim"]): it for it in found["entries"]}
     assert len(entries) == len(read_csv("c/comparison.csv")) == 10

@@ -100,7 +100,7 @@ def test_a_table_with_gaps_and_categories_takes_a_variant(autoenc, wine):
     new = pd.read_csv("new.csv")
     assert new["proline"].mean() == pytest.approx(wine["proline"].mean(), rel=0.15)
     assert new.groupby("kind")["alcohol"].mean().diff().iloc[-1] > 0.3
-    autoenc.fails("fit w.csv --config convolutional --out n", status=2, says="no order")
+    autoenc.fails("fit w.csv --id sample --config convolutional --out n", status=2, says="no order")
 
 
 def fitted(rows, recipe, dim=16, **settings):

@@ -210,14 +210,13 @@ def test_a_table_is_cut_into_windows_that_end_at_each_row(autoenc, sensors):
 
 def test_held_out_windows_share_no_step_with_training(autoenc, sensors):
     sensors.to_csv("s.csv", index=False)
-    metrics = autoenc.json(
-        "fit s.csv --window 8 --dim 4 --set train.steps=20 --set verdict.refit=false --out m"
-    )
+    flags = sets(train__steps=20, verdict__refit="false", verdict__folds=0, verdict__holdout=0.1)
+    fit = "fit s.csv --window 8 --dim 4 --force --out m"
+    metrics = autoenc.json(fit, "--ordered=false", *flags)
     # A tenth, then a tenth of the rest, each after a gap of seven windows.
     assert (metrics["verdict"]["rows"], metrics["training_rows"]) == (53, 600 - 60 - 7 - 53 - 7)
-    autoenc.fails(
-        "fit s.csv --window 8 --dim 4 --set verdict.folds=3 --out n", status=2, says="overlap"
-    )
+    # By default the gaps also span the memory of the series.
+    assert autoenc.json(fit, *flags)["training_rows"] < metrics["training_rows"]
     autoenc.fails("fit s.csv --window 601 --dim 4 --out n", says="600 rows")
 
 

@@ -21,7 +21,8 @@ impl Fitting<'_> {
         grouping: &Grouping,
     ) -> Result<Detector> {
         let fit = |trial: &Trial| {
-            Detector::fit(trial.model(choice), self.data, &trial.split.train, &self.settings.score)
+            let rows = self.measured_rows(trial);
+            Detector::fit(trial.model(choice), self.data, &rows, &self.settings.score)
         };
         let bare = fit(kept)?;
         // All the detectors make the same allowance, or their scores could not be pooled.

@@ -101,6 +101,7 @@ impl<'a> Fitting<'a> {
         };
         let folds =
             grouping.folds(self.settings.verdict.folds.get().unwrap_or(0), self.settings.seed);
+        self.check_memory(&plan, folds.len())?;
         let fold = |(at, Division { kept, held_out }): (usize, Division)| {
             let checkpoint = self.checkpoints.map(|it| it.slot(at + 1));
             let split = Split::new(&grouping, &kept, held_out, &self.settings)?;
@@ -113,11 +114,12 @@ impl<'a> Fitting<'a> {
                     .into_par_iter()
                     .enumerate()
                     .with_max_len(1)
+                    .filter(|_| !progress.is_stopped())
                     .map(fold)
                     .collect::<Result<Vec<_>>>()
             },
         );
-        let (main, folds, interrupted) = (main?, folds?, progress.is_stopped());
+        let (main, folds, interrupted) = (main?, folds?, progress.end_training());
 
         let judges: Vec<_> = if folds.is_empty() { vec![&main] } else { folds.iter().collect() };
         let mut held_out = HeldOut::default();
@@ -177,6 +179,7 @@ impl<'a> Fitting<'a> {
             threshold: model.threshold(),
             other_objective: learnt.is_some_and(|it| !it.objective.settings.is_plain()),
             likelihood: learnt
+                .filter(|_| !interrupted)
                 .map(|it| self.likelihood(it, &main.split, progress))
                 .transpose()?
                 .flatten(),
@@ -266,6 +269,12 @@ impl<'a> Fitting<'a> {
         }
     }
 
+    /// The training rows; after Ctrl-C only a sample, so that stopping takes no pass over them all.
+    pub(super) fn measured_rows(&self, trial: &Trial) -> Vec<usize> {
+        let is_stopped = self.progress.is_some_and(Progress::is_stopped);
+        crate::data::thinned(&trial.split.train, if is_stopped { 1000 } else { usize::MAX })
+    }
+
     /// Validation rows are scored by `main`, since a refitted PCA has seen them.
     fn errors(
         &self,
@@ -289,7 +298,7 @@ impl<'a> Fitting<'a> {
                 .filter(|_| choice == Choice::Pca)
             {
                 Some(error) => error,
-                None => mean(kept, self.data, &kept.split.train)?.unwrap_or(0.0),
+                None => mean(kept, self.data, &self.measured_rows(kept))?.unwrap_or(0.0),
             },
             validation: mean(main, self.data, &main.split.validation)?,
             held_out: aview1(held_out).mean(),
