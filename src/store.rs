@@ -22,6 +22,8 @@ pub enum Store<'a, T: Pod> {
     Held(Cow<'a, [T]>),
     /// With the range of its bytes.
     Mapped(Arc<Mmap>, Range<usize>),
+    /// Memory that a frame may own. A clone is no copy.
+    Shared(arrow_buffer::Buffer),
 }
 
 impl<T: Pod> Deref for Store<'_, T> {
@@ -32,6 +34,7 @@ impl<T: Pod> Deref for Store<'_, T> {
         match self {
             Self::Held(cells) => cells,
             Self::Mapped(map, bytes) => cast_slice(&map[bytes.clone()]),
+            Self::Shared(buffer) => cast_slice(buffer.as_slice()),
         }
     }
 }
@@ -92,7 +95,7 @@ impl<T: Pod> Store<'_, T> {
     pub fn into_owned(self) -> Vec<T> {
         match self {
             Self::Held(cells) => cells.into_owned(),
-            Self::Mapped(..) => self.to_vec(),
+            Self::Mapped(..) | Self::Shared(_) => self.to_vec(),
         }
     }
 

@@ -220,7 +220,7 @@ def test_the_roles_of_real_columns(autoenc, rng):
             "Dependents": ["3+"] * 3 + ["0", "1", "2"] * 19,
             "Pipe ID": rng.random(60),
             "pressure": ["0987", *map(str, range(950, 1068, 2))],
-            "vector": [[1, 2]] * 60,
+            "vector": [[1, 2], [3]] * 30,
         },
         pd.Index(rng.permutation(60), name="patient"),
     )

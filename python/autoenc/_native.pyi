@@ -4,13 +4,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ._frames import ArrowStream, Columns
+
 __version__: str
 RECORDS: list[str]
 
 _Path: TypeAlias = str | PathLike[str]
-_Input: TypeAlias = (
-    NDArray[Any] | list[str] | tuple[list[str], list[NDArray[np.float64] | list[str]]]
-)
+_Input: TypeAlias = NDArray[Any] | list[str] | ArrowStream | Columns
 _Records: TypeAlias = list[tuple[str, bytes]]
 
 class Model:

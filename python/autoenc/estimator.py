@@ -18,7 +18,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from . import _inputs, _native
+from . import _frames, _inputs, _native
 
 if TYPE_CHECKING:
     import torch
@@ -110,12 +110,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         }
         if np.ma.isMaskedArray(X):
             flags["data.missing"] = "fill"
-        if _inputs.is_frame(X):
-            typed = zip(X.columns, X.dtypes, strict=True)
-            declared = [str(name) for name, dtype in typed if _inputs.is_categorical(dtype)]
-            flags["data.categorical"] = declared or None
-            if not any(isinstance(name, str) for name in X.columns):
-                flags |= {"data.id": "none", "data.label": "none"}
+        if _frames.has_no_names(X):
+            flags |= {"data.id": "none", "data.label": "none"}
         given = {key: value for key, value in flags.items() if value is not None}
         settings = json.dumps(given | (self.settings or {}), default=_plain, allow_nan=False)
         labels = None if y is None else _inputs.labels(y)
@@ -146,7 +142,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if names:
             self.feature_names_in_ = np.array(names, dtype=object)
         self._has_categories = any("levels" in column for column in columns)
-        self._plain_names = [] if self._has_categories or "framing" in schema else names
+        self._plain_names = [] if "framing" in schema else names
         threshold = description["threshold"]
         self.offset_: float = -threshold["score"] if threshold else -math.inf
         self.metrics_: dict[str, Any] = json.loads(records.get("metrics.json", b"{}"))
@@ -160,10 +156,12 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _rows(self, X: Any) -> _inputs.Input:
         if not hasattr(self, "_model"):
             check_is_fitted(self)
-        if self._has_categories and not _inputs.is_frame(X):
-            return _inputs.as_table(X)
-        if self._plain_names and hasattr(X, "iloc") and _inputs.is_frame(X):
-            X = _inputs.in_one_piece(X, self._plain_names)
+        if _frames.is_frame(X):
+            names = self._plain_names
+            matrix = None if self._has_categories else _frames.as_matrix(X, names)
+            return _frames.convert(X, names) if matrix is None else _inputs.convert(matrix)
+        if self._has_categories:
+            return _frames.from_array(X)
         rows, width = _inputs.convert(X), self.n_features_in_
         if isinstance(rows, np.ndarray) and rows[0].size not in self._widths:
             raise ValueError(
@@ -181,7 +179,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """Codes to rows in the data's units. With categories, the array holds objects. Word
         vectors give the nearest words."""
         check_is_fitted(self)
-        codes = _inputs.convert(X.to_numpy() if _inputs.is_frame(X) else X)
+        codes = _inputs.convert(np.asarray(X) if _frames.is_frame(X) else X)
         rows = self._model.decode(codes, self._threads())
         if self._symbols:
             return np.array(self._symbols, dtype=object).take(rows[:, 0].astype(int))

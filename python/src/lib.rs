@@ -1,6 +1,7 @@
 //! `autoenc._native`: converts arguments and results, and nothing else. `_native.pyi` has the types.
 
 mod cluster;
+mod frames;
 mod rows;
 
 use autoenc::data::{Dataset, Passenger, Tokens, Values};

@@ -1,27 +1,22 @@
 //! Python's arrays and tables as data sets.
 
+use crate::frames::Frame;
 use crate::{compute, raise};
 use anyhow::anyhow;
-use autoenc::data::table::{Cells, Table};
+use autoenc::data::table::SMALL_TABLE;
 use autoenc::data::{Corpus, DataSettings, Dataset, Real, Schema, Tokens, Values};
-use numpy::{Element, PyArrayDyn, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use numpy::{Element, PyArrayDyn, PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyTuple;
 use std::borrow::Cow;
-
-#[derive(FromPyObject)]
-pub enum Column<'py> {
-    Numbers(PyReadonlyArray1<'py, f64>),
-    Text(Vec<PyBackedStr>),
-}
 
 /// Arrays are aligned, and C-contiguous ones are read where they lie. Those of bytes always are.
 pub enum Input<'py> {
     Single(PyReadonlyArrayDyn<'py, f32>),
     Double(PyReadonlyArrayDyn<'py, f64>),
     Bytes(PyReadonlyArrayDyn<'py, u8>),
-    Table(Vec<String>, Vec<Column<'py>>),
+    Table(Frame),
     Lines(Vec<String>),
 }
 
@@ -37,8 +32,9 @@ impl<'py> FromPyObject<'_, 'py> for Input<'py> {
         } else if given.is_instance_of::<PyArrayDyn<u8>>() {
             Self::Bytes(given.extract()?)
         } else if given.is_instance_of::<PyTuple>() {
-            let (names, columns) = given.extract()?;
-            Self::Table(names, columns)
+            Self::Table(Frame::of_columns(&given)?)
+        } else if given.hasattr(intern!(given.py(), "__arrow_c_stream__"))? {
+            Self::Table(Frame::of_stream(&given)?)
         } else {
             Self::Lines(given.extract()?)
         })
@@ -60,14 +56,6 @@ where
     compute(py, view.shape()[0], threads, || Dataset::from_view(view))
 }
 
-fn table(names: &[String], columns: &[Column]) -> PyResult<Table> {
-    let cells = |column: &Column| match column {
-        Column::Numbers(values) => Cells::Numbers(values.as_array().to_vec().into()),
-        Column::Text(texts) => Cells::Text(texts.iter().collect()),
-    };
-    Table::new(names.to_vec(), columns.iter().map(cells).collect()).map_err(raise)
-}
-
 impl Input<'_> {
     /// As sentences. A table gives its `fitted` columns.
     pub fn corpus(
@@ -81,8 +69,8 @@ impl Input<'_> {
             Self::Lines(lines) => {
                 compute(py, usize::MAX, None, || Ok(Corpus::of_lines(lines, tokens)))
             }
-            Self::Table(names, columns) => {
-                table(names, columns)?.into_corpus(settings, fitted).map_err(raise)
+            Self::Table(frame) => {
+                compute(py, usize::MAX, None, || frame.table()?.into_corpus(settings, fitted))
             }
             _ => Err(raise(anyhow!(
                 "word vectors take a list of sentences or a DataFrame, and X is numbers"
@@ -115,10 +103,11 @@ impl Input<'_> {
                 Values::Bytes { bytes: array.as_slice()?.into(), unit: 1.0 },
                 array.shape(),
             ),
-            Self::Table(names, columns) => {
-                let table = table(names, columns)?;
-                Ok(compute(py, usize::MAX, threads, || {
-                    table.into_dataset(settings, fitted.map(Schema::of_file))
+            Self::Table(frame) => {
+                // Waking the threads takes longer than reading a small table.
+                let work = if frame.cell_count() <= SMALL_TABLE { 0 } else { usize::MAX };
+                Ok(compute(py, work, threads, || {
+                    frame.table()?.into_dataset(settings, fitted.map(Schema::of_file))
                 })?)
             }
             Self::Lines(_) => {

@@ -44,7 +44,7 @@ impl Dataset<'_> {
             |cells: &csv::StringRecord| cells.iter().next_back().unwrap_or("").trim().to_owned();
         // pandas' unnamed index is no id.
         let keyed = lines.first().is_some_and(|first| first.len() > 1 && !first[0].is_empty());
-        if let Some(ids) = self.ids.first().filter(|_| keyed) {
+        if let Some(ids) = self.ids.first().filter(|id| keyed && id.name != table::LINE_ID) {
             let by_id: HashMap<_, _> = lines.iter().map(|cells| (cells[0].trim(), cells)).collect();
             let find = |id: &str| {
                 let parts = [Path::new(id).file_name(), Path::new(id).file_stem()];

@@ -4,7 +4,9 @@ use super::array::{self, Array, NPY_MAGIC, Npz};
 use super::folders::{self, Medium};
 use super::speech::{self, kaldi, wav};
 use super::table::{self, Table};
-use super::{DataSettings, Dataset, Note, Passenger, Schema, images, named, shards};
+use super::{
+    DataSettings, Dataset, Framing, Note, Passenger, Schema, images, named, partitions, shards,
+};
 use crate::auto::Auto;
 use crate::files::{self, Source};
 use crate::text;
@@ -30,7 +32,11 @@ impl Dataset<'static> {
         settings: &DataSettings,
         fitted: &Schema,
     ) -> Result<Self> {
-        Self::read(path.as_ref(), settings, Some(fitted.of_file()))?
+        // The readers learn from `window` that the rows are steps, of which none may be left out.
+        let is_series = matches!(fitted.framing, Some(Framing::Series { .. }));
+        let window = settings.window.or(is_series.then_some(Auto::Auto));
+        let for_reading = DataSettings { window, ..settings.clone() };
+        Self::read(path.as_ref(), &for_reading, Some(fitted.of_file()))?
             .prepared(settings, Some(fitted))
     }
 
@@ -108,8 +114,15 @@ fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Re
         return of_file(path, Source::open(path)?, settings, fitted);
     };
     if let parts @ [_, ..] = &shards::among(path, &found)[..] {
-        return shards::join(parts, |path, room| {
-            of_file(path, Source::open_within(path, room)?, settings, fitted)
+        partitions::refuse_versioned(parts)?;
+        return shards::join(parts, |shard, room| {
+            let mut contents = of_file(shard, Source::open_within(shard, room)?, settings, fitted)?;
+            if let Contents::Table(table) = &mut contents {
+                for (name, value) in partitions::columns_in_path(path, shard) {
+                    table.add_partition(name, &value);
+                }
+            }
+            Ok(contents)
         });
     }
     Ok(Contents::Numbers(match folders::media(found)? {
@@ -125,6 +138,9 @@ fn of_file(
     fitted: Option<&Schema>,
 ) -> Result<Contents> {
     let numbers = |mut array: Array| {
+        if array.shape.first() == Some(&0) {
+            bail!(table::NoRows(format!("the array has no rows: its shape is {:?}", array.shape)));
+        }
         // A vector is one signal if it is cut into windows, and for a model of its width one row.
         if array.shape.len() == 1 && fitted.map_or(settings.window.is_some(), |it| it.width() == 1)
         {

@@ -13,6 +13,7 @@ mod load;
 mod mask;
 mod named;
 mod panics;
+mod partitions;
 mod rows;
 mod schema;
 mod settings;

@@ -3,8 +3,8 @@
 use super::folders::{self, Medium};
 use super::load::Contents;
 use super::speech::kaldi;
-use super::table::Joining;
-use super::{Dataset, Note, Precision};
+use super::table::{Joining, NoRows};
+use super::{Dataset, Note, Precision, partitions};
 use crate::store::held_bytes;
 use crate::{files, text};
 use anyhow::{Context, Result, bail, ensure};
@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 
 /// Each may take a few of the system's maps.
 const MAX_SHARDS: usize = 10_000;
-const EXTENSIONS: [&str; 9] = ["npy", "npz", "csv", "tsv", "parquet", "xlsx", "xls", "ods", "gz"];
+const EXTENSIONS: [&str; 11] =
+    ["npy", "npz", "csv", "tsv", "parquet", "parq", "pq", "xlsx", "xls", "ods", "gz"];
 
 /// The files that a folder or a pattern stands for. `None` for any other path.
 pub(super) fn expand(path: &Path) -> Result<Option<Vec<PathBuf>>> {
@@ -45,7 +46,8 @@ pub(super) fn among(root: &Path, found: &[PathBuf]) -> Vec<PathBuf> {
         !root.is_dir() || (EXTENSIONS.contains(&files::extension(path).as_str()) && !is_aside)
     };
     let (media, others): (Vec<_>, Vec<_>) = found.iter().partition(|it| Medium::of(it).is_some());
-    let shards = Vec::from_iter(others.into_iter().filter(is_shard).cloned());
+    let shards = others.into_iter().filter(is_shard);
+    let shards = Vec::from_iter(shards.filter(|it| !partitions::is_set_aside(root, it)).cloned());
     if shards.len() > media.len() { shards } else { Vec::new() }
 }
 
@@ -61,6 +63,7 @@ pub(super) fn join(
     );
     let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
     let (mut arrays, mut tables, mut room) = (None::<Dataset>, Joining::default(), held_bytes());
+    let mut without_rows = 0;
     for (path, name) in paths.iter().zip(&names) {
         let mut add = || match read(path, room)? {
             Contents::Table(table) if arrays.is_none() => {
@@ -87,9 +90,16 @@ pub(super) fn join(
                 "tables and arrays cannot be joined; choose one kind with a pattern, as in 'data/*.csv'"
             ),
         };
-        add().context(name.clone())?;
+        match add() {
+            // A job writes a file for each of its tasks, also for one whose rows were all filtered out.
+            Err(error) if error.is::<NoRows>() => without_rows += 1,
+            outcome => outcome.context(name.clone())?,
+        }
     }
-    let finding = format!("{}: {}", names.len(), text::listed(&names));
+    let mut finding = format!("{}: {}", names.len(), text::listed(&names));
+    if without_rows > 0 {
+        finding += &format!("; {without_rows} of them with no rows");
+    }
     let note = Note::new("files", finding, "a pattern, as in 'data/part-*'");
     Ok(match arrays {
         Some(data) => {

@@ -42,7 +42,15 @@ macro_rules! map_store {
     };
 }
 
-impl Values<'_> {
+impl<'a> Values<'a> {
+    pub(super) fn into_doubles(self) -> Store<'a, f64> {
+        match self {
+            Self::Bytes { bytes, unit } => bytes.iter().map(|&it| f64::from(it) * unit).collect(),
+            Self::F32(cells) => cells.iter().map(|&cell| f64::from(cell)).collect(),
+            Self::F64(cells) => cells,
+        }
+    }
+
     pub fn pixels(bytes: Vec<u8>) -> Self {
         Self::Bytes { bytes: bytes.into(), unit: 1.0 / 255.0 }
     }

@@ -1,5 +1,6 @@
 //! Columns of text as indices into a vocabulary.
 
+use super::cells::as_typed;
 use super::{Texts, fold};
 use crate::data::classes::canonical;
 use std::collections::HashMap;
@@ -18,10 +19,22 @@ pub struct Census {
 }
 
 /// The form in which spellings of one category are equal. Case counts only in a column of `codes`
-/// of one or two letters, such as the genotypes `AA` and `Aa`.
+/// of one or two letters, such as the genotypes `AA` and `Aa`. So does a closing full stop, or the
+/// NUL that pads a field of fixed width.
 fn key(text: &str, codes: bool) -> String {
     let text = canonical(text);
-    if codes { text.nfkc().collect() } else { fold(text) }
+    if codes { text.nfkc().collect() } else { fold(text.trim_end_matches(['.', '\0'])) }
+}
+
+/// The bits of the number that a category is, if a float holds it exactly. A column may be saved as
+/// `0.5` one day and `0.50` the next, as `true` and then `1`, or in 32 bits and then in 64.
+fn value_of(text: &str) -> Option<u64> {
+    let text = text.trim();
+    let truth = ["false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word));
+    let value = truth.map(|truth| truth as f64).or_else(|| text.parse().ok())?;
+    let single = value as f32;
+    let value = if f64::from(single) == value { as_typed(single) } else { value };
+    (value.abs() < 2_f64.powi(53)).then_some(value.to_bits())
 }
 
 fn are_codes<'a>(mut texts: impl Iterator<Item = &'a str>) -> bool {
@@ -74,11 +87,13 @@ pub fn indices<'a>(cells: &'a Texts, vocabulary: &[String]) -> (Vec<f64>, Vec<&'
             .collect()
     };
     let (exact, loose) = (table(true), table(false));
+    let levels = vocabulary.iter().enumerate().rev();
+    let by_value: HashMap<_, _> =
+        levels.filter_map(|(at, text)| Some((value_of(text)?, at as f64))).collect();
     let (mut known, mut unseen) = (HashMap::from([("", f64::NAN)]), Vec::new());
     let index = |text: &'a str| {
         *known.entry(text.trim()).or_insert_with(|| {
-            // A column of numbers may be saved as `0.5` one day and `0.50` the next.
-            let number = || exact.get(&text.trim().parse::<f64>().ok()?.to_string());
+            let number = || by_value.get(&value_of(text)?);
             let found = exact.get(&key(text, true)).or_else(|| loose.get(&key(text, false)));
             found.or_else(number).copied().unwrap_or_else(|| {
                 unseen.push(text);

@@ -70,11 +70,23 @@ pub fn read(text: &str) -> Cell {
         plain(truth as f64, Mark::Unseen)
     } else if !text.chars().any(char::is_numeric) {
         Cell::Text
+    } else if let Some(value) = duration(text) {
+        Cell::Number(Number { value, mark: Mark::Unseen, unit: super::SECONDS.into() })
     } else if is_date(text) {
         Cell::Date
     } else {
         formatted(text).map_or(Cell::Text, Cell::Number)
     }
+}
+
+/// The seconds of a duration as pandas writes it: `2 days 03:00:00.5`, or `-1 days +23:00:00`.
+fn duration(text: &str) -> Option<f64> {
+    let (days, clock) = text.split_once(" days ")?;
+    let (hours, rest) = clock.split_once(':')?;
+    let (minutes, seconds) = rest.split_once(':')?;
+    let whole = |text: &str| text.parse::<i32>().ok().map(f64::from);
+    let minutes = (whole(days)? * 24.0 + whole(hours)?) * 60.0 + whole(minutes)?;
+    Some(minutes * 60.0 + seconds.parse::<f64>().ok()?)
 }
 
 /// For digits on both sides of a single `mark`.
@@ -206,6 +218,7 @@ mod tests {
             ("−３", -3.0, Mark::Unseen, ""),
             ("-$4", -4.0, Mark::Unseen, "$"),
             ("70 kg", 70.0, Mark::Unseen, "kg"),
+            ("-1 days +23:59:58.5", -1.5, Mark::Unseen, "seconds"),
             ("TRUE", 1.0, Mark::Unseen, ""),
         ] {
             assert_eq!(

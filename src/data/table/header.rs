@@ -99,17 +99,86 @@ impl<'a> Survey<'a> {
         worded && self.head[at].cells.iter().enumerate().all(is_unit)
     }
 
+    /// Whether a record has most of the names that the settings or a model know.
+    fn holds_names(&self, at: usize, expected: &Expected) -> bool {
+        let found =
+            self.head[at].filled().filter(|text| expected.names.contains(&fold(text))).count();
+        found * 2 > expected.names.len() && self.head[at].filled().count() * 2 > self.full
+    }
+
+    fn is_data(&self, at: usize) -> bool {
+        self.is_wide(at) && self.count(at, is_number) > self.count(at, is_word)
+    }
+
+    /// A record's numbers, among the numeric columns.
+    fn values(&self, at: usize) -> Vec<f64> {
+        let value = |&column: &usize| match self.kinds[at].get(column) {
+            Some(Cell::Number(number)) => Some(number.value),
+            _ => None,
+        };
+        self.numeric.iter().filter_map(value).collect()
+    }
+
+    /// Whether a record has a cell such as `id` or `label`, which the next one does not repeat.
+    fn has_a_known_name(&self, at: usize) -> bool {
+        let is_known =
+            |text: &str| names::is_id(text) || LABEL_NAMES.contains(&fold(text).as_str());
+        let below = self.head.get(at + 1).into_iter().flat_map(|next| &next.cells);
+        self.head[at].cells.iter().zip(below).any(|(name, next)| is_known(name) && name != next)
+    }
+
+    /// A warning if a first record of numbers could as well be the other thing: a header that was
+    /// taken for data, or a row of data that was taken for the `header`.
+    pub fn doubt(
+        &self,
+        header: Option<usize>,
+        start: usize,
+        expected: &Expected,
+    ) -> Option<String> {
+        let Some(at) = header else {
+            // pandas names a single column `0`, and a signal may also start at zero.
+            let is_zero = self.width == 1 && &self.head[start].cells[0] == "0";
+            let is_doubtful = is_zero && !expected.headerless && self.has_fractions_below(start);
+            let line = self.head[start].line;
+            return is_doubtful.then(|| {
+                format!("took the 0 on line {line} for a value; if it is the column's name, give --header true")
+            });
+        };
+        let is_sure = !self.is_data(at)
+            || self.holds_names(at, expected)
+            || self.has_a_known_name(at)
+            || self.head[at].cells[0].is_empty() && self.values(at).first() == Some(&0.0)
+            || self.is_a_scale(at);
+        let line = self.head[at].line;
+        (!is_sure).then(|| {
+            format!("took the numbers on line {line} for the columns' names; if they are a row of data, give --header false")
+        })
+    }
+
+    fn has_fractions_below(&self, at: usize) -> bool {
+        let mut below = (at + 1..self.head.len()).flat_map(|row| self.values(row));
+        below.any(|value| value.fract() != 0.0)
+    }
+
+    /// Whether a record goes in even steps and is unlike those below it, as no row does by chance.
+    fn is_a_scale(&self, at: usize) -> bool {
+        let own = self.values(at);
+        let [first, second, _, ..] = own[..] else { return false };
+        let is_even =
+            own.windows(2).all(|it| ((it[1] - it[0]) / (second - first) - 1.0).abs() < 0.05);
+        let below = (at + 1..self.head.len()).flat_map(|row| self.values(row));
+        let low = below.clone().fold(f64::INFINITY, f64::min);
+        let high = below.fold(f64::NEG_INFINITY, f64::max);
+        let is_outside = own.iter().any(|value| !(low..=high).contains(value));
+        let is_whole = own.iter().all(|value| value.fract() == 0.0);
+        is_even && (is_outside || (is_whole && self.has_fractions_below(at)))
+    }
+
     fn header(&self, expected: &Expected) -> Option<usize> {
         let all = 0..self.head.len();
-        let holds_names = |&at: &usize| {
-            let found =
-                self.head[at].filled().filter(|text| expected.names.contains(&fold(text))).count();
-            found * 2 > expected.names.len() && self.head[at].filled().count() * 2 > self.full
-        };
-        let is_data =
-            |&at: &usize| self.is_wide(at) && self.count(at, is_number) > self.count(at, is_word);
-        let data = all.clone().find(is_data);
-        if let Some(at) = (0..data.map_or(all.end, |data| data + 1)).find(holds_names) {
+        let data = all.clone().find(|&at| self.is_data(at));
+        let mut candidates = 0..data.map_or(all.end, |data| data + 1);
+        if let Some(at) = candidates.find(|&at| self.holds_names(at, expected)) {
             return Some(at);
         }
         let Some(data) = data else {
@@ -137,15 +206,8 @@ impl<'a> Survey<'a> {
 
     /// Whether a record of numbers names the columns: pandas' `0,1,2`, years or wavelengths.
     fn has_numeric_names(&self, at: usize) -> bool {
-        let values = |at: usize| -> Vec<f64> {
-            let value = |&column: &usize| match self.kinds[at].get(column) {
-                Some(Cell::Number(number)) => Some(number.value),
-                _ => None,
-            };
-            self.numeric.iter().filter_map(value).collect()
-        };
-        let (own, cells) = (values(at), &self.head[at].cells);
-        let below: Vec<_> = (at + 1..self.head.len()).map(values).collect();
+        let (own, cells) = (self.values(at), &self.head[at].cells);
+        let below: Vec<_> = (at + 1..self.head.len()).map(|row| self.values(row)).collect();
         let Some(next) = self.head.get(at + 1) else { return false };
         let alone = |test: &dyn Fn(&[f64]) -> bool| {
             own.len() >= 2 && test(&own) && !below.iter().any(|row| test(row))
@@ -153,11 +215,6 @@ impl<'a> Survey<'a> {
         let ordered =
             |row: &[f64]| row.is_sorted_by(|a, b| a < b) || row.is_sorted_by(|a, b| a > b);
         let whole = |row: &[f64]| row.iter().all(|value| value.fract() == 0.0);
-        let is_known =
-            |text: &str| names::is_id(text) || LABEL_NAMES.contains(&fold(text).as_str());
-
-        let beside_a_known_name =
-            cells.iter().zip(&next.cells).any(|(name, next)| is_known(name) && name != next);
         let counts = |row: &[f64]| {
             matches!(row.first(), Some(0.0 | 1.0)) && row.is_sorted_by(|a, b| b - a == 1.0)
         };
@@ -188,6 +245,6 @@ impl<'a> Survey<'a> {
             below.len() >= 5 && self.head[at + 1..].iter().all(|it| is_numbered(&it.cells[0]));
         let over_ids =
             over_numbered_rows && !is_numbered(&cells[0]) && own.len() >= 3 && ordered(&own);
-        beside_a_known_name || over_ids || counting || years || an_axis
+        self.has_a_known_name(at) || over_ids || counting || years || an_axis
     }
 }

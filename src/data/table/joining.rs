@@ -1,8 +1,8 @@
 //! The tables of several files as one, before any column's meaning is settled.
 
-use super::{Cells, Table, Texts, is_large};
+use super::{Cells, Kind, Table, is_large};
 use crate::data::Note;
-use crate::store::{Spool, held_bytes};
+use crate::store::held_bytes;
 use crate::text::{listed, quoted};
 use anyhow::{Context, Result, ensure};
 
@@ -22,14 +22,14 @@ impl Joining {
 
     /// Columns are found by name.
     pub fn push(&mut self, mut next: Table, name: &str, spills: bool) -> Result<()> {
-        let (rows, find) = (next.rows(), next.finder());
+        let rows = next.rows();
         if spills {
             Cells::spill(&mut next.columns)?;
         }
         let mut columns = Vec::from_iter(next.columns.drain(..).map(Some));
         let table = self.table.get_or_insert_with(|| Table {
             names: next.names.clone(),
-            index: next.index.clone(),
+            kinds: next.kinds.clone(),
             notes: next.notes.clone(),
             named: next.named,
             convention: next.convention,
@@ -40,13 +40,16 @@ impl Joining {
             "it has another separator than the first file, and so maybe another decimal mark; give --decimal"
         );
         self.parts.resize_with(table.names.len(), Vec::new);
-        for (name, parts) in table.names.iter().zip(&mut self.parts) {
-            let cells = find(name).and_then(|at| columns[at].take());
-            parts.push(
-                cells.with_context(|| {
-                    format!("it lacks the first file's column {}", quoted(name))
-                })?,
-            );
+        let places: Vec<_> = table.names.iter().map(String::as_str).map(next.finder()).collect();
+        for (own, place) in places.into_iter().enumerate() {
+            let lacks =
+                || format!("it lacks the first file's column {}", quoted(&table.names[own]));
+            let at = place.with_context(lacks)?;
+            self.parts[own].push(columns[at].take().with_context(lacks)?);
+            // A column that is empty in the first file may have no type there.
+            if table.kinds[own] == Kind::Plain {
+                table.kinds[own] = next.kinds[at];
+            }
         }
         let extra = Vec::from_iter(
             next.names
@@ -59,28 +62,16 @@ impl Joining {
         table.files.push((self.rows, name.into()));
         table.lines.resize(if next.lines.is_empty() { table.lines.len() } else { self.rows }, 0);
         table.lines.append(&mut next.lines);
+        table.has_lost_rows |= next.has_lost_rows;
         self.rows += rows;
         Ok(())
     }
 
     pub fn finish(self, note: Note) -> Result<Table> {
-        let mut table = self.table.context("there are no files")?;
+        let mut table = self.table.context("none of its files has rows of data")?;
         let room = if is_large(self.rows, self.parts.len()) { 0 } else { held_bytes() };
         for parts in self.parts {
-            let are_numbers = parts.iter().all(|part| matches!(part, Cells::Numbers(_)));
-            let (mut numbers, mut texts) = (Spool::holding(room), Texts::default());
-            for part in parts {
-                match part {
-                    Cells::Numbers(values) if are_numbers => numbers.push(&values)?,
-                    Cells::Numbers(_) => texts.append(part.texts().into_owned()),
-                    Cells::Text(cells) => texts.append(cells),
-                }
-            }
-            table.columns.push(if are_numbers {
-                Cells::Numbers(numbers.finish()?)
-            } else {
-                Cells::Text(texts)
-            });
+            table.columns.push(Cells::concatenated(parts, room)?);
         }
         table.notes.insert(0, note);
         Ok(table)

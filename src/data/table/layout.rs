@@ -3,7 +3,7 @@
 use super::cell::{self, Cell};
 use super::header::Survey;
 use super::numbers::Convention;
-use super::{Cells, Expected, Table, Texts, fold};
+use super::{Cells, Expected, NoRows, Table, Texts, fold};
 use crate::data::rows::check_features;
 use crate::data::{DataSettings, Note, write};
 use crate::store::held_bytes;
@@ -40,14 +40,17 @@ pub fn assemble(
     let mut blanks = Vec::new();
     let mut records = records.filter(|record| {
         let Ok(record) = record else { return true };
-        blanks.extend((record.cells.len() > 1 && !record.has_content()).then_some(record.line));
+        if record.filled().next().is_none() {
+            blanks.push((record.line, record.cells.len()));
+        }
         record.has_content()
     });
     let head: Vec<_> = records.by_ref().take(HEAD).collect::<Result<_>>()?;
-    ensure!(!head.is_empty(), "the table has no rows of data");
+    ensure!(!head.is_empty(), NoRows("the table has no rows of data".into()));
     check_features(head.iter().map(|record| record.cells.len()).max().unwrap_or(0))?;
-    let (header, start) = Survey::of(&head).divide(settings.header.get(), expected);
-    ensure!(start < head.len(), "the table has a header and no rows of data");
+    let survey = Survey::of(&head);
+    let (header, start) = survey.divide(settings.header.get(), expected);
+    ensure!(start < head.len(), NoRows("the table has a header and no rows of data".into()));
     let width = head[header.unwrap_or(start)].cells.len();
     let name = |text: &str| unescaped(text.trim().trim_start_matches("# ")).to_owned();
     let mut names: Vec<_> =
@@ -64,6 +67,10 @@ pub fn assemble(
     let as_units = |record: &Record| format!("left out line {} as a row of units", record.line);
     let mut warnings: Vec<_> =
         head[header.map_or(start, |at| at + 1)..start].iter().map(as_units).collect();
+    if settings.header.get().is_none() {
+        warnings.extend(survey.doubt(header, start, expected));
+    }
+    let above_body = start.checked_sub(1).map_or(0, |at| head[at].line);
 
     let needed = names.iter().rposition(|name| !name.is_empty()).map_or(width, |last| last + 1);
     let mut body = Body {
@@ -76,22 +83,22 @@ pub fn assemble(
     for record in head.into_iter().skip(start).map(Ok).chain(records) {
         body.push(&record?)?;
     }
+    let mut below_body = u64::MAX;
     while let Some((kind, text)) = body.footer() {
-        warnings
-            .push(format!("left out line {}, {text}, as {kind}", body.lines[body.lines.len() - 1]));
+        below_body = body.lines[body.lines.len() - 1];
+        warnings.push(format!("left out line {below_body}, {text}, as {kind}"));
         body.columns.iter_mut().for_each(Texts::pop);
         body.lines.pop();
     }
     body.check_length(body.lines.len())?;
-    blanks.retain(|line| (body.lines[0]..body.lines[body.lines.len() - 1]).contains(line));
-    if let Some(line) = blanks.first() {
-        warnings.push(format!(
-            "left out {} of empty cells, the first on line {line}",
-            counted(blanks.len(), "row")
-        ));
-    }
+    // A line of spaces is a row only where a row is one cell.
+    let is_row = |&(line, cells): &(u64, usize)| {
+        above_body < line && line < below_body && (cells > 1 || names.len() == 1)
+    };
+    let blanks = blanks.into_iter().filter(is_row).map(|(line, _)| line).collect();
     let mut table = Table::new(names, body.columns.into_iter().map(Cells::Text).collect())?;
     (table.lines, table.warnings) = (body.lines, warnings);
+    table.settle_empty_rows(blanks, settings.window.is_some())?;
     table.convention = settings.decimal.get().map_or(convention, Convention::Fixed);
     table.notes.push(Note::new("header", finding, "--header true|false"));
     Ok(table)

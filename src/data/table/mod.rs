@@ -1,11 +1,14 @@
-//! Tables: CSV, workbooks and Parquet, as people really save them.
+//! Tables: CSV, workbooks, Parquet and frames, as people really save them.
 //!
 //! A format's reader gives a [`Table`] of cells. `header` and `layout` find its body, `cell` and
 //! `numbers` read the cells, and `roles` (for a fit) or `matching` (for a model) make a data set.
 
+mod arrow;
 mod categories;
 mod cell;
+mod cells;
 mod delimited;
+mod empty_rows;
 mod header;
 mod joining;
 mod layout;
@@ -24,54 +27,47 @@ pub(super) use parquet::read_parquet;
 pub use texts::Texts;
 pub(super) use workbook::read_workbook;
 
+use cells::{Cells, Kind};
+
 use super::schema::positional_name;
 use super::values::interleaved;
-use super::{Column, DataSettings, Dataset, Note, Passenger, Schema, Values, in_waves};
+use super::{
+    Column, DataSettings, Dataset, Note, Passenger, Precision, Real, Schema, Values, in_waves,
+};
 use crate::store::{Store, held_bytes};
 use crate::text::{self, WrongCall};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use rayon::prelude::*;
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use unicode_normalization::UnicodeNormalization;
 
-/// The cells of one column.
-pub enum Cells {
-    Text(Texts),
-    /// NaN is a missing cell.
-    Numbers(Store<'static, f64>),
+/// A table of up to so many cells is read on one thread.
+pub const SMALL_TABLE: usize = 1 << 15;
+/// The id that tells each row's line, where rows were left out between them.
+pub(super) const LINE_ID: &str = "source_line_id";
+/// The unit of every column of durations.
+const SECONDS: &str = "seconds";
+
+/// The error for a file that is sound but has no rows, which among shards is no error.
+#[derive(Debug)]
+pub(super) struct NoRows(pub String);
+
+impl std::fmt::Display for NoRows {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+/// The fewest columns that are worth handing to another thread.
+fn columns_per_task(rows: usize) -> usize {
+    SMALL_TABLE / 2 / rows.max(1) + 1
 }
 
 /// Whether a table's columns of numbers go to temporary files. Each takes one of the system's maps.
 fn is_large(rows: usize, columns: usize) -> bool {
     columns <= 10_000 && rows.saturating_mul(8 * columns) > held_bytes()
-}
-
-impl Cells {
-    fn spill(columns: &mut [Self]) -> Result<()> {
-        let (mut texts, mut numbers) = (Vec::new(), Vec::new());
-        for column in columns {
-            match column {
-                Self::Text(cells) => texts.push(cells),
-                Self::Numbers(cells) => numbers.push(cells),
-            }
-        }
-        Texts::spill(texts).and_then(|()| Store::spill(numbers))
-    }
-
-    fn count(&self) -> usize {
-        match self {
-            Self::Text(texts) => texts.len(),
-            Self::Numbers(values) => values.len(),
-        }
-    }
-
-    fn texts(&self) -> Cow<'_, Texts> {
-        let spell = |value: &f64| if value.is_nan() { String::new() } else { value.to_string() };
-        match self {
-            Self::Text(texts) => Cow::Borrowed(texts),
-            Self::Numbers(values) => Cow::Owned(values.iter().map(spell).collect()),
-        }
-    }
 }
 
 /// Named columns whose meaning is still open.
@@ -86,8 +82,12 @@ pub struct Table {
     /// Where it was joined from several files, each one's first row and name.
     files: Vec<(usize, String)>,
     convention: numbers::Convention,
-    /// Columns that the format marks as naming the rows.
-    index: Vec<String>,
+    /// What the format declares each column to be.
+    kinds: Vec<Kind>,
+    /// Whether it is a frame, whose cells are in memory anyway.
+    stays_in_memory: bool,
+    /// Whether rows of the file were left out between those that are here.
+    has_lost_rows: bool,
     /// Texts that mean missing among numbers and categories, besides the usual ones.
     markers: Vec<String>,
     notes: Vec<Note>,
@@ -96,27 +96,31 @@ pub struct Table {
 
 impl Table {
     /// Blank names become `column_N`, and repeated ones `name.1`, `name.2`.
-    pub fn new(names: Vec<String>, columns: Vec<Cells>) -> Result<Self> {
+    fn new(mut names: Vec<String>, columns: Vec<Cells>) -> Result<Self> {
         let rows = columns.first().map_or(0, Cells::count);
-        ensure!(rows > 0, "the table has no rows of data");
+        ensure!(rows > 0, NoRows("the table has no rows of data".into()));
         ensure!(
             names.len() == columns.len() && columns.iter().all(|it| it.count() == rows),
             "ragged columns"
         );
         let named = names.iter().any(|name| !name.is_empty());
-        let mut taken = HashSet::new();
-        let mut repeats = HashMap::new();
-        let unique = |(at, name): (usize, String)| {
-            let stem = if name.is_empty() { positional_name(at) } else { name };
-            let mut name = stem.clone();
-            while !taken.insert(name.clone()) {
-                let repeat = repeats.entry(stem.clone()).and_modify(|n| *n += 1).or_insert(1);
-                name = format!("{stem}.{repeat}");
-            }
-            name
-        };
-        let names = names.into_iter().enumerate().map(unique).collect();
-        Ok(Self { names, columns, named, ..Self::default() })
+        for (at, name) in names.iter_mut().enumerate().filter(|(_, name)| name.is_empty()) {
+            *name = positional_name(at);
+        }
+        let kinds = vec![Kind::Plain; columns.len()];
+        Ok(Self { names: made_unique(names), columns, kinds, named, ..Self::default() })
+    }
+
+    /// Adds a column of categories that has one `value` throughout. If the file holds the column
+    /// itself, as polars' partitions do, that one stays.
+    pub(super) fn add_partition(&mut self, name: String, value: &str) {
+        if let Some(at) = self.names.iter().position(|own| *own == name) {
+            self.kinds[at] = Kind::Category;
+        } else if self.named {
+            self.columns.push(Cells::Text(std::iter::repeat_n(value, self.rows()).collect()));
+            self.names.push(name);
+            self.kinds.push(Kind::Category);
+        }
     }
 
     /// Infers each column's role or, for a model that was `fitted`, finds the model's columns.
@@ -143,8 +147,16 @@ impl Table {
 
     /// One column's numbers, in a temporary file if the table is large.
     fn shelve(&self, mut values: Store<'static, f64>) -> Result<Store<'static, f64>> {
-        Store::spill(is_large(self.rows(), self.columns.len()).then_some(&mut values))?;
+        if !self.stays_in_memory && is_large(self.rows(), self.columns.len()) {
+            Store::spill([&mut values])?;
+        }
         Ok(values)
+    }
+
+    /// In a table that was joined, the first row and the name of the file that `row` is from.
+    fn file_of(&self, row: usize) -> Option<(usize, &str)> {
+        let later = self.files.partition_point(|(first, _)| *first <= row);
+        self.files[..later].last().map(|(first, name)| (*first, name.as_str()))
     }
 
     /// `row 3 (line 4), column "age"`.
@@ -154,38 +166,51 @@ impl Table {
             .get(row)
             .filter(|&&line| line > 0)
             .map_or(String::new(), |line| format!(" (line {line})"));
-        let file = self.files.iter().rfind(|(first, _)| *first <= row);
+        let file = self.file_of(row);
         let (first, file) =
-            file.map_or((0, String::new()), |(first, name)| (*first, format!(" of {name}")));
+            file.map_or((0, String::new()), |(first, name)| (first, format!(" of {name}")));
         format!("row {}{line}{file}, column {}", row - first + 1, text::quoted(&self.names[column]))
     }
 
     /// Finds columns by their exact name, or else whatever its case and spacing.
-    fn finder(&self) -> impl Fn(&str) -> Option<usize> + use<> {
-        let exact: HashMap<_, _> = self.names.iter().cloned().zip(0..).collect();
-        let mut loose = HashMap::new();
-        for (at, name) in self.names.iter().enumerate() {
-            loose.entry(fold(name)).and_modify(|only| *only = None).or_insert(Some(at));
-        }
+    fn finder(&self) -> impl Fn(&str) -> Option<usize> {
+        let exact: HashMap<_, _> = self.names.iter().map(String::as_str).zip(0..).collect();
+        let loose = LazyCell::new(|| {
+            let mut loose = HashMap::new();
+            for (at, name) in self.names.iter().enumerate() {
+                loose.entry(fold(name)).and_modify(|only| *only = None).or_insert(Some(at));
+            }
+            loose
+        });
         move |name| exact.get(name).copied().or_else(|| *loose.get(&fold(name))?)
     }
 
-    /// The columns that a setting names. `none` names no column, unless one is called that.
+    /// The name of the column of vectors that this column is one place of.
+    fn vector_of(&self, column: usize) -> Option<&str> {
+        let is_element = self.kinds[column] == Kind::VectorElement;
+        is_element.then(|| without_places(&self.names[column]))
+    }
+
+    /// The columns that a setting names. `none` names no column, unless one is called that. The
+    /// name of a column of vectors stands for all its places.
     fn require(&self, names: &[String], setting: &str) -> Result<Vec<usize>> {
+        let mut columns = Vec::new();
+        if names.is_empty() {
+            return Ok(columns);
+        }
         let find = self.finder();
-        let column = |name: &String| {
-            let nearest =
-                || text::nearest(name, self.names.iter().map(String::as_str)).unwrap_or("");
-            let absent = || {
-                format!(
-                    "{setting}: no column {}; the nearest is {}",
-                    text::quoted(name),
-                    text::quoted(nearest())
-                )
-            };
-            find(name).ok_or_else(|| WrongCall(absent()).into())
-        };
-        names.iter().filter(|name| *name != "none" || find(name).is_some()).map(column).collect()
+        for name in names {
+            let elements = (0..self.names.len()).filter(|&at| self.vector_of(at) == Some(name));
+            let found = find(name).map_or_else(|| elements.collect(), |at| vec![at]);
+            if found.is_empty() && name != "none" {
+                let nearest = text::nearest(name, self.names.iter().map(String::as_str));
+                let nearest = text::quoted(nearest.unwrap_or(""));
+                let name = text::quoted(name);
+                bail!(WrongCall(format!("{setting}: no column {name}; the nearest is {nearest}")));
+            }
+            columns.extend(found);
+        }
+        Ok(columns)
     }
 
     fn is_marker(&self, text: &str) -> bool {
@@ -211,7 +236,7 @@ impl Table {
     /// `features` holds each column's description and its values.
     fn assemble(
         self,
-        features: Vec<(Column, Store<f64>)>,
+        features: Vec<(Column, Values<'static>)>,
         ids: &[usize],
         label: Option<usize>,
     ) -> Result<Dataset<'static>> {
@@ -220,25 +245,94 @@ impl Table {
             "no column is left to fit on: all are ids, labels, text or empty"
         );
         let (rows, width) = (self.rows(), features.len());
-        let ids: Vec<_> = ids.iter().map(|&column| self.passenger(column)).collect();
+        let mut ids: Vec<_> = ids.iter().map(|&column| self.passenger(column)).collect();
         let labels = label.map(|column| self.passenger(column));
+        let line_ids = self.has_lost_rows.then(|| self.line_ids());
         drop(self.columns);
-        let spools = features.iter().any(|(_, values)| values.is_mapped());
-        let cells = in_waves(&Vec::from_iter(0..rows), width, spools, |wave| {
-            Ok(interleaved([wave.len(), width], |at| &features[at].1[wave[0]..]))
-        })?;
-        let mut data = Dataset::new(Values::F64(cells), &[rows, width])?;
-        data.schema.columns = features.into_iter().map(|(column, _)| column).collect();
+        let (columns, values) = features.into_iter().unzip();
+        let mut data = Dataset::new(as_rows(values, rows)?, &[rows, width])?;
+        data.schema.precision = Precision::Float64;
+        data.schema.columns = columns;
         data.schema.named = self.named;
-        data.schema.layout = self.names;
+        // A frame's index is not among the columns of an array or a file that has no header.
+        let layout =
+            self.names.into_iter().zip(self.kinds).filter(|(_, kind)| *kind != Kind::Index);
+        data.schema.layout = layout.map(|(name, _)| name).collect();
         data.schema.markers = self.markers;
         data.schema.ids = ids.iter().map(|id| id.name.clone()).collect();
         data.schema.label = labels.as_ref().map(|labels| labels.name.clone());
         data.rows = data.rows.with_levels(data.schema.levels())?;
         let times =
             ids.iter().filter(|id| roles::holds_times(id)).map(|id| id.name.clone()).collect();
+        if let Some(cells) = line_ids {
+            ids.retain(|id| id.name != LINE_ID);
+            ids.push(Passenger { name: LINE_ID.into(), cells });
+        }
         Ok(Dataset { ids, labels, times, notes: self.notes, warnings: self.warnings, ..data })
     }
+}
+
+/// `embedding` for `embedding[3]`.
+fn without_places(mut name: &str) -> &str {
+    let is_digit = |c: char| c.is_ascii_digit();
+    while let Some(rest) = name.strip_suffix(']')
+        && let Some(stem) = rest.trim_end_matches(is_digit).strip_suffix('[')
+    {
+        name = stem;
+    }
+    name
+}
+
+/// Repeated names become `name.1`, `name.2`.
+fn made_unique(names: Vec<String>) -> Vec<String> {
+    if names.iter().collect::<HashSet<_>>().len() == names.len() {
+        return names;
+    }
+    let mut taken = HashSet::new();
+    let mut repeats = HashMap::new();
+    let unique = |stem: String| {
+        let mut name = stem.clone();
+        while !taken.insert(name.clone()) {
+            let repeat = repeats.entry(stem.clone()).and_modify(|n| *n += 1).or_insert(1);
+            name = format!("{stem}.{repeat}");
+        }
+        name
+    };
+    names.into_iter().map(unique).collect()
+}
+
+/// Columns of so many `rows`, row by row. They stay in 32 bits if all of them are.
+fn as_rows(columns: Vec<Values<'static>>, rows: usize) -> Result<Values<'static>> {
+    fn interleave<T: Real>(
+        columns: &[Store<T>],
+        rows: usize,
+        spools: bool,
+    ) -> Result<Store<'static, T>> {
+        let width = columns.len();
+        if !spools {
+            return Ok(interleaved([rows, width], |at| &columns[at]).into());
+        }
+        in_waves(&Vec::from_iter(0..rows), width, spools, |wave| {
+            Ok(interleaved([wave.len(), width], |at| &columns[at][wave[0]..]))
+        })
+    }
+    let spools = columns.iter().any(Values::is_mapped);
+    let single = |column: &Values<'static>| match column {
+        Values::F32(cells) => Some(cells.clone()),
+        _ => None,
+    };
+    if let Some(singles) = columns.iter().map(single).collect::<Option<Vec<_>>>() {
+        return interleave(&singles, rows, spools).map(Values::F32);
+    }
+    let widen = |column: Values<'static>| {
+        let mut cells = column.into_doubles();
+        if spools && !cells.is_mapped() {
+            Store::spill([&mut cells])?;
+        }
+        Ok(cells)
+    };
+    let doubles = columns.into_par_iter().with_min_len(columns_per_task(rows)).map(widen);
+    interleave(&doubles.collect::<Result<Vec<_>>>()?, rows, spools).map(Values::F64)
 }
 
 /// The form in which two spellings of a name or a category are equal.

@@ -42,7 +42,7 @@ pub fn is_id(name: &str) -> bool {
     let folded = fold(name);
     words(name).last().is_some_and(|word| word == "id" || word == "uuid")
         || folded.starts_with("id_")
-        || ["index", "unnamed: 0", "timestamp", "date"].contains(&folded.as_str())
+        || ["index", "rownames", "unnamed: 0", "timestamp", "date"].contains(&folded.as_str())
 }
 
 /// `SK_ID_CURR`, `zip code`, `orderno`, `Invoice number`: an id if its values all differ.

@@ -1,7 +1,7 @@
 //! Reads whole columns as numbers, settling the decimal mark from all the evidence in the file.
 
 use super::cell::{self, Cell, Mark};
-use super::{Cells, Table};
+use super::{Cells, Kind, SECONDS, Table, columns_per_task};
 use crate::data::Decimal;
 use crate::store::Store;
 use crate::text;
@@ -53,13 +53,14 @@ pub struct Reading {
 
 impl Reading {
     fn of(table: &Table, column: usize) -> Self {
-        let texts = match &table.columns[column] {
-            Cells::Text(texts) => texts,
-            Cells::Numbers(values) => {
-                let numbers = values.iter().filter(|value| !value.is_nan()).count();
-                return Self { values: values.clone(), numbers, ..Self::default() };
-            }
-        };
+        if let Some(values) = table.columns[column].values() {
+            let values = values.into_doubles();
+            let numbers = values.iter().filter(|value| !value.is_nan()).count();
+            let is_duration = matches!(table.kinds[column], Kind::Duration { .. });
+            let unit = is_duration.then(|| SECONDS.to_owned());
+            return Self { values, numbers, unit, ..Self::default() };
+        }
+        let texts = table.columns[column].texts();
         let (mut reading, mut values) = (Self::default(), vec![f64::NAN; texts.len()]);
         // A column of categories repeats a few words, each of which takes long to rule out as a number.
         let mut words = HashSet::new();
@@ -199,8 +200,10 @@ fn sole(seen: [bool; 2]) -> Option<Decimal> {
 
 /// Reads `columns`, and tells their decimal mark if they show one.
 pub fn read(table: &Table, columns: &[usize]) -> Result<(Vec<Reading>, Option<Decimal>)> {
+    let together = columns_per_task(table.rows());
     let readings: Vec<_> = columns
         .par_iter()
+        .with_min_len(together)
         .map(|&at| Reading::of(table, at).shelved(table))
         .collect::<Result<_>>()?;
     let seen =
@@ -213,9 +216,10 @@ pub fn read(table: &Table, columns: &[usize]) -> Result<(Vec<Reading>, Option<De
     let marked = seen.contains(&true)
         || readings.iter().any(|it| it.texts == 0 && it.undecided.contains(&true));
     let shown = marked.then(|| sole(seen).or(decimal).unwrap_or(usual));
-    let settled = readings.into_par_iter().zip(columns).map(|(mut reading, &at)| {
-        reading.settle(&table.columns[at], decimal, usual);
-        reading.shelved(table)
-    });
+    let settled =
+        readings.into_par_iter().zip(columns).with_min_len(together).map(|(mut reading, &at)| {
+            reading.settle(&table.columns[at], decimal, usual);
+            reading.shelved(table)
+        });
     Ok((settled.collect::<Result<_>>()?, shown))
 }

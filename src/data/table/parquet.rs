@@ -1,130 +1,134 @@
-//! Parquet files with flat columns.
+//! Parquet files as typed columns, a few at a time, so that a file may be larger than the memory.
 
-use super::{Cells, Table, Texts, is_large};
+use super::arrow::{self, Converted};
+use super::{Cells, Table, is_large};
+use crate::data::panics;
 use crate::data::rows::check_features;
+use crate::files;
 use crate::store::Store;
-use crate::{files, text};
 use anyhow::{Context, Result, ensure};
-use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
-use parquet::column::reader::get_typed_column_reader;
-use parquet::data_type::{DataType, DoubleType, FloatType, Int32Type, Int64Type};
-use parquet::file::metadata::FileMetaData;
-use parquet::file::reader::{FileReader, SerializedFileReader};
-use parquet::record::Field;
-use parquet::schema::types::{ColumnDescPtr, Type};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{IntervalDayTimeType, IntervalYearMonthType};
+use arrow_array::{ArrayRef, IntervalMonthDayNanoArray};
+use arrow_buffer::IntervalMonthDayNano;
+use arrow_schema::{DataType, IntervalUnit, Schema};
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 use rayon::prelude::*;
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
-type Reader = SerializedFileReader<bytes::Bytes>;
+/// Cells that are decoded at once. Each reader looks at the whole schema, so the short columns of a
+/// wide file share one.
+const BATCH: usize = 1 << 16;
+
+#[derive(Clone)]
+struct File {
+    bytes: Bytes,
+    metadata: ArrowReaderMetadata,
+}
 
 pub fn read_parquet(bytes: Store<'static, u8>) -> Result<Table> {
-    let reader = Reader::new(bytes::Bytes::from_owner(bytes)).context("truncated or damaged")?;
-    let metadata = reader.metadata().file_metadata();
-    let is_flat =
-        |leaf: &ColumnDescPtr| leaf.path().parts().len() == 1 && leaf.max_rep_level() == 0;
-    let (flat, nested): (Vec<_>, Vec<_>) =
-        metadata.schema_descr().columns().iter().enumerate().partition(|(_, leaf)| is_flat(leaf));
-    let lists: BTreeSet<_> = nested.iter().map(|(_, leaf)| &leaf.path().parts()[0]).collect();
-    let warning = format!(
-        "left out {}, whose cells are lists or records; give each value a column",
-        text::listed(lists)
-    );
-    ensure!(!flat.is_empty(), warning);
-    check_features(flat.len())?;
-    files::check_size((metadata.num_rows() as u64).saturating_mul(8 * flat.len() as u64))?;
-    let column = |&(at, leaf): &(usize, &ColumnDescPtr)| {
-        let damaged = || format!("column {} is damaged", text::quoted(leaf.name()));
-        let mut cells = read_column(&reader, at, leaf).with_context(damaged)?;
-        if is_large(cells.count(), flat.len()) {
-            Cells::spill(std::slice::from_mut(&mut cells))?;
+    let bytes = Bytes::from_owner(bytes);
+    let load = || Ok(ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new())?);
+    let metadata = panics::as_error(load).context("truncated or damaged")?;
+    let schema = metadata.schema().clone();
+    let fields = schema.fields();
+    let rows =
+        usize::try_from(metadata.metadata().file_metadata().num_rows()).context("damaged")?;
+    check_features(fields.len())?;
+    files::check_size((rows as u64).saturating_mul(8 * fields.len() as u64))?;
+
+    // The library cannot pack every type into a dictionary, and we would only unpack it again.
+    let file = File { bytes, metadata }.retyped(|data_type| match data_type {
+        DataType::Dictionary(_, values) => Some(DataType::clone(values)),
+        _ => None,
+    })?;
+    let convert = |places: &[usize]| {
+        let mut converted = Vec::new();
+        for (&at, chunks) in places.iter().zip(file.decode(places, rows)?) {
+            let chunks = match fields[at].data_type() {
+                DataType::Interval(IntervalUnit::DayTime) => file.with_months(at, &chunks, rows)?,
+                _ => chunks,
+            };
+            let mut columns = arrow::convert(&fields[at], &chunks)?;
+            if is_large(rows, fields.len() - 1 + columns.len()) {
+                Cells::spill(columns.iter_mut().map(|column| &mut column.cells))?;
+            }
+            converted.push((at, columns));
         }
-        Ok(cells)
+        Ok(converted)
     };
-    let columns = flat.par_iter().map(column).collect::<Result<_>>()?;
-    let mut table =
-        Table::new(flat.iter().map(|(_, leaf)| leaf.name().to_owned()).collect(), columns)?;
-    table.index = pandas_index(metadata).unwrap_or_default();
-    table.warnings.extend((!nested.is_empty()).then_some(warning));
-    Ok(table)
+    let wanted = (0..fields.len()).filter(|&at| arrow::may_fit_a_table(fields[at].data_type()));
+    let wanted: Vec<_> = wanted.collect();
+    let together = BATCH / rows.max(1) + 1;
+    let groups: Vec<_> = wanted.par_chunks(together).map(convert).collect::<Result<_>>()?;
+    let mut converted: Vec<Vec<Converted>> = fields.iter().map(|_| Vec::new()).collect();
+    for (at, columns) in groups.into_iter().flatten() {
+        converted[at] = columns;
+    }
+    arrow::assemble(&schema, rows, converted)
 }
 
-fn read_column(reader: &Reader, at: usize, leaf: &ColumnDescPtr) -> Result<Cells> {
-    let is_time = matches!(leaf.logical_type_ref(), Some(LogicalType::Timestamp(_)));
-    let is_signed = !is_time
-        && matches!(
-            leaf.converted_type(),
-            ConvertedType::NONE
-                | ConvertedType::INT_8
-                | ConvertedType::INT_16
-                | ConvertedType::INT_32
-                | ConvertedType::INT_64
-        );
-    match leaf.physical_type() {
-        Physical::DOUBLE => {
-            return numbers::<DoubleType>(reader, at, |value| value).map(Cells::Numbers);
-        }
-        Physical::FLOAT => return numbers::<FloatType>(reader, at, f64::from).map(Cells::Numbers),
-        Physical::INT32 if is_signed => {
-            return numbers::<Int32Type>(reader, at, f64::from).map(Cells::Numbers);
-        }
-        Physical::INT64 if is_signed => {
-            // A longer id goes as text, to keep every digit.
-            let values = numbers::<Int64Type>(reader, at, |value| value as f64)?;
-            if !values.iter().any(|value| value.abs() >= 2_f64.powi(53)) {
-                return Ok(Cells::Numbers(values));
+impl File {
+    /// The same file, whose columns are decoded as the type that `replacement` gives, if any.
+    fn retyped(&self, replacement: impl Fn(&DataType) -> Option<DataType>) -> Result<Self> {
+        let mut fields = self.metadata.schema().fields().to_vec();
+        for field in &mut fields {
+            if let Some(data_type) = replacement(field.data_type()) {
+                Arc::make_mut(field).set_data_type(data_type);
             }
         }
-        _ => {}
+        if fields[..] == self.metadata.schema().fields()[..] {
+            return Ok(self.clone());
+        }
+        let options = ArrowReaderOptions::new().with_schema(Schema::new(fields).into());
+        let metadata = ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)?;
+        Ok(Self { bytes: self.bytes.clone(), metadata })
     }
-    let root = Type::group_type_builder(reader.metadata().file_metadata().schema().name());
-    let mut texts = Texts::default();
-    for row in reader.get_row_iter(Some(root.with_fields(vec![leaf.self_type_ptr()]).build()?))? {
-        match row?.get_column_iter().next().map(|(_, cell)| cell) {
-            None | Some(Field::Null) => texts.push(""),
-            Some(Field::Str(text)) => texts.push(text),
-            // The library gives a timestamp in nanoseconds as a plain number.
-            Some(Field::Long(nanos)) if is_time => {
-                texts.push(&Field::TimestampMicros(nanos / 1000).to_string())
+
+    /// The chunks of each of these fields.
+    fn decode(&self, places: &[usize], rows: usize) -> Result<Vec<Vec<ArrayRef>>> {
+        let decode = || {
+            let Self { bytes, metadata } = self.clone();
+            let projection =
+                ProjectionMask::roots(metadata.parquet_schema(), places.iter().copied());
+            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata)
+                .with_projection(projection)
+                .with_batch_size(BATCH)
+                .build()?;
+            let mut columns = vec![Vec::new(); places.len()];
+            let mut found = 0;
+            for batch in reader {
+                let batch = batch?;
+                found += batch.num_rows();
+                ensure!(found <= rows, "it states {rows} rows, and has more");
+                for (chunks, chunk) in columns.iter_mut().zip(batch.columns()) {
+                    chunks.push(chunk.clone());
+                }
             }
-            Some(other) => texts.push(&other.to_string()),
-        }
+            ensure!(found == rows, "it states {rows} rows, and has {found}");
+            Ok(columns)
+        };
+        panics::as_error(decode).context("truncated or damaged")
     }
-    Ok(Cells::Text(texts))
-}
 
-/// NaN where a cell is null.
-fn numbers<T: DataType<T: Copy>>(
-    reader: &Reader,
-    at: usize,
-    widen: fn(T::T) -> f64,
-) -> Result<Store<'static, f64>> {
-    let (mut cells, mut levels, mut values) = (Vec::new(), Vec::new(), Vec::new());
-    for group in 0..reader.num_row_groups() {
-        let mut column =
-            get_typed_column_reader::<T>(reader.get_row_group(group)?.get_column_reader(at)?);
-        while column.read_records(1 << 16, Some(&mut levels), None, &mut values)?.0 > 0 {
-            // A column that cannot be null has no levels.
-            let mut present = values.drain(..).map(widen);
-            cells.extend(
-                levels
-                    .drain(..)
-                    .map(|level| if level > 0 { present.next() } else { None }.unwrap_or(f64::NAN)),
-            );
-            cells.extend(present);
-        }
+    /// Parquet's intervals have months, days and milliseconds. The library gives either the months
+    /// or the rest, so the column is read a second time.
+    fn with_months(&self, at: usize, rests: &[ArrayRef], rows: usize) -> Result<Vec<ArrayRef>> {
+        let as_months = |data_type: &DataType| {
+            let is_interval = matches!(data_type, DataType::Interval(_));
+            is_interval.then_some(DataType::Interval(IntervalUnit::YearMonth))
+        };
+        let months = self.retyped(as_months)?.decode(&[at], rows)?;
+        let months = months[0].iter().flat_map(|it| it.as_primitive::<IntervalYearMonthType>());
+        let rests = rests.iter().flat_map(|it| it.as_primitive::<IntervalDayTimeType>());
+        let whole = months.zip(rests).map(|(months, rest)| {
+            let nanoseconds = 1_000_000 * i64::from(rest?.milliseconds);
+            Some(IntervalMonthDayNano::new(months?, rest?.days, nanoseconds))
+        });
+        Ok(vec![Arc::new(whole.collect::<IntervalMonthDayNanoArray>())])
     }
-    Ok(cells.into())
-}
-
-/// The columns that were a DataFrame's index.
-fn pandas_index(metadata: &FileMetaData) -> Option<Vec<String>> {
-    let entry = metadata.key_value_metadata()?.iter().find(|entry| entry.key == "pandas")?;
-    let description: serde_json::Value = serde_json::from_str(entry.value.as_ref()?).ok()?;
-    Some(
-        description["index_columns"]
-            .as_array()?
-            .iter()
-            .filter_map(|name| Some(name.as_str()?.to_owned()))
-            .collect(),
-    )
 }

@@ -3,13 +3,16 @@
 use super::categories::{self, Census, MAX_LEVELS};
 use super::cell::{self, Cell};
 use super::numbers::{self, Reading};
-use super::{Table, fold, names};
+use super::{Kind, Table, fold, names};
 use crate::auto::Auto;
 use crate::data::groups::{MIN_GROUPS, Partition, Standardized};
 use crate::data::schema::positional_name;
-use crate::data::{Column, DataSettings, Dataset, Decimal, LABEL_NAMES, Note, Passenger, spread};
+use crate::data::{
+    Column, DataSettings, Dataset, Decimal, LABEL_NAMES, Note, Passenger, Values, spread,
+};
 use crate::text::{counted, listed};
 use anyhow::Result;
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +34,9 @@ pub fn infer(mut table: Table, settings: &DataSettings) -> Result<Dataset<'stati
     let told = [settings.id.get(), settings.group_column()].map(|name| name.map(|it| fold(&it)));
     let is_inferred_number = |&at: &usize| {
         let name = &table.names[at];
-        readings[at].texts == 0 && !table.index.contains(name) && !told.contains(&Some(fold(name)))
+        readings[at].texts == 0
+            && table.kinds[at] != Kind::Index
+            && !told.contains(&Some(fold(name)))
     };
     let left_out = with(Role::Id).into_iter().filter(is_inferred_number);
     let left_out: Vec<_> = left_out.map(|at| table.names[at].clone()).collect();
@@ -45,13 +50,14 @@ pub fn infer(mut table: Table, settings: &DataSettings) -> Result<Dataset<'stati
                 at,
                 ", or give --categorical or --drop for the column",
             )?;
-            features.push((Column { name, levels: Vec::new(), unit }, values));
+            features.push((Column { name, levels: Vec::new(), unit }, Values::F64(values)));
         } else if roles[at] == Role::Category {
             let cells = table.categories(at);
             let levels = Census::of(&cells).vocabulary();
             let (values, rare) = categories::indices(&cells, &levels);
             capped.extend((!rare.is_empty()).then_some(at));
-            features.push((Column { name, levels, unit: None }, table.shelve(values.into())?));
+            let values = Values::F64(table.shelve(values.into())?);
+            features.push((Column { name, levels, unit: None }, values));
         }
     }
     let names = |columns: &[usize]| listed(columns.iter().map(|&at| &table.names[at]));
@@ -125,6 +131,12 @@ fn assign(table: &Table, settings: &DataSettings, readings: &[Reading]) -> Resul
             Some(Role::Category) | None if reading.numbers + reading.texts == 0 => Role::Empty,
             Some(role) => role,
             None => match guess(table, at, reading, may_be_series) {
+                Role::Id if no_ids && table.kinds[at] == Kind::Index && !kept.contains(&at) => {
+                    Role::Dropped
+                }
+                Role::Id if (no_ids || kept.contains(&at)) && table.kinds[at] == Kind::Category => {
+                    Role::Category
+                }
                 Role::Id if (no_ids || kept.contains(&at)) && reading.texts == 0 => Role::Number,
                 Role::Id if kept.contains(&at) => Role::Category,
                 Role::Id if no_ids => Role::Dropped,
@@ -192,12 +204,21 @@ fn guess(table: &Table, at: usize, reading: &Reading, may_be_series: bool) -> Ro
     let name = &table.names[at];
     let measured = is_measured(reading);
     let dated = reading.dates * 2 > reading.numbers + reading.texts;
-    if dated || table.index.contains(name) || (names::is_id(name) && !measured) {
-        return Role::Id;
+    match table.kinds[at] {
+        Kind::Index => return Role::Id,
+        Kind::VectorElement => return Role::Number,
+        _ if dated || (names::is_id(name) && !measured) => return Role::Id,
+        Kind::Category => return Role::Category,
+        Kind::Plain | Kind::Duration { .. } => {}
     }
     if reading.texts == 0 && !reading.zero_padded && !reading.has_several_units() {
-        let is_id = (!measured && numbers_the_rows(table, at, &reading.values))
-            || (may_be_series && is_clock(name, &reading.values));
+        // A gap does not make a measurement of a counter or a clock.
+        let mut present = Cow::Borrowed(&reading.values[..]);
+        if reading.numbers < present.len() {
+            present.to_mut().retain(|value| !value.is_nan());
+        }
+        let is_id = (!measured && numbers_the_rows(table, at, &reading.values, &present))
+            || (may_be_series && is_clock(name, &present));
         return if is_id { Role::Id } else { Role::Number };
     }
     let census = Census::of(&table.categories(at));
@@ -219,7 +240,8 @@ fn guess(table: &Table, at: usize, reading: &Reading, may_be_series: bool) -> Ro
 }
 
 /// Whether a column of whole numbers counts, dates or keys the rows instead of measuring them.
-fn numbers_the_rows(table: &Table, at: usize, values: &[f64]) -> bool {
+/// `values` are its `cells` without the missing ones.
+fn numbers_the_rows(table: &Table, at: usize, cells: &[f64], values: &[f64]) -> bool {
     let name = &table.names[at];
     // pandas writes its index first, under no name.
     if at == 0 && table.named && *name == positional_name(0) {
@@ -227,7 +249,10 @@ fn numbers_the_rows(table: &Table, at: usize, values: &[f64]) -> bool {
     }
     let distinct =
         || values.iter().map(|value| value.to_bits()).collect::<HashSet<_>>().len() == values.len();
-    let counts = || values.is_sorted_by(|a, b| b - a == 1.0);
+    let counts = || {
+        let offsets = cells.iter().enumerate().map(|(row, cell)| cell - row as f64);
+        offsets.filter(|offset| !offset.is_nan()).is_sorted_by(|a, b| a == b)
+    };
     let serial_days = || names::is_moment(name) && are_serial_days(values);
     // Ascending `20240131`s or Unix times.
     let stamps = || names::mentions_time(name) && values[0] > 1e7 && values.is_sorted();

@@ -1,6 +1,6 @@
 //! A table's rows as sentences of its categorical cells.
 
-use super::{Cells, Table, fold};
+use super::{Cells, Kind, Table, fold};
 use crate::data::{Corpus, DataSettings, LABEL_NAMES};
 use crate::text;
 use anyhow::{Context, Result, ensure};
@@ -18,7 +18,12 @@ impl Table {
         let is_label = |&at: &usize| {
             settings.label.get().is_none() && LABEL_NAMES.contains(&fold(&self.names[at]).as_str())
         };
-        let declared = self.require(&settings.categorical, "--categorical")?;
+        let mut declared = self.require(&settings.categorical, "--categorical")?;
+        let untold: Vec<_> = (0..self.names.len())
+            .filter(|at| !declared.contains(at) && !dropped.contains(at) && !ids.contains(at))
+            .collect();
+        declared.extend(untold.iter().filter(|&&at| self.kinds[at] == Kind::Category));
+        ids.extend(untold.iter().filter(|&&at| self.kinds[at] == Kind::Index));
         let open = |at: &usize| !dropped.contains(at) && !declared.contains(at);
         let label = named(&settings.label, "--label")?
             .pop()
