@@ -2,6 +2,7 @@
 
 mod calls;
 mod cluster;
+mod frames;
 mod rows;
 
 use autoenc::data::{Dataset, Passenger, Tokens, Values};
