@@ -60,14 +60,15 @@ def run(case: Case, seed: int) -> dict[str, Any]:
     rival, own, kept = errors(case, [pca, network, model])
     over_pca = kept / rival
     verdict = model.metrics_["verdict"]
-    claimed_rival = verdict["autoencoder"] + verdict["gain"]
-    if claimed_rival < verdict["pca"] * (1 - 1e-9):
+    claimed_rival = min(verdict["pca"], verdict["clamped_pca"] or np.inf)
+    if claimed_rival < verdict["pca"]:
         found = buffers(network)
         bounds = [found[end] * found["scale"] + found["shift"] for end in ("low", "high")]
         rival = errors(case, [pca], bounds)[0]
 
     planted = case.fresh.copy()
-    column = model.feature_names_in_[seed % model.n_features_in_]
+    spreads = planted[model.feature_names_in_].std()
+    column = np.random.default_rng(seed).choice(spreads.index[spreads > 0])
     planted[column] += PLANTED * planted[column].std()
     groups = model.metrics_["groups"]
     return {

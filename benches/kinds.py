@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from autoenc import reference
 from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.io import wavfile
@@ -20,6 +21,7 @@ from sklearn import datasets
 Array: TypeAlias = NDArray[Any]
 
 CACHE = Path(os.environ.get("AUTOENC_DATA", ""))
+DIGITS = Path(__file__).parent.parent / "assets/mnist/t10k-images-idx3-ubyte.gz"
 FRESH = 5000
 
 
@@ -226,6 +228,12 @@ def oversampled(rng: Generator) -> Case:
     return Case(table(rng.choice(rows[:285], 570)), table(rows[285:]), 4)
 
 
+def few_images(rng: Generator) -> Case:
+    """Fewer rows than columns."""
+    images = reference.read_rows(str(DIGITS)).numpy()
+    return in_time(rng.permutation(images)[:3000], 300, 10)
+
+
 def many_subjects(rng: Generator) -> Case:
     """So many rows that one holdout judges them."""
     rows = surface(rng, 0.6)(rng.normal(size=(1000 + FRESH, 2)))
@@ -261,6 +269,7 @@ KINDS: dict[str, Kind] = {
     "40 machines that report in turn*": machines,
     "8x8 digits, five noisy versions of each": augmented_digits,
     "Breast cancer, oversampled*": oversampled,
+    "300 MNIST digits*": few_images,
     "A curved surface, 1,000 patients*": many_subjects,
 }
 # No false-alarm rate can hold for these.

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 /// Fewer rows do not show that a column is constant.
 const MIN_ROWS: f64 = 20.0;
+/// A column rests at a value that this share of its cells have.
+const MOSTLY: f64 = 0.8;
 /// A change of this share of a constant, or of 1e-6, is rounding.
 const ROUNDING: f64 = 1e-5;
 
@@ -51,23 +53,24 @@ impl Novelty {
         let spans = data.schema.spans();
         let numeric = data.schema.numeric_columns();
         // An image's border is constant in any few rows, and yet new rows often have a pixel there.
-        // It shows in other columns, which leave the same value in just one row (Good and Turing).
-        let rests_but_once = |&feature: &usize| {
-            let others = statistics.count[feature] - 1.0;
+        // It shows in other columns, which rest at the same value and leave it only now and then.
+        let mostly_rests_at = |&feature: &usize| {
+            let count = statistics.count[feature];
+            let mostly = MOSTLY * count..count;
             [(&statistics.at_min, &statistics.min), (&statistics.at_max, &statistics.max)]
                 .into_iter()
-                .find_map(|(ties, end)| (ties[feature] == others).then_some(end[feature]))
+                .find_map(|(ties, end)| mostly.contains(&ties[feature]).then_some(end[feature]))
         };
         let features: Vec<_> = numeric.iter().map(|&column| spans[column].start).collect();
-        let mut left_once: Vec<_> = features.iter().filter_map(rests_but_once).collect();
-        left_once.sort_by(f64::total_cmp);
+        let mut rests: Vec<_> = features.iter().filter_map(mostly_rests_at).collect();
+        rests.sort_by(f64::total_cmp);
         let constant = |(&column, &feature): (&usize, &usize)| {
             let value = statistics.mean[feature];
             // A column in tiny units is no constant, unless it is the residue of one.
             let is_flat = statistics.range(feature) <= (0.1 * ROUNDING * value.abs()).max(1e-14);
-            let exceptions = left_once.partition_point(|&it| it <= value)
-                - left_once.partition_point(|&it| it < value);
-            let is_firm = exceptions <= (rows / 1000).max(1);
+            let exceptions =
+                rests.partition_point(|&it| it <= value) - rests.partition_point(|&it| it < value);
+            let is_firm = exceptions <= (rows / 1000).max(2);
             (is_flat && is_firm && statistics.count[feature] >= MIN_ROWS)
                 .then_some(Constant { column, value })
         };

@@ -89,7 +89,7 @@ pub struct Verdict {
     /// PCA with the network's clamp, if it has one.
     pub clamped_pca: Option<f64>,
     pub column_means: f64,
-    /// The error of the better PCA less the autoencoder's.
+    /// The error of the better PCA less the autoencoder's, with the allowance of [`Self::cross_validated`].
     pub gain: f64,
     /// Half the width of the gain's 95% interval, as a share of the better PCA's error, times that
     /// error. It comes from the paired differences of the groups.
@@ -139,15 +139,17 @@ impl Verdict {
 
     /// From the errors of several `folds` on the rows that each `held_out`, and on those it `fitted`.
     ///
-    /// The saved network is none of theirs: one in `folds` of its rows are new to each of them. What
-    /// rows do to a network shows in how much more it gains on its own than on others. So that gap,
-    /// over the number of folds, counts as a second standard error.
+    /// The saved network has more rows than theirs, and so tends to do better. About half of the gap
+    /// between a network's gains on its own rows and on others is the cost of having few, which falls
+    /// as 1 / rows. That share is added to the gain, and also to the margin since it was not measured.
+    /// So the interval's low end, which decides, stays where the folds put it.
     pub fn cross_validated(held_out: &HeldOut, fitted: &HeldOut, folds: usize) -> Option<Self> {
         let verdict = Self::new(held_out, JudgedOn::CrossValidation)?;
         let on_own = Self::new(fitted, JudgedOn::CrossValidation)?;
         let gap = (on_own.gain / on_own.rival() - verdict.gain / verdict.rival()).clamp(0.0, 1.0);
-        let margin = verdict.margin.hypot(1.96 * gap / folds as f64 * verdict.rival());
-        Some(Self { margin, ..verdict }.decided())
+        let allowance = gap / (2 * folds) as f64 * verdict.rival();
+        let gain = verdict.gain + allowance;
+        Some(Self { gain, margin: verdict.margin + allowance, ..verdict }.decided())
     }
 
     /// The error of the better PCA.

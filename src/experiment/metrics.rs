@@ -198,6 +198,13 @@ impl Metrics {
             }
         };
         writeln!(out, "Judged on {} {basis}; ± is a 95% interval.", verdict.rows)?;
+        let measured = percent(rival - verdict.autoencoder);
+        if measured > 0.0 && percent(gain) - measured >= 0.1 && !self.groups.too_few {
+            writeln!(
+                out,
+                "The folds gained {measured:.1}%. The verdict allows for the saved network having more rows than theirs."
+            )?;
+        }
         let is_grouped = (1..verdict.rows).contains(&verdict.groups);
         if is_grouped && verdict.judged_on != JudgedOn::Test {
             let groups = self.groups.by.describe(verdict.groups);
