@@ -16,7 +16,7 @@ from kinds import DRIFTING, KINDS, Array, Case
 from markdown_table import show
 from numpy.lib.stride_tricks import sliding_window_view
 
-# A planted anomaly has one column moved by so many of its standard deviations.
+# A planted anomaly has a tenth of the columns, or one, moved by so many of their standard deviations.
 PLANTED = 8
 
 
@@ -68,8 +68,9 @@ def run(case: Case, seed: int) -> dict[str, Any]:
 
     planted = case.fresh.copy()
     spreads = planted[model.feature_names_in_].std()
-    column = np.random.default_rng(seed).choice(spreads.index[spreads > 0])
-    planted[column] += PLANTED * planted[column].std()
+    varying = spreads.index[spreads > 0]
+    moved = np.random.default_rng(seed).choice(varying, max(1, len(varying) // 10), replace=False)
+    planted[moved] += PLANTED * spreads[moved]
     groups = model.metrics_["groups"]
     return {
         "groups": groups["count"],
@@ -81,7 +82,7 @@ def run(case: Case, seed: int) -> dict[str, Any]:
         "over_pca": over_pca,
         "stated": model.metrics_["threshold"]["false_alarm"] or np.nan,
         "alarms": np.mean(model.score_samples(case.fresh) < model.offset_),
-        "found": np.mean(model.score_samples(planted.dropna(subset=column)) < model.offset_),
+        "found": np.mean(model.score_samples(planted.dropna(subset=moved)) < model.offset_),
     }
 
 

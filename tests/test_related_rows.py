@@ -56,6 +56,20 @@ def test_repeated_measurements_are_judged_on_new_subjects(fit, rng, form):
     assert model.flagged(fresh).mean() < threshold["range"][1]
 
 
+def test_near_rows_are_not_chained_into_a_few_groups(fit):
+    rng = np.random.default_rng(4)
+    subjects = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 10))
+    rows = np.repeat(subjects + 0.2 * rng.normal(size=(200, 10)), 4, 0)
+    rows = rng.permutation(rows + 0.08 * rng.normal(size=rows.shape))
+    assert fit(rows, method="pca").metrics["groups"]["count"] >= 100
+
+
+def test_a_series_that_repeats_itself_can_be_fitted(fit):
+    phase = 2 * np.pi * (np.arange(1200) % 60) / 60
+    rows = np.sin(phase[:, None] * [1, 1, 2, 2, 3] + np.arange(5))
+    assert fit(rows, dim=2).metrics["verdict"]["rows"] == 1200
+
+
 def test_groups_can_be_given(autoenc, rng):
     # The rows of a subject are too far apart to be near copies, and the column has a plain name.
     subject = rng.permutation(np.arange(480) // 8)

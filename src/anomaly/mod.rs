@@ -305,6 +305,19 @@ impl Detector {
         Ok(other.scores(network, data, &rows)?.into_iter().zip(rows).map(translate).collect())
     }
 
+    /// Takes held-out `scores` from models that had only a `share` of this one's rows to those that it
+    /// would give. Their excess over the scores of fitted rows falls as 1 / rows.
+    pub fn allow_for_more_rows(&self, scores: &mut [(f32, usize)], share: f64) {
+        let Some(typical) = self.typical else { return };
+        // No score counts beyond ten times the typical one, so a few anomalies do not set the mean.
+        let bounded = scores.iter().map(|&(score, _)| f64::from(score).min(10.0 * typical));
+        let mean = bounded.sum::<f64>() / scores.len() as f64;
+        if share < 1.0 && mean > typical {
+            let factor = (typical + share * (mean - typical)) / mean;
+            scores.iter_mut().for_each(|(score, _)| *score *= factor as f32);
+        }
+    }
+
     /// At the rate `false_alarm`, or else at the one that it was fitted with.
     pub fn threshold(&self, false_alarm: Option<f64>) -> Option<Threshold> {
         self.calibration.threshold(false_alarm.unwrap_or(self.false_alarm))

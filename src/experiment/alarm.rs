@@ -46,6 +46,9 @@ impl Fitting<'_> {
             let found = detector.held_out_scores(&own, trial.model(choice), self.data, &unseen)?;
             scores.extend(found.into_iter().map(|(score, row)| (score, grouping.group_of(row))));
         }
+        let fitted: usize = judges.iter().map(|trial| trial.split.train.len()).sum();
+        let share = fitted as f64 / (judges.len() * kept.split.train.len()) as f64;
+        detector.allow_for_more_rows(&mut scores, share);
         detector.calibration = match self.test {
             Some(test) if self.from.is_some() && scores.is_empty() => {
                 self.calibration_on_test(&detector, kept.model(choice), test)?

@@ -32,14 +32,8 @@ impl Grouping {
         let inference = Inference { data, steps: &steps, settings };
         let grouping = inference.run(notes);
         let summary = &grouping.summary;
-        match &summary.by {
-            Basis::Column(name) if grouping.copies.is_none() => {
-                settings.group = Auto::Is(name.clone());
-            }
-            Basis::Rows if summary.covers_only.is_none() => {
-                settings.group.settle(|| "none".into());
-            }
-            _ => {}
+        if summary.by == Basis::Rows && summary.covers_only.is_none() {
+            settings.group.settle(|| "none".into());
         }
         // A column of times is read as such only while the order may be time.
         if summary.by == Basis::Stretches || data.times.is_empty() {
@@ -130,8 +124,7 @@ impl Inference<'_> {
         let mut few = None;
         if let Some(found) = infers_groups.then(|| self.repeated_id()).flatten() {
             if found.groups.count() >= MIN_GROUPS {
-                let grouping = found.joined_by(copies.as_ref()).into_grouping(notes);
-                return Grouping { copies, ..grouping };
+                return found.joined_by(copies.as_ref()).into_grouping(notes);
             }
             few = Some(found);
         }
@@ -278,12 +271,14 @@ impl Found {
         Self { groups, by: Basis::Column(name.into()) }
     }
 
-    /// Merges groups that hold `copies` of one row, unless that leaves too few.
+    /// Merges groups that hold `copies` of one row, unless that leaves so few that such rows must
+    /// be common states, which new groups will have too.
     fn joined_by(self, copies: Option<&Partition>) -> Self {
         let Some(copies) = copies else { return self };
         let mut groups = self.groups.clone();
         groups.join((0..copies.rows()).map(|row| (row, copies.group_of(row))));
-        if groups.count() >= MIN_GROUPS { Self { groups, ..self } } else { self }
+        let are_enough = groups.count() >= MIN_GROUPS.max(self.groups.count() / 10);
+        if are_enough { Self { groups, ..self } } else { self }
     }
 
     fn describe(&self) -> String {

@@ -67,7 +67,7 @@ pub struct Grouping {
     groups: Option<Partition>,
     /// For a series, whose groups are its stretches.
     timeline: Option<Timeline>,
-    /// Copies that may lie in different groups.
+    /// Copies in a series, which may lie in different stretches.
     copies: Option<Partition>,
     /// Whether stretches are held out from all over a series, instead of its end.
     interleaves: bool,

@@ -4,6 +4,7 @@
 //! spacings `k ln(d_{k+1} / d_k)` of independent rows are exponential with the mean `1 / D`. A row
 //! with `k` near copies has one spacing that is far above the others, whatever `D` is.
 
+use super::Partition;
 use crate::data::{Dataset, Statistics, median, scattered};
 use crate::kernels;
 use crate::noise::Noise;
@@ -39,9 +40,10 @@ type Point = [f32; DIMENSIONS];
 pub fn near_pairs(data: &Dataset, rows: &[usize]) -> Vec<(usize, usize)> {
     let sample = Vec::from_iter(scattered(rows.len(), SAMPLE).into_iter().map(|at| rows[at]));
     let projection = Projection::new(data, &sample);
-    let Some(radius) = radius_of_copies(&projection.points(data, &sample)) else {
+    let Some(Gap { inner, outer, copies }) = usual_gap(&projection.points(data, &sample)) else {
         return Vec::new();
     };
+    let radius = (inner * outer).sqrt().min(3.0 * inner).max(1e-3 * outer);
     let points = projection.points(data, rows);
     let in_tree = |tree: u64| {
         let mut places = Vec::from_iter(0..points.len() as u32);
@@ -50,8 +52,22 @@ pub fn near_pairs(data: &Dataset, rows: &[usize]) -> Vec<(usize, usize)> {
         search.split(&mut places, Noise::new(tree), &mut pairs);
         pairs
     };
-    let pairs = (0..TREES).into_par_iter().flat_map_iter(in_tree);
-    pairs.map(|(a, b)| (rows[a as usize], rows[b as usize])).collect()
+    let mut pairs: Vec<_> = (0..TREES).into_par_iter().flat_map_iter(in_tree).collect();
+    // Where the data are dense, links of that length would chain all the rows together. So the
+    // shortest are made first, and no set grows far beyond those that were seen.
+    pairs.par_sort_unstable();
+    let closest_first = pairs.into_iter().map(|(_, a, b)| (a as usize, b as usize));
+    let sets = Partition::linked(rows.len(), closest_first, 2 * (copies + 1));
+    let links = (0..rows.len()).filter(|&at| sets.group_of(at) != at);
+    links.map(|at| (rows[at], rows[sets.group_of(at)])).collect()
+}
+
+/// What parts a row's near copies from its other neighbours.
+struct Gap {
+    /// The distances to the last copy, and to the next row.
+    inner: f32,
+    outer: f32,
+    copies: usize,
 }
 
 /// Adds each scaled feature, with a random sign, to one of a few coordinates.
@@ -126,8 +142,8 @@ fn squared_distance(a: &Point, b: &Point) -> f32 {
     sums.iter().sum()
 }
 
-/// A distance that parts near copies from other neighbours, if enough of the points have some.
-fn radius_of_copies(points: &[Point]) -> Option<f32> {
+/// The median distances and the most copies, if enough of the points have some.
+fn usual_gap(points: &[Point]) -> Option<Gap> {
     let queries = scattered(points.len(), QUERIES);
     let gaps: Vec<_> = queries
         .par_iter()
@@ -137,13 +153,15 @@ fn radius_of_copies(points: &[Point]) -> Option<f32> {
     if gaps.len() < MIN_HITS {
         return None;
     }
-    let inner = median(gaps.iter().map(|gap| gap[0].into()));
-    let outer = median(gaps.iter().map(|gap| gap[1].into()));
-    Some((inner * outer).sqrt().min(3.0 * inner).max(1e-3 * outer) as f32)
+    Some(Gap {
+        inner: median(gaps.iter().map(|gap| gap.inner.into())) as f32,
+        outer: median(gaps.iter().map(|gap| gap.outer.into())) as f32,
+        copies: gaps.iter().map(|gap| gap.copies).max()?,
+    })
 }
 
-/// The distances from `query`, which is one of `points`, to its last near copy and to the next row.
-fn gap_around(query: &Point, points: &[Point]) -> Option<[f32; 2]> {
+/// `query` is one of `points`.
+fn gap_around(query: &Point, points: &[Point]) -> Option<Gap> {
     // Squares are never negative, so their bits have their order.
     let mut squares: Vec<_> = kernels::vectorised(
         #[inline(always)]
@@ -164,7 +182,7 @@ fn gap_around(query: &Point, points: &[Point]) -> Option<[f32; 2]> {
         distances[k + 1] >= MIN_GAP * distances[k] && spacing(k) >= MIN_SPACING * others
     };
     let copies = (1..MAX_COPIES.min(count - 1)).find(is_gap)?;
-    Some([distances[copies], distances[copies + 1]])
+    Some(Gap { inner: distances[copies], outer: distances[copies + 1], copies })
 }
 
 /// A search for the pairs of points within a squared distance.
@@ -175,15 +193,18 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Halves `places` along a random axis until they are few, and then compares them all.
-    fn split(&self, places: &mut [u32], noise: Noise, pairs: &mut Vec<(u32, u32)>) {
+    /// Halves `places` along a random axis until they are few, and then compares them all. Each
+    /// pair starts with the bits of its squared distance, which have its order.
+    fn split(&self, places: &mut [u32], noise: Noise, pairs: &mut Vec<(u32, u32, u32)>) {
         let point = |place: u32| &self.points[place as usize];
         if places.len() <= ((1 << 21) / self.points.len()).clamp(LEAVES[0], LEAVES[1]) {
-            // A link to one earlier point is enough to put a point in its group.
+            // A link to the nearest earlier point is enough to put a point in its set.
             for (at, &place) in places.iter().enumerate() {
-                let is_near =
-                    |&&other: &&u32| squared_distance(point(place), point(other)) <= self.square;
-                pairs.extend(places[..at].iter().find(is_near).map(|&other| (place, other)));
+                let pair = |&other: &u32| {
+                    (squared_distance(point(place), point(other)).to_bits(), place, other)
+                };
+                let nearest = places[..at].iter().map(pair).min();
+                pairs.extend(nearest.filter(|pair| pair.0 <= self.square.to_bits()));
             }
             return;
         }

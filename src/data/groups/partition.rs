@@ -34,6 +34,23 @@ impl Partition {
         })
     }
 
+    /// Joins each pair of rows in turn, unless that makes a group of over `most`.
+    pub fn linked(rows: usize, pairs: impl Iterator<Item = (usize, usize)>, most: usize) -> Self {
+        let mut groups = Self(Vec::from_iter(0..rows as u32));
+        let mut sizes = vec![1; rows];
+        for (a, b) in pairs {
+            let mut roots = [a, b].map(|row| groups.root(row));
+            roots.sort_unstable();
+            let [first, second] = roots;
+            if first != second && sizes[first] + sizes[second] <= most {
+                sizes[first] += sizes[second];
+                groups.0[second] = first as u32;
+            }
+        }
+        groups.join([]);
+        groups
+    }
+
     pub fn rows(&self) -> usize {
         self.0.len()
     }

@@ -109,7 +109,11 @@ impl Grouping {
         if let Some(copies) = &self.copies {
             let mut is_held_out = vec![false; self.rows];
             held_out.iter().for_each(|&row| is_held_out[copies.group_of(row)] = true);
-            kept.retain(|&row| !is_held_out[copies.group_of(row)]);
+            let is_new = |&row: &usize| !is_held_out[copies.group_of(row)];
+            // A series that does little but repeat itself will go on doing so.
+            if 10 * kept.iter().copied().filter(is_new).count() >= kept.len() {
+                kept.retain(is_new);
+            }
         }
         Division { kept, held_out }
     }
