@@ -9,6 +9,8 @@ use anyhow::Result;
 
 /// The most test rows that set a threshold.
 const MAX_TEST_ROWS: usize = 10_000;
+/// Fewer groups do not show how the scores will fall with more, so their threshold stays as it is.
+const MIN_GROUPS_TO_EXTRAPOLATE: usize = 8;
 
 impl Fitting<'_> {
     /// Each of the `judges` scores the rows that it did not train on, to calibrate the threshold.
@@ -48,7 +50,9 @@ impl Fitting<'_> {
         }
         let fitted: usize = judges.iter().map(|trial| trial.split.train.len()).sum();
         let share = fitted as f64 / (judges.len() * kept.split.train.len()) as f64;
-        detector.allow_for_more_rows(&mut scores, share);
+        if grouping.summary.count >= MIN_GROUPS_TO_EXTRAPOLATE {
+            detector.allow_for_more_rows(&mut scores, share);
+        }
         detector.calibration = match self.test {
             Some(test) if self.from.is_some() && scores.is_empty() => {
                 self.calibration_on_test(&detector, kept.model(choice), test)?
