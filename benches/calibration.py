@@ -16,7 +16,7 @@ from kinds import DRIFTING, KINDS, Array, Case
 from markdown_table import show
 from numpy.lib.stride_tricks import sliding_window_view
 
-# A planted anomaly has a tenth of the columns, or one, moved by so many of their standard deviations.
+# A planted anomaly has a tenth of its columns, or one, moved by so many standard deviations.
 PLANTED = 8
 
 
@@ -128,17 +128,13 @@ def main() -> None:
     header += ["Error / PCA's", "Stated alarms", "True alarms", "Anomalies found"]
     show(header, [line(name, runs[runs["kind"] == name]) for name in names])
     wins = runs[runs["kept"]]
-    claims = runs.dropna(subset="claimed")
     worthwhile = runs[(runs["gain"] >= 0.1) & (runs["groups"] >= 200)]
-    print(
-        f'The true gain is above zero in {(wins["gain"] > 0).sum()} of {len(wins)} runs that say "beats PCA".'
-    )
-    print(
-        f"It is inside the interval in {claims['inside'].sum()} of {len(claims)} runs that state one."
-    )
-    print(
-        f"Where it is 10% or more, with 200 groups, the network is kept in {worthwhile['kept'].sum()} of {len(worthwhile)} runs."
-    )
+    for subject, hits in [
+        ('Of the runs that say "beats PCA", the true gain is above zero', wins["gain"] > 0),
+        ("Of those that state an interval, it is inside", runs.dropna(subset="claimed")["inside"]),
+        ("Of those with a gain of 10% and 200 groups, the network is kept", worthwhile["kept"]),
+    ]:
+        print(f"{subject} in {hits.sum()} of {len(hits)}.")
 
 
 if __name__ == "__main__":

@@ -205,7 +205,7 @@ def seasons(rng: Generator) -> Case:
 
 
 def machines(rng: Generator) -> Case:
-    """A short log from each of 40 machines, which report in turn. New rows are of other machines."""
+    """Short logs of 40 machines, which report in turn. New rows are of other machines."""
 
     def logs(count: int, steps: int) -> pd.DataFrame:
         levels = np.tile(rng.normal(size=(count, 8)), (steps, 1))
