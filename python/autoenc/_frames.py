@@ -56,12 +56,12 @@ def convert(frame: Any, wanted: Collection[str] = ()) -> ArrowStream | Columns:
 
 
 def as_matrix(frame: Any, wanted: list[str]) -> NDArray[Any] | None:
-    """The `wanted` columns of a wide and short pandas DataFrame, if all are plain numbers.
+    """The `wanted` columns of a short pandas DataFrame, if all are plain numbers.
 
     The result is that of `convert`, which for one row of 784 columns takes eight times as long:
     it spends a microsecond on each column, where pandas can hand over all of them at once.
     """
-    if len(wanted) < 20 or not _is_pandas(frame) or not 0 < len(frame) < 10_000:
+    if not wanted or not _is_pandas(frame) or not 0 < len(frame) < 10_000:
         return None
     names = list(map(str, frame.columns.tolist()))
     if names != wanted:
