@@ -10,7 +10,7 @@ from autoenc import Autoencoder
 from conftest import assert_close, curved, public, python_model, read_csv
 from interfaces import error, frame, low, saved
 from sklearn.covariance import ledoit_wolf_shrinkage
-from sklearn.datasets import load_sample_image
+from sklearn.datasets import load_digits, load_sample_image
 from sklearn.feature_extraction.image import extract_patches_2d
 
 
@@ -186,6 +186,13 @@ def test_long_tails_and_spikes_stay_data(fit, rng):
     spikes = [rng.lognormal(5, 1, 3000) * (rng.random(3000) < share) for share in (0.02, 0.3, 0.9)]
     capped = np.minimum(rng.exponential(400, 3000).round(), 999)
     assert fit(np.column_stack([*tails, *spikes, capped]), method="pca").warnings == ""
+
+
+def test_a_rarely_lit_pixel_stays_data(fit, rng):
+    rows = load_digits().data + rng.normal(0, 0.01, (1797, 64))
+    assert fit(rows, method="pca").warnings == ""
+    rows[3, 8] = 900
+    assert "leaves out 1 cell " in fit(rows, method="pca").warnings
 
 
 def test_a_grid_sets_each_error_beside_its_own_pca(autoenc, rng):

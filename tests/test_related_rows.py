@@ -70,6 +70,18 @@ def test_a_series_that_repeats_itself_can_be_fitted(fit):
     assert fit(rows, dim=2).metrics["verdict"]["rows"] == 1200
 
 
+def test_a_series_too_short_for_folds_gets_a_holdout(autoenc, rng):
+    command = f"fit {saved(autoregressive(rng, 40, 3, 0.8))} --dim 2 --method pca"
+    assert autoenc.json(f"{command} --window 12 --out m")["threshold"]["held_out_rows"] == 4
+    autoenc.fails(f"{command} --window 30 --set verdict.folds=2 --out n", says="none to train on")
+
+
+def test_series_too_short_to_cut_are_held_out_whole(fit, rng):
+    device = np.arange(200) // 50
+    rows = frame(rng.normal(size=(200, 3)) + 5 * device[:, None], device_id=device)
+    assert fit(rows, dim=2, data__window=30).metrics["verdict"]["rows"] == 50
+
+
 def test_groups_can_be_given(autoenc, rng):
     # The rows of a subject are too far apart to be near copies, and the column has a plain name.
     subject = rng.permutation(np.arange(480) // 8)

@@ -4,7 +4,9 @@
 //! deviations out they lie. An honest long tail goes far, but it gets there in small steps.
 
 use super::mask::{Fence, Sentinel};
-use super::{DataSettings, Dataset, Framing, Note, Rows, Schema, Values, median, scattered};
+use super::{
+    DataSettings, Dataset, Framing, Note, Rows, Schema, Values, median, scattered, thinned,
+};
 use crate::auto::Auto;
 use crate::text::{counted, figure};
 use rayon::prelude::*;
@@ -20,6 +22,8 @@ const MIN_SPARSE_GAP: f64 = 50.0;
 const SURPRISE: f64 = 9.0;
 /// The cells after a gap that show how heavy the tail is.
 const TAIL: usize = 20;
+/// Fewer columns may span one range by chance.
+const MANY_COLUMNS: usize = 24;
 /// Wild cells that a message names.
 const NAMED: usize = 6;
 
@@ -55,7 +59,8 @@ impl Dataset<'_> {
             columns = suspects.map(|at| Examined::of(&steps, at, seeks_sentinels)).collect();
         }
         let found = recurring(&columns, self.rows.count());
-        let find_wild = |column: &Examined| column.wild_cells(&self.steps(), &found);
+        let common = (!columns.is_empty()).then(|| common_extent(&self.steps(), schema)).flatten();
+        let find_wild = |column: &Examined| column.wild_cells(&self.steps(), &found, common);
         let wild: Vec<_> = match settings.hides_wild_cells() {
             true => columns.par_iter().filter_map(find_wild).collect(),
             false => Vec::new(),
@@ -154,6 +159,27 @@ fn suspects(rows: &Rows, schema: &Schema) -> Vec<usize> {
     columns.par_iter().copied().with_min_len(32).filter(is_suspect).collect()
 }
 
+/// The values that any column may have, if many columns share one unit, as pixels do. Most of them
+/// then span about the same range, once the outer twentieth of their cells is set aside.
+fn common_extent(rows: &Rows, schema: &Schema) -> Option<[f64; 2]> {
+    let columns = thinned(&schema.numeric_columns(), 256);
+    let sample = scattered(rows.count(), 200);
+    let span = |&column: &usize| {
+        let mut cells = Vec::from_iter(sample.iter().map(|&row| rows.cell(row, column)));
+        cells.retain(|cell| !cell.is_nan());
+        cells.sort_unstable_by(f64::total_cmp);
+        let trimmed = cells.len() / 20;
+        Some([*cells.get(trimmed)?, *cells.iter().nth_back(trimmed)?])
+    };
+    let spans: Vec<_> = columns.iter().filter_map(span).collect();
+    let [low, high] = [0, 1].map(|side| median(spans.iter().map(|span| span[side])));
+    let slack = (high - low) / 2.0;
+    let agrees = |own: &&[f64; 2]| (own[0] - low).abs() < slack && (own[1] - high).abs() < slack;
+    let are_many = spans.len() >= MANY_COLUMNS;
+    (are_many && 2 * spans.iter().filter(agrees).count() > spans.len())
+        .then_some([low - slack, high + slack])
+}
+
 /// Whether a value is of those that people and instruments write for "missing": -999, 9999, 99.9,
 /// -998, -888, or the end of an integer type.
 fn is_code(value: f64) -> bool {
@@ -202,7 +228,14 @@ impl Examined {
     }
 
     /// The cells, other than `sentinels`, beyond the last gap that the column's tail cannot explain.
-    fn wild_cells(&self, rows: &Rows, sentinels: &[Candidate]) -> Option<WildCells> {
+    /// None is wild within an extent that is `common` to the columns: a pixel at an image's border
+    /// is rarely lit, and yet it is data when it is.
+    fn wild_cells(
+        &self,
+        rows: &Rows,
+        sentinels: &[Candidate],
+        common: Option<[f64; 2]>,
+    ) -> Option<WildCells> {
         let own = Vec::from_iter(sentinels.iter().filter(|it| it.sentinel.column == self.column));
         let is_sentinel = |value: f64| own.iter().any(|it| it.sentinel.matches(value));
         let values = Vec::from_iter(self.values.iter().copied().filter(|&it| !is_sentinel(it)));
@@ -224,11 +257,14 @@ impl Examined {
             gap >= min_gap && wild as f64 * gap.ln() >= SURPRISE * heaviness
         };
         let reach = 2.0 * distances[(1..=most_wild).rev().find(is_gap)?];
-        let fence = Fence { column: self.column, low: centre - reach, high: centre + reach };
+        let [low, high] = common.unwrap_or([centre; 2]);
+        let low = low.min(centre - reach);
+        let high = high.max(centre + reach);
         let cells = (0..rows.count()).map(|row| (row, rows.cell(row, self.column)));
-        let is_wild =
-            |&(_, cell): &(usize, f64)| (cell - centre).abs() > reach && !is_sentinel(cell);
-        Some(WildCells { fence, cells: cells.filter(is_wild).collect() })
+        let is_wild = |&(_, cell): &(usize, f64)| (cell < low || cell > high) && !is_sentinel(cell);
+        let cells: Vec<_> = cells.filter(is_wild).collect();
+        let fence = Fence { column: self.column, low, high };
+        (!cells.is_empty()).then_some(WildCells { fence, cells })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Settings;
 use crate::auto::Auto;
-use crate::data::{GroupSummary, Share};
+use crate::data::{Grouping, Share};
 use crate::model::Method;
 use crate::net::{Layout, ModelSettings, Plan};
 
@@ -15,6 +15,7 @@ const MIDDLING: usize = 10_000;
 const FEW_HUNDRED_GROUPS: usize = 400;
 /// A fifth of fewer groups than this could not give an interval, however many rows they have.
 const FEW_GROUPS: usize = 50;
+const FOLDS: usize = 5;
 /// The validation set and the holdout each need no more rows and no more groups than these.
 const HELD_OUT_ROWS: f64 = 4000.0;
 const HELD_OUT_GROUPS: f64 = 100.0;
@@ -32,25 +33,25 @@ pub struct Size {
     pub rows: usize,
     /// The independent ones that the rows make.
     pub groups: usize,
-    /// Whether PCA will be kept whatever the errors are.
-    is_decided: bool,
+    /// Whether the verdict should be cross-validated.
+    needs_folds: bool,
 }
 
 impl Size {
-    pub fn of(rows: usize, groups: &GroupSummary) -> Self {
-        Self { rows, groups: groups.count, is_decided: groups.too_few }
+    pub fn of(rows: usize, grouping: &Grouping) -> Self {
+        let groups = grouping.summary.count;
+        let size = Self { groups, ..Self::of_rows(rows) };
+        // A long series with too few stretches will get PCA whatever the folds would say.
+        let are_few = size.is_small() || (groups < FEW_GROUPS && !grouping.summary.too_few);
+        Self { needs_folds: are_few && grouping.has_room_for_folds(FOLDS), ..size }
     }
 
     pub fn of_rows(rows: usize) -> Self {
-        Self { rows, groups: rows, is_decided: false }
+        Self { rows, groups: rows, needs_folds: rows <= SMALL }
     }
 
     fn is_small(self) -> bool {
         self.rows <= SMALL || (self.rows <= MIDDLING && self.groups <= FEW_HUNDRED_GROUPS)
-    }
-
-    fn needs_folds(self) -> bool {
-        self.is_small() || (self.groups < FEW_GROUPS && !self.is_decided)
     }
 
     /// The share that holds enough rows and enough groups, up to `most`.
@@ -82,11 +83,11 @@ pub fn splits(settings: &mut Settings, size: Size, continued: bool) {
         verdict.folds = Auto::Is(0);
     }
     let room = rows.saturating_sub(validation.of(rows)) * 2 >= rows;
-    let small = size.needs_folds() && verdict.holdout.get().is_none_or(|share| share.of(rows) == 0);
+    let small = size.needs_folds && verdict.holdout.get().is_none_or(|share| share.of(rows) == 0);
     let folds = verdict
         .folds
-        .settle(|| if judged && small && room && train.epochs != Some(0) { 5 } else { 0 });
-    let holdout = size.held_out(if size.groups < rows { 0.2 } else { 0.1 });
+        .settle(|| if judged && small && room && train.epochs != Some(0) { FOLDS } else { 0 });
+    let holdout = size.held_out(if size.groups < rows && size.groups >= FOLDS { 0.2 } else { 0.1 });
     verdict.holdout.settle(|| if judged && folds == 0 { holdout } else { none });
     verdict.refit.settle(|| left_to_us);
 }

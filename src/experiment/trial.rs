@@ -11,7 +11,7 @@ use crate::rng::Rng;
 use crate::start;
 use crate::train::{Examples, Slot, Target, Trained, Training};
 use crate::workers::Progress;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 #[derive(Clone, Default)]
 pub struct Split {
@@ -30,6 +30,10 @@ impl Split {
         holdout: Vec<usize>,
         settings: &Settings,
     ) -> Result<Self> {
+        ensure!(
+            !rows.is_empty(),
+            "a fold, with the rows that overlap it or lie next to it, leaves none to train on; set verdict.folds=0"
+        );
         let share = settings.data.validation.get().unwrap_or(Share::Rows(0));
         let Division { kept, held_out } =
             grouping.hold_out(share, rows, settings.seed, "data.validation")?;

@@ -26,20 +26,33 @@ impl Grouping {
             return Ok(Division { kept: rows.to_vec(), held_out: Vec::new() });
         }
         let is_drawn = matches!(share, Share::Fraction(_));
-        let (mut kept, count) = match &self.timeline {
-            Some(timeline) if !self.interleaves => (timeline.by_progress(rows), wanted),
-            _ if !is_drawn && self.summary.by == Basis::Utterances => (rows.to_vec(), wanted),
-            _ => self.line_up(rows, wanted, is_drawn.then(|| Rng::for_splits(seed))),
+        let cut = |(mut kept, count): (Vec<usize>, usize)| {
+            let held_out = kept.split_off(rows.len().saturating_sub(count));
+            self.apart(kept, held_out)
         };
-        let held_out = kept.split_off(rows.len().saturating_sub(count));
-        let division = self.apart(kept, held_out);
+        let division = match &self.timeline {
+            Some(timeline) if !self.interleaves => {
+                let at_each_end = cut((timeline.by_progress(rows), wanted));
+                // Of several short series, the gap before each end takes too much. The last go whole.
+                match 2 * at_each_end.kept.len() < rows.len().saturating_sub(wanted) {
+                    true => {
+                        let whole = cut(self.line_up(rows, wanted, None));
+                        std::cmp::max_by_key(whole, at_each_end, |it| it.kept.len())
+                    }
+                    false => at_each_end,
+                }
+            }
+            _ if !is_drawn && self.summary.by == Basis::Utterances => cut((rows.to_vec(), wanted)),
+            _ => cut(self.line_up(rows, wanted, is_drawn.then(|| Rng::for_splits(seed)))),
+        };
         let neighbors = match self.timeline {
             Some(_) => ", with the rows that overlap them or lie next to them (see --window),",
             None => "",
         };
         ensure!(
             !division.kept.is_empty(),
-            "{setting} takes {count} of the {} rows, which{neighbors} leaves none to train on",
+            "{setting} takes {} of the {} rows, which{neighbors} leaves none to train on",
+            division.held_out.len(),
             rows.len()
         );
         Ok(division)
@@ -91,6 +104,13 @@ impl Grouping {
             self.apart(kept, held_out)
         };
         (0..count).map(divide).filter(|division| !division.held_out.is_empty()).collect()
+    }
+
+    /// Whether each of `count` folds leaves a third of the rows to train on. In a short series, the
+    /// gaps around a fold may take them all.
+    pub fn has_room_for_folds(&self, count: usize) -> bool {
+        let has_room = |fold: &Division| 3 * fold.kept.len() >= self.rows;
+        self.timeline.is_none() || self.interleaves || self.folds(count, 0).iter().all(has_room)
     }
 
     /// Drops the kept rows that are too near a held-out one in time, or are copies of one.
