@@ -6,6 +6,7 @@ Prints the calibration table of docs/results.md, for the kinds whose names have 
 """
 
 import argparse
+import sys
 import warnings
 from typing import Any
 
@@ -115,18 +116,23 @@ def main() -> None:
     parser.add_argument("words", nargs="*", default=[""])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
-    names = [name for name in KINDS if any(word in name for word in arguments.words)]
-    runs = pd.DataFrame(
-        {"kind": name, "seed": seed} | run(KINDS[name](np.random.default_rng(seed)), seed)
-        for name in names
-        for seed in range(arguments.seeds)
-    )
+    results = []
+    for name, kind in KINDS.items():
+        if not any(word in name for word in arguments.words):
+            continue
+        try:
+            cases = [kind(np.random.default_rng(seed)) for seed in range(arguments.seeds)]
+        except FileNotFoundError as why:
+            print(f"Skipped {name}: there is no {why.filename}", file=sys.stderr)
+            continue
+        results += [{"kind": name, "seed": seed} | run(it, seed) for seed, it in enumerate(cases)]
+    runs = pd.DataFrame(results)
     runs["inside"] = (runs["gain"] - runs["claimed"]).abs() <= runs["margin"]
     if arguments.runs:
         runs.to_csv(arguments.runs, index=False)
     header = ["Data", "Groups", "Network kept", "Claimed gain", "True gain", "Inside the interval"]
     header += ["Error / PCA's", "Stated alarms", "True alarms", "Anomalies found"]
-    show(header, [line(name, runs[runs["kind"] == name]) for name in names])
+    show(header, [line(name, own) for name, own in runs.groupby("kind", sort=False)])
     wins = runs[runs["kept"]]
     worthwhile = runs[(runs["gain"] >= 0.1) & (runs["groups"] >= 200)]
     for subject, hits in [
