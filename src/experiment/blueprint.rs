@@ -40,7 +40,7 @@ impl Fitting<'_> {
         self.settings.verdict.fallback &= asked.objective.is_plain();
         let falls_back = self.settings.verdict.fallback;
         let grouping = Grouping::of(data, &mut self.settings.data, notes)?;
-        let size = Size::of(rows, &grouping);
+        let size = Size::of(rows, &grouping, self.settings.verdict.folds);
         choices::splits(&mut self.settings, size, continued);
         if self.settings.method != asked.method {
             notes.push(Note::new(

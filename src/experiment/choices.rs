@@ -38,20 +38,24 @@ pub struct Size {
 }
 
 impl Size {
-    pub fn of(rows: usize, grouping: &Grouping) -> Self {
+    /// `folds` is the setting.
+    pub fn of(rows: usize, grouping: &Grouping, folds: Auto<usize>) -> Self {
         let groups = grouping.summary.count;
-        let size = Self { groups, ..Self::of_rows(rows) };
+        let is_middling = rows <= MIDDLING && groups <= FEW_HUNDRED_GROUPS;
         // A long series with too few stretches will get PCA whatever the folds would say.
-        let are_few = size.is_small() || (groups < FEW_GROUPS && !grouping.summary.too_few);
-        Self { needs_folds: are_few && grouping.has_room_for_folds(FOLDS), ..size }
+        let are_few =
+            rows <= SMALL || is_middling || (groups < FEW_GROUPS && !grouping.summary.too_few);
+        let needs_folds = are_few && folds != Auto::Is(0) && grouping.has_room_for_folds(FOLDS);
+        Self { rows, groups, needs_folds }
     }
 
     pub fn of_rows(rows: usize) -> Self {
         Self { rows, groups: rows, needs_folds: rows <= SMALL }
     }
 
+    /// Whether it gets the small network and budget, which pay for the folds.
     fn is_small(self) -> bool {
-        self.rows <= SMALL || (self.rows <= MIDDLING && self.groups <= FEW_HUNDRED_GROUPS)
+        self.rows <= SMALL || (self.rows <= MIDDLING && self.needs_folds)
     }
 
     /// The share that holds enough rows and enough groups, up to `most`.
@@ -87,7 +91,9 @@ pub fn splits(settings: &mut Settings, size: Size, continued: bool) {
     let folds = verdict
         .folds
         .settle(|| if judged && small && room && train.epochs != Some(0) { FOLDS } else { 0 });
-    let holdout = size.held_out(if size.groups < rows && size.groups >= FOLDS { 0.2 } else { 0.1 });
+    // More groups are worth the training rows that they cost only where the verdict decides.
+    let may_grow = verdict.fallback && (FOLDS..rows).contains(&size.groups);
+    let holdout = size.held_out(if may_grow { 0.2 } else { 0.1 });
     verdict.holdout.settle(|| if judged && folds == 0 { holdout } else { none });
     verdict.refit.settle(|| left_to_us);
 }
