@@ -1,6 +1,6 @@
 //! Line charts as SVG, which stands alone or in a page.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 /// Ten distinct hues, and then darker and lighter ones.
 pub const PALETTE: [&str; 20] = [
@@ -91,7 +91,7 @@ pub fn caption(text: &str) -> String {
     if text.chars().count() > 32 { shown + "…" } else { shown }
 }
 
-pub fn svg([width, height]: [f64; 2], body: Markup) -> Markup {
+pub fn svg([width, height]: [f64; 2], body: Html) -> Html {
     html! {
         svg xmlns="http://www.w3.org/2000/svg" viewBox=(format!("0 0 {width} {height}")) font-family="Helvetica, Arial, sans-serif" font-size="12" fill="#1c2430" {
             rect width="100%" height="100%" fill="#fff" {}
@@ -105,7 +105,7 @@ pub fn legend<'a>(
     entries: impl Iterator<Item = (&'a str, &'a str)>,
     left: f64,
     width: f64,
-) -> (Markup, f64) {
+) -> (Html, f64) {
     let (mut x, mut y, mut marks) = (left, 14.0, Vec::new());
     for (name, colour) in entries.filter(|(name, _)| !name.is_empty()) {
         let length = 28.0 + 6.4 * caption(name).chars().count() as f64;
@@ -119,7 +119,7 @@ pub fn legend<'a>(
 }
 
 /// Points that are not finite are left out.
-pub fn lines([x_name, y_name]: [&str; 2], series: &[Series]) -> Markup {
+pub fn lines([x_name, y_name]: [&str; 2], series: &[Series]) -> Html {
     let finite = |series: &Series| {
         Vec::from_iter(
             series.points.iter().copied().filter(|[x, y]| x.is_finite() && y.is_finite()),

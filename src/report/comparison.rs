@@ -58,7 +58,9 @@ pub fn of_comparison(comparison: &Comparison) -> Result<Records> {
             methods.into_iter().enumerate().map(curve).filter(|it| !it.points.is_empty()).collect();
         if series.iter().any(|it| it.points.len() > 1) {
             charts.push(chart::lines(["codes", name], &series));
-            files.extend(charts.last().map(|chart| (file.to_string(), chart.0.clone().into())));
+            files.extend(
+                charts.last().map(|chart| (file.to_string(), chart.clone().into_string().into())),
+            );
         }
     }
 

@@ -14,7 +14,7 @@ use crate::net::Layout;
 use crate::text::counted;
 use crate::train::Epoch;
 use anyhow::Result;
-use maud::{Markup, html};
+use maud::{Html, html};
 
 /// Of a map whose points have no labels or ids to show.
 const BARE_POINTS: usize = 3000;
@@ -98,7 +98,7 @@ pub fn of_fit(model: &Model, records: &Records, data: Option<&Dataset>) -> Resul
     Ok(files)
 }
 
-fn errors(metrics: &Metrics) -> Markup {
+fn errors(metrics: &Metrics) -> Html {
     html! {
         @if let Some(verdict) = &metrics.verdict {
             (bars(&verdict.errors().map(|(name, error)| (name.to_owned(), error)).collect::<Vec<_>>(), usize::from(verdict.outcome != Outcome::Autoencoder)))
@@ -107,7 +107,7 @@ fn errors(metrics: &Metrics) -> Markup {
     }
 }
 
-fn learning_curve(history: &[Epoch], metrics: Option<&Metrics>) -> Markup {
+fn learning_curve(history: &[Epoch], metrics: Option<&Metrics>) -> Html {
     let curve = |name: &str, colour, value: fn(&Epoch) -> Option<f64>| {
         let points = spread(history.len(), 1000)
             .into_iter()

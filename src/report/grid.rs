@@ -4,7 +4,7 @@ use super::chart::{self, Series};
 use super::{bars, page, table};
 use crate::experiment::{Records, Results, Run};
 use crate::text::{counted, figure};
-use maud::{Markup, html};
+use maud::{Html, html};
 
 /// Every name that [`of_grid`] may give.
 pub const GRID_FILES: [&str; 3] = ["report.html", "error.svg", "accuracy.svg"];
@@ -40,7 +40,7 @@ pub fn of_grid(results: &Results, subject: &str) -> Records {
     let number = |cell: &Cell, key: usize| cell.names[key + 1].parse::<f64>().ok();
     let numeric = (0..keys.len()).find(|&key| cells.iter().all(|cell| number(cell, key).is_some()));
 
-    let (mut findings, mut figures): (Vec<String>, Vec<Markup>) = Default::default();
+    let (mut findings, mut figures): (Vec<String>, Vec<Html>) = Default::default();
     // Runs that scale the data differently have errors in different units.
     let scale = |run: &Run| run.settings.data.scale;
     let runs = &results.grid.runs;
@@ -92,7 +92,7 @@ pub fn of_grid(results: &Results, subject: &str) -> Records {
         }
         series.iter_mut().for_each(|it| it.points.sort_by(|a, b| a[0].total_cmp(&b[0])));
         let chart = chart::lines([&keys[key], axis], &series);
-        files.push((file.to_string(), chart.0.clone().into()));
+        files.push((file.to_string(), chart.clone().into_string().into()));
         figures.push(chart);
     }
     let body = html! {

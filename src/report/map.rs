@@ -10,7 +10,7 @@ use crate::text::natural;
 use crate::workers::Progress;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use maud::{Markup, PreEscaped, html};
+use maud::{Html, html};
 use ndarray::{Array2, s};
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -129,7 +129,7 @@ impl<'a> Map<'a> {
     }
 
     /// With `picture`, pointing at a row also shows it.
-    pub fn html(&self, picture: Option<Picture>) -> Result<Markup> {
+    pub fn html(&self, picture: Option<Picture>) -> Result<Html> {
         let cloud = |cloud: &Cloud| {
             let cells: Vec<_> = cloud
                 .places
@@ -171,13 +171,13 @@ impl<'a> Map<'a> {
             div.maps { @for cloud in &self.clouds { figure { figcaption { (cloud.title) } canvas {} } } }
             div #tip hidden {}
             // Without `<`, no text of a user's can end the element.
-            script #points type="application/json" { (PreEscaped(points.to_string().replace('<', "\\u003c"))) }
-            script { (PreEscaped(include_str!("map.js"))) }
+            script #points type="application/json" { (Html::from_already_escaped(points.to_string().replace('<', "\\u003c"))) }
+            script { (Html::from_already_escaped_const(include_str!("map.js"))) }
         })
     }
 
     /// The first two axes of each cloud, side by side.
-    pub fn svg(&self) -> Markup {
+    pub fn svg(&self) -> Html {
         const SIDE: f64 = 400.0;
         /// Each class is drawn in this many turns, so that none covers the others.
         const TURNS: usize = 12;

@@ -15,10 +15,10 @@ pub use fit::of_fit;
 pub use grid::{GRID_FILES, of_grid};
 
 use crate::store::Store;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 
 /// `subject` stands above the `headline`, which gives the finding.
-fn page(subject: &str, headline: &str, body: Markup) -> (String, Store<'static, u8>) {
+fn page(subject: &str, headline: &str, body: Html) -> (String, Store<'static, u8>) {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -27,7 +27,7 @@ fn page(subject: &str, headline: &str, body: Markup) -> (String, Store<'static, 
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 link rel="icon" href="data:,";
                 title { (subject) }
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("page.css"))) }
             }
             body {
                 header { p { (subject) } h1 { (headline) } }
@@ -39,7 +39,7 @@ fn page(subject: &str, headline: &str, body: Markup) -> (String, Store<'static, 
 }
 
 /// The first row is the header. A column that is not all figures is set to the left.
-fn table(rows: &[Vec<String>]) -> Markup {
+fn table(rows: &[Vec<String>]) -> Html {
     let is_text = |at: usize| {
         rows[1..].iter().any(|row| {
             row[at].split(' ').next().is_some_and(|it| !it.is_empty() && it.parse::<f64>().is_err())
@@ -55,7 +55,7 @@ fn table(rows: &[Vec<String>]) -> Markup {
 }
 
 /// A bar for each name and value. The one at `lead` stands out.
-fn bars(values: &[(String, f64)], lead: usize) -> Markup {
+fn bars(values: &[(String, f64)], lead: usize) -> Html {
     let longest = values.iter().fold(f64::MIN_POSITIVE, |most, it| most.max(it.1));
     html! {
         div.bars { @for (at, (name, value)) in values.iter().enumerate() {

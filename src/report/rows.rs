@@ -9,7 +9,7 @@ use crate::experiment::Records;
 use crate::model::Model;
 use crate::text::figure;
 use anyhow::Result;
-use maud::{Markup, html};
+use maud::{Html, html};
 
 const SHOWN: usize = 12;
 /// A wider table is drawn as curves.
@@ -23,7 +23,7 @@ pub struct Exhibit<'a> {
 
 impl Exhibit<'_> {
     /// Adds the figure of images, if there is one, to `files`.
-    pub fn html(&self, files: &mut Records) -> Result<Markup> {
+    pub fn html(&self, files: &mut Records) -> Result<Html> {
         let errors = self.model.codec()?.network.errors(self.data, &self.data.rows.all())?;
         let mut ranked = self.data.rows.all();
         ranked.sort_by(|&a, &b| errors[b].total_cmp(&errors[a]));
@@ -78,7 +78,7 @@ impl Exhibit<'_> {
         picture: Picture,
         rows: &[usize],
         errors: &[f64],
-    ) -> Result<(Markup, Vec<image::RgbImage>)> {
+    ) -> Result<(Html, Vec<image::RgbImage>)> {
         let tiles: Vec<_> = self
             .pairs(rows)?
             .iter()
@@ -100,7 +100,7 @@ impl Exhibit<'_> {
         if value.is_nan() { String::new() } else { shown() }
     }
 
-    fn listing(&self, rows: &[usize]) -> Result<Markup> {
+    fn listing(&self, rows: &[usize]) -> Result<Html> {
         let pairs = self.pairs(rows)?;
         let header = std::iter::once("column".into())
             .chain(rows.iter().flat_map(|&row| [self.name(row), "rebuilt".into()]));
@@ -116,7 +116,7 @@ impl Exhibit<'_> {
     }
 
     /// Of a series or a sequence its first feature, and otherwise all the columns in their order.
-    fn curves(&self, rows: &[usize]) -> Result<Markup> {
+    fn curves(&self, rows: &[usize]) -> Result<Html> {
         let (pairs, schema) = (self.pairs(rows)?, &self.data.schema);
         let stride = if schema.shape.len() == 2 { schema.shape[1] } else { 1 };
         let value = match &schema.framing {
@@ -140,7 +140,7 @@ impl Exhibit<'_> {
         Ok(html! { div.pair { @for chart in rows.iter().enumerate().map(chart) { (chart) } } })
     }
 
-    fn culprits(&self, rows: &[usize], errors: &[f64]) -> Result<Markup> {
+    fn culprits(&self, rows: &[usize], errors: &[f64]) -> Result<Html> {
         let reason = |&Culprit { column, observed, expected }: &Culprit| {
             format!(
                 "{} is {}, expected {}",
