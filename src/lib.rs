@@ -7,36 +7,25 @@
 #![doc = include_str!("../examples/curve.rs")]
 //! ```
 //!
-//! [`Recipe`] reads settings from YAML as the command does, and [`interop`] writes other formats.
+//! [`Recipe`] reads settings from YAML as the command does, and [`exchange`] writes other formats.
 
-pub mod anomaly;
-pub mod auto;
-pub mod classical;
 pub mod cli;
+pub mod config;
 pub mod data;
 pub mod eval;
-pub mod experiment;
-mod files;
-pub mod folder;
-mod generate;
-pub mod interop;
+pub mod exchange;
+pub mod fit;
 mod kernels;
-pub mod memory;
+pub mod methods;
 pub mod model;
-pub mod neighbors;
-pub mod net;
-pub mod noise;
-pub mod objective;
+pub mod nn;
 pub mod report;
-pub mod rng;
-mod start;
-pub mod store;
-mod text;
+pub mod study;
 pub mod train;
-pub mod words;
-pub mod workers;
+pub mod util;
 
+pub use config::{Recipe, Settings};
 pub use data::Dataset;
-pub use experiment::{Fit, Fitting, Recipe, Settings};
+pub use fit::{Fit, Fitting};
 pub use model::{Method, Model};
-pub use text::WrongCall;
+pub use util::text::WrongCall;

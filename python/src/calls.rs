@@ -1,7 +1,7 @@
 //! Runs Rust's work for Python: without the GIL, with its errors and warnings, and open to Ctrl-C.
 
-use autoenc::memory::OutOfMemory;
-use autoenc::workers::{self, Progress};
+use autoenc::util::memory::OutOfMemory;
+use autoenc::util::workers::{self, Progress};
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyUserWarning, PyValueError};
 use pyo3::prelude::*;
 use std::ffi::CString;
@@ -32,7 +32,7 @@ pub fn compute<T: Send>(
     threads: Option<usize>,
     job: impl FnOnce() -> anyhow::Result<T> + Send,
 ) -> PyResult<T> {
-    py.detach(|| if rows <= autoenc::net::BLOCK { job() } else { workers::run(threads, job) })
+    py.detach(|| if rows <= autoenc::nn::BLOCK { job() } else { workers::run(threads, job) })
         .map_err(raise)
 }
 

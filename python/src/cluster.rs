@@ -1,8 +1,8 @@
 //! The pieces of work that `autoenc.dask` hands to its workers.
 
 use crate::{Input, Model, compute, interruptibly, raise};
-use autoenc::classical::Moments;
-use autoenc::experiment::{Duty, Grid, Runner};
+use autoenc::methods::Moments;
+use autoenc::study::{Duty, Grid, Runner};
 use numpy::{PyArray2, PyReadonlyArray2};
 use pyo3::prelude::*;
 use std::path::PathBuf;

@@ -7,11 +7,12 @@ mod rows;
 
 use autoenc::data::{Dataset, Passenger, Tokens, Values};
 use autoenc::eval::Space;
-use autoenc::experiment::{Dimensions, Records, WordFit};
-use autoenc::folder::{self, Destination};
-use autoenc::interop::{self, Portable};
+use autoenc::exchange::folder::{self, Destination};
+use autoenc::exchange::{self, Portable};
+use autoenc::fit::{Records, WordFit};
 use autoenc::model::Body;
-use autoenc::workers::{self, Progress};
+use autoenc::study::Dimensions;
+use autoenc::util::workers::{self, Progress};
 use autoenc::{Fitting, Recipe};
 use calls::{compute, directly, interruptibly, raise};
 use numpy::{PyArray1, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -56,7 +57,7 @@ impl Model {
         let count = array.shape().first().copied().unwrap_or(0);
         // A narrow network spends its time on reading rows, and not on multiplying.
         let work = || count * codec.network.plan().multiplications().max(1000);
-        count <= autoenc::net::BLOCK || work() <= BRIEF_WORK
+        count <= autoenc::nn::BLOCK || work() <= BRIEF_WORK
     }
 
     /// Runs `job` with the model and the `rows`, where Ctrl-C can stop it.
@@ -128,7 +129,7 @@ impl Model {
             let model = &own.get().0;
             compute(py, usize::MAX, None, || {
                 Destination::claim(&folder, force)?
-                    .write(model, &autoenc::experiment::with_report(model, records, None)?)
+                    .write(model, &autoenc::fit::with_report(model, records, None)?)
             })
         })
     }
@@ -143,7 +144,7 @@ impl Model {
 
     fn torch_parts(&self) -> PyResult<(String, Vec<u8>)> {
         let model = Portable::of(&self.0).map_err(raise)?;
-        Ok((interop::python_module(&model), model.state.to_safetensors().map_err(raise)?))
+        Ok((exchange::python_module(&model), model.state.to_safetensors().map_err(raise)?))
     }
 
     fn sample(
@@ -341,7 +342,7 @@ fn dimensions(py: Python, rows: Py<PyAny>, scale: &str) -> PyResult<String> {
 /// `config.yaml` as JSON.
 #[pyfunction]
 fn stored_settings(config: &[u8]) -> PyResult<String> {
-    autoenc::experiment::settings_as_json(config).map_err(raise)
+    autoenc::fit::settings_as_json(config).map_err(raise)
 }
 
 /// The records that say nothing of any one row.
@@ -353,7 +354,7 @@ fn shareable(records: Files) -> PyResult<Files> {
 /// `metrics.json` as the command prints it.
 #[pyfunction]
 fn verdict(metrics: &[u8]) -> PyResult<String> {
-    autoenc::experiment::summary(metrics).map_err(raise)
+    autoenc::fit::summary(metrics).map_err(raise)
 }
 
 #[pyfunction]

@@ -2,13 +2,14 @@
 
 use super::args::{Apply, Sample, Score};
 use super::console::Console;
-use crate::anomaly::{self, Culprit, Scores};
+use crate::config::Recipe;
 use crate::data::write::{self, Format};
 use crate::data::{DataSettings, Dataset, Precision, Schema, Values};
-use crate::experiment::Recipe;
+use crate::exchange::folder;
+use crate::model::anomaly::{self, Culprit, Scores};
 use crate::model::{Body, Model};
-use crate::text::{self, aligned, counted, figure, require};
-use crate::{files, folder};
+use crate::util::files;
+use crate::util::text::{self, aligned, counted, figure, require};
 use anyhow::Result;
 use serde_json::json;
 use std::collections::HashMap;

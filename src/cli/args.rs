@@ -1,6 +1,6 @@
 //! The command line's grammar and help.
 
-use crate::experiment::Recipe;
+use crate::config::Recipe;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use std::path::PathBuf;

@@ -1,8 +1,8 @@
 //! Results go to standard output; progress and logs go to standard error.
 
 use crate::data::{Dataset, Note};
-use crate::text::{self, aligned, counted};
-use crate::workers::Progress;
+use crate::util::text::{self, aligned, counted};
+use crate::util::workers::Progress;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;

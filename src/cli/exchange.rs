@@ -3,13 +3,13 @@
 use super::args::{Export, Format, Import};
 use super::console::Console;
 use super::{apply, inspect};
-use crate::experiment::{Recipe, Settings};
-use crate::files;
-use crate::folder::{self, Destination};
-use crate::interop::{self, Known, Portable};
+use crate::config::{Recipe, Settings};
+use crate::exchange::folder::{self, Destination};
+use crate::exchange::{self, Known, Portable};
 use crate::model::{Body, Method, Model};
-use crate::text::require;
-use crate::workers;
+use crate::util::files;
+use crate::util::text::require;
+use crate::util::workers;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use std::path::Path;
@@ -46,7 +46,7 @@ pub fn import(args: &Import, console: &Console) -> Result<()> {
     let given = recipe.given("model");
     let latent_is_given = recipe.given("objective").iter().any(|key| key == "latent");
     let known = (!keeps_layers).then_some(Known { model, objective, given, latent_is_given });
-    let import = interop::Import {
+    let import = exchange::Import {
         path: &args.weights,
         key: args.key.as_deref(),
         known,
@@ -61,14 +61,14 @@ pub fn export(args: &Export, console: &Console) -> Result<()> {
     let out = &args.out;
     let outputs = match args.format {
         Format::Shareable => return export_shareable(&model, args, console),
-        Format::Torchscript => vec![(out.clone(), interop::torchscript(&Portable::of(&model)?)?)],
-        Format::StateDict => vec![(out.clone(), interop::state_dict(&Portable::of(&model)?)?)],
+        Format::Torchscript => vec![(out.clone(), exchange::torchscript(&Portable::of(&model)?)?)],
+        Format::StateDict => vec![(out.clone(), exchange::state_dict(&Portable::of(&model)?)?)],
         Format::Onnx => {
             let paths = match files::extension(out) == "onnx" {
                 true => [out.clone(), out.with_extension("decoder.onnx")],
                 false => ["encoder.onnx", "decoder.onnx"].map(|name| out.join(name)),
             };
-            paths.into_iter().zip(interop::onnx(&Portable::of(&model)?)).collect()
+            paths.into_iter().zip(exchange::onnx(&Portable::of(&model)?)).collect()
         }
     };
     for (path, bytes) in &outputs {

@@ -5,11 +5,11 @@ use super::args::{Compare, Dim, set_given};
 use super::console::Console;
 use super::train::load;
 use crate::data::Dataset;
-use crate::experiment::{Comparison, Dimensions};
-use crate::files::{self, Lock, Marked};
 use crate::report::{self, COMPARISON_FILES};
-use crate::text::require;
-use crate::workers::{self, Progress};
+use crate::study::{Comparison, Dimensions};
+use crate::util::files::{self, Lock, Marked};
+use crate::util::text::require;
+use crate::util::workers::{self, Progress};
 use anyhow::Result;
 use serde_json::json;
 

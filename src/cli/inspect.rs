@@ -1,13 +1,12 @@
 //! `inspect`.
 
 use super::console::Console;
-use crate::anomaly::Threshold;
 use crate::data::Sentinel;
-use crate::experiment;
+use crate::model::anomaly::Threshold;
 use crate::model::{Body, Codec, Model};
-use crate::net::{Layer, Plan, Preprocess};
-use crate::objective::ObjectiveSettings;
-use crate::text::{self, aligned, counted, figure, keyword, listed};
+use crate::nn::objective::ObjectiveSettings;
+use crate::nn::{Layer, Plan, Preprocess};
+use crate::util::text::{self, aligned, counted, figure, keyword, listed};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::path::Path;
@@ -20,7 +19,7 @@ pub fn inspect(folder: &Path, console: &Console) -> Result<()> {
     let metrics = record.exists().then(|| std::fs::read(&record)).transpose()?;
     let summary = metrics
         .as_deref()
-        .map(experiment::summary)
+        .map(crate::fit::summary)
         .transpose()
         .with_context(|| record.display().to_string())?;
     let mut lines =

@@ -1,7 +1,7 @@
 //! What Ctrl-C does to a command.
 
-use crate::files;
-use crate::workers::Progress;
+use crate::util::files;
+use crate::util::workers::Progress;
 use anyhow::Result;
 use signal_hook::consts::SIGINT;
 use signal_hook::{flag, low_level};

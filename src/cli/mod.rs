@@ -9,8 +9,8 @@ mod inspect;
 mod interrupt;
 mod train;
 
-use crate::text::WrongCall;
-use crate::workers::{self, Progress};
+use crate::util::text::WrongCall;
+use crate::util::workers::{self, Progress};
 use anyhow::Result;
 use args::{Cli, Command};
 use clap::{CommandFactory, Parser};

@@ -2,14 +2,16 @@
 
 use super::args::{self, Labelled, set_given};
 use super::console::Console;
+use crate::config::Settings;
 use crate::data::{Corpus, DataSettings, Dataset, Note, Share, Tokens};
 use crate::eval::{Accuracy, Probe};
-use crate::experiment::{Duty, Fitting, Grid, Records, Runner, Settings, WordFit};
-use crate::folder::{Destination, Earlier};
+use crate::exchange::folder::{Destination, Earlier};
+use crate::fit::{Fitting, Records, WordFit};
 use crate::model::{Body, Model};
-use crate::text::{self, counted, require};
+use crate::study::{Duty, Grid, Runner};
 use crate::train::Checkpoints;
-use crate::workers::{self, Progress};
+use crate::util::text::{self, counted, require};
+use crate::util::workers::{self, Progress};
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::json;
 use std::path::Path;

@@ -2,9 +2,9 @@
 
 use super::Values;
 use super::rows::check_features;
-use crate::files::{self, Source};
-use crate::store::{Spool, Store, held_bytes};
-use crate::text;
+use crate::util::files::{self, Source};
+use crate::util::store::{Spool, Store, held_bytes};
+use crate::util::text;
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Pod;
 use half::f16;

@@ -2,7 +2,7 @@
 
 use super::rows::MAX_MAGNITUDE;
 use super::{Dataset, Mask, Missing, Schema};
-use crate::text;
+use crate::util::text;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 

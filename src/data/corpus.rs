@@ -2,7 +2,7 @@
 
 use super::table::Table;
 use super::{DataSettings, Passenger};
-use crate::files::{self, Source};
+use crate::util::files::{self, Source};
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};

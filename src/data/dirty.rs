@@ -7,8 +7,8 @@ use super::mask::{Fence, Sentinel};
 use super::{
     DataSettings, Dataset, Framing, Note, Rows, Schema, Values, median, scattered, thinned,
 };
-use crate::auto::Auto;
-use crate::text::{counted, figure};
+use crate::util::auto::Auto;
+use crate::util::text::{counted, figure};
 use rayon::prelude::*;
 
 const FLAG: &str = "--na VALUE|none";
@@ -92,7 +92,8 @@ impl Screened<'_> {
             let schema = self.data.schema.of_file();
             let value = same[0].sentinel.value as f32;
             let cells = counted(same.iter().map(|it| it.cells).sum(), "cell");
-            let names = crate::text::listed(same.iter().map(|it| schema.name(it.sentinel.column)));
+            let names =
+                crate::util::text::listed(same.iter().map(|it| schema.name(it.sentinel.column)));
             let columns = counted(same.len(), "column");
             self.notes.push(Note::new(
                 "sentinel",

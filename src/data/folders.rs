@@ -1,7 +1,7 @@
 //! Folders of images or recordings, whose subfolders are labels.
 
 use super::{Dataset, Note, Passenger};
-use crate::{files, text};
+use crate::util::{files, text};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 

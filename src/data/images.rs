@@ -6,7 +6,7 @@ use super::Values;
 use super::array::Array;
 use super::rows::{Real, check_features};
 use super::{Dataset, Note, Passenger, Schema, folders, panics};
-use crate::{files, text};
+use crate::util::{files, text};
 use anyhow::{Context, Result};
 use decode::Header;
 use image::ImageFormat;
@@ -159,7 +159,7 @@ impl Layout {
         let width = (self.size[0] * self.size[1]) as usize * self.channels;
         let bytes = paths.len() * width * size_of::<T>();
         files::check_size(bytes as u64)?;
-        crate::memory::check("reading the images", bytes, "give a smaller --resize")?;
+        crate::util::memory::check("reading the images", bytes, "give a smaller --resize")?;
         let mut cells = vec![T::default(); paths.len() * width];
         let rows = cells.par_chunks_mut(width).zip(paths).zip(headers);
         rows.try_for_each(|((row, path), header)| -> Result<()> {

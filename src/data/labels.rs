@@ -3,8 +3,8 @@
 use super::array::{self, NPY_MAGIC};
 use super::speech::kaldi;
 use super::{Dataset, Framing, Passenger, table};
-use crate::files::{self, Source};
-use crate::text::quoted;
+use crate::util::files::{self, Source};
+use crate::util::text::quoted;
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
 use std::path::Path;

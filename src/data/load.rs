@@ -7,9 +7,9 @@ use super::table::{self, Table};
 use super::{
     DataSettings, Dataset, Framing, Note, Passenger, Schema, images, named, partitions, shards,
 };
-use crate::auto::Auto;
-use crate::files::{self, Source};
-use crate::text;
+use crate::util::auto::Auto;
+use crate::util::files::{self, Source};
+use crate::util::text;
 use anyhow::{Context, Result, bail, ensure};
 use std::io::Cursor;
 use std::path::Path;

@@ -44,7 +44,7 @@ pub(crate) use statistics::median;
 pub use values::Values;
 pub use windows::Framing;
 
-use crate::text;
+use crate::util::text;
 use anyhow::{Result, ensure};
 use ndarray::{ArrayD, ArrayView, Dimension};
 use serde::Serialize;

@@ -3,8 +3,8 @@
 use super::array::{self, Array, Npz};
 use super::speech::{self, wav};
 use super::{DataSettings, Dataset, Passenger, Schema, Values};
-use crate::files::{self, Source};
-use crate::text;
+use crate::util::files::{self, Source};
+use crate::util::text;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use std::env;

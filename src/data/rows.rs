@@ -1,7 +1,7 @@
 //! The numbers of a data set, read one row at a time.
 
 use super::{Mask, Values};
-use crate::store::{Spool, Store};
+use crate::util::store::{Spool, Store};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use std::borrow::Cow;

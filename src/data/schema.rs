@@ -1,7 +1,7 @@
 //! What the columns of a data set mean. A model keeps this, to read new files the same way.
 
 use super::{Decimal, Framing, Sentinel};
-use crate::text;
+use crate::util::text;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 

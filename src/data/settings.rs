@@ -1,7 +1,7 @@
 //! The `data` section of the settings.
 
 use super::{Schema, Sentinel};
-use crate::auto::Auto;
+use crate::util::auto::Auto;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_yaml::Value;
 

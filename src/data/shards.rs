@@ -5,8 +5,8 @@ use super::load::Contents;
 use super::speech::kaldi;
 use super::table::{Joining, NoRows};
 use super::{Dataset, Note, Precision, partitions};
-use crate::store::held_bytes;
-use crate::{files, text};
+use crate::util::store::held_bytes;
+use crate::util::{files, text};
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 

@@ -1,7 +1,7 @@
 //! Shares and samples of rows.
 
 use super::Share;
-use crate::noise::Noise;
+use crate::util::noise::Noise;
 
 impl Share {
     /// How many of `total` rows this is.

@@ -181,7 +181,7 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 mod tests {
     use super::*;
     use crate::data::Values;
-    use crate::rng::Rng;
+    use crate::util::rng::Rng;
     use ndarray::{Array1, Array2};
 
     #[test]

@@ -2,7 +2,7 @@
 
 use super::Real;
 use crate::kernels::on_huge_pages;
-use crate::store::Store;
+use crate::util::store::Store;
 use anyhow::Result;
 use rayon::prelude::*;
 use std::borrow::Cow;

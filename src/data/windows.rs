@@ -2,8 +2,8 @@
 
 use super::groups::Partition;
 use super::{DataSettings, Dataset, Mask, Note, Passenger, Precision, Rows, Schema, Values};
-use crate::auto::Auto;
-use crate::text::{self, counted, require};
+use crate::util::auto::Auto;
+use crate::util::text::{self, counted, require};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -159,7 +159,7 @@ impl<'a> Dataset<'a> {
                 starts[row] = stored.len().saturating_sub(length).max(first) * width;
             }
         }
-        crate::files::check_size((stored.len() - count) as u64 * 8 * width as u64)?;
+        crate::util::files::check_size((stored.len() - count) as u64 * 8 * width as u64)?;
         let is_in_place = stored.iter().copied().eq(0..count);
         let steps = if is_in_place { self.rows } else { self.rows.select(&stored)? };
 

@@ -1,8 +1,8 @@
 //! Writes rows of results as .npy, CSV or a Kaldi archive.
 
 use super::{Dataset, Passenger, Schema, Values};
-use crate::files;
-use crate::text::WrongCall;
+use crate::util::files;
+use crate::util::text::WrongCall;
 use anyhow::{Result, bail};
 use ndarray::ArrayViewD;
 use ndarray_npy::{WritableElement, WriteNpyExt};

@@ -2,11 +2,11 @@
 
 use crate::data::{Dataset, thinned};
 use crate::kernels::Matrix;
-use crate::net::Network;
-use crate::net::torch::{Module, TorchThreads};
-use crate::objective::{Criterion, Draw, Objective, Purpose, penalty};
+use crate::nn::Network;
+use crate::nn::objective::{Criterion, Draw, Objective, Purpose, penalty};
+use crate::nn::torch::{Module, TorchThreads};
 use crate::train::{Examples, Target};
-use crate::workers::Progress;
+use crate::util::workers::Progress;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::f64::consts::PI;

@@ -2,10 +2,10 @@
 
 use crate::data::{Dataset, Missing, Scale, Statistics};
 use crate::kernels::Matrix;
-use crate::neighbors::{Index, Neighbor};
-use crate::net::{Preprocess, Scaling};
-use crate::text::require;
-use crate::workers::Progress;
+use crate::nn::{Preprocess, Scaling};
+use crate::util::neighbors::{Index, Neighbor};
+use crate::util::text::require;
+use crate::util::workers::Progress;
 use anyhow::{Result, ensure};
 
 /// Rows, ready to be searched for neighbours.

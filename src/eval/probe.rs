@@ -1,16 +1,16 @@
 //! How well codes classify. The default is the classifier of Bourlard and Kabil.
 
-use crate::auto::Auto;
-use crate::classical::Sample;
 use crate::data::{Classes, DataSettings, Dataset, Division, Grouping};
 use crate::data::{Missing, Note, Scale, Share, Statistics};
+use crate::methods::Sample;
 use crate::model::{Body, Codec, Method, Model};
-use crate::net::{Activation, Forward, Layer, Network, Plan, Preprocess, Scaling, Weights};
-use crate::objective::{Draw, Objective};
-use crate::rng::Rng;
-use crate::text::require;
+use crate::nn::objective::{Draw, Objective};
+use crate::nn::{Activation, Forward, Layer, Network, Plan, Preprocess, Scaling, Weights};
 use crate::train::{Engine, Examples, Footprint, Target, TrainSettings, Training};
-use crate::workers::Progress;
+use crate::util::auto::Auto;
+use crate::util::rng::Rng;
+use crate::util::text::require;
+use crate::util::workers::Progress;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -236,7 +236,7 @@ impl Probe<'_> {
         let batch_size = self.settings.batch_size;
         let footprint =
             Footprint { plan: &plan, rows: train.len(), batch_size, has_checkpoints: false };
-        crate::memory::check("the classifier", footprint.peak_bytes(), "lower probe.hidden")?;
+        crate::util::memory::check("the classifier", footprint.peak_bytes(), "lower probe.hidden")?;
         Ok(Classifier {
             preprocess: preprocess.filling(&statistics),
             weights: plan.draw(rng),

@@ -1,7 +1,7 @@
 //! Whether the autoencoder beats PCA by more than the noise of the comparison.
 
-use crate::auto::Auto;
 use crate::data::Share;
+use crate::util::auto::Auto;
 use ndarray::{Array1, aview1};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};

@@ -180,7 +180,7 @@ impl Bf16 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rng::Rng;
+    use crate::util::rng::Rng;
     use ndarray::Array2;
 
     #[test]

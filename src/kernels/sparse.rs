@@ -329,7 +329,7 @@ fn outer_panel<S: Simd, const C: usize>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rng::Rng;
+    use crate::util::rng::Rng;
     use ndarray::Array2;
 
     struct Product<'a>(&'a Matrix, &'a Matrix);

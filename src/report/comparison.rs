@@ -5,10 +5,11 @@ use super::map::{Cloud, Map};
 use super::pictures::Picture;
 use super::{page, table};
 use crate::data::Statistics;
-use crate::experiment::{Comparison, Dimensions, Entry, Records};
+use crate::fit::Records;
 use crate::model::Method;
-use crate::net::Layout;
-use crate::text::{counted, without_empty_columns};
+use crate::nn::Layout;
+use crate::study::{Comparison, Dimensions, Entry};
+use crate::util::text::{counted, without_empty_columns};
 use anyhow::Result;
 use maud::html;
 

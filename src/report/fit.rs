@@ -7,12 +7,12 @@ use super::rows::Exhibit;
 use super::{bars, page, table};
 use crate::data::{Dataset, array, spread};
 use crate::eval::Outcome;
-use crate::experiment::{self, Metrics, Records};
-use crate::files::Source;
+use crate::fit::{Metrics, Records};
 use crate::model::Model;
-use crate::net::Layout;
-use crate::text::counted;
+use crate::nn::Layout;
 use crate::train::Epoch;
+use crate::util::files::Source;
+use crate::util::text::counted;
 use anyhow::Result;
 use maud::{Markup, html};
 
@@ -33,7 +33,7 @@ pub fn of_fit(model: &Model, records: &Records, data: Option<&Dataset>) -> Resul
         return Ok(Vec::new());
     }
     let (summary, metrics, mut files) =
-        (experiment::summary(json)?, serde_json::from_slice::<Metrics>(json).ok(), Vec::new());
+        (crate::fit::summary(json)?, serde_json::from_slice::<Metrics>(json).ok(), Vec::new());
     // The summary's indented lines are tables, which are set below.
     let mut prose = summary.lines().filter(|line| !line.is_empty() && !line.starts_with(' '));
     let headline = prose.next().unwrap_or_default();

@@ -2,8 +2,9 @@
 
 use super::chart::{self, Series};
 use super::{bars, page, table};
-use crate::experiment::{Records, Results, Run};
-use crate::text::{counted, figure};
+use crate::fit::Records;
+use crate::study::{Results, Run};
+use crate::util::text::{counted, figure};
 use maud::{Markup, html};
 
 /// Every name that [`of_grid`] may give.
@@ -19,7 +20,7 @@ struct Cell {
 
 pub fn of_grid(results: &Results, subject: &str) -> Records {
     let (keys, mut files) = (&results.grid.keys, Vec::new());
-    let cell = |group: crate::experiment::Group| Cell {
+    let cell = |group: crate::study::Group| Cell {
         names: [std::slice::from_ref(&group.run.case), &group.run.values[..]].concat(),
         means: ["error", "accuracy", "pca_error", "error_over_pca"]
             .map(|name| group.values(name).mean()),

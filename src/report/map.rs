@@ -2,12 +2,12 @@
 
 use super::chart::{self, PALETTE};
 use super::pictures::Picture;
-use crate::classical::Sample;
 use crate::data::{Dataset, Statistics, Values, spread};
-use crate::net::Preprocess;
-use crate::noise::Noise;
-use crate::text::natural;
-use crate::workers::Progress;
+use crate::methods::Sample;
+use crate::nn::Preprocess;
+use crate::util::noise::Noise;
+use crate::util::text::natural;
+use crate::util::workers::Progress;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use maud::{Markup, PreEscaped, html};

@@ -14,7 +14,7 @@ pub use comparison::{COMPARISON_FILES, l_curve, of_comparison};
 pub use fit::of_fit;
 pub use grid::{GRID_FILES, of_grid};
 
-use crate::store::Store;
+use crate::util::store::Store;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 /// `subject` stands above the `headline`, which gives the finding.
@@ -61,7 +61,7 @@ fn bars(values: &[(String, f64)], lead: usize) -> Markup {
         div.bars { @for (at, (name, value)) in values.iter().enumerate() {
             span { (name) }
             i.lead[at == lead] style=(format!("width:{:.1}%", 100.0 * value / longest)) {}
-            span { (crate::text::figure(*value)) }
+            span { (crate::util::text::figure(*value)) }
         } }
     }
 }

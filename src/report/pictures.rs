@@ -1,7 +1,7 @@
 //! Rows and weights as images.
 
 use crate::data::{Dataset, Schema};
-use crate::net::{Layer, Layout, Network};
+use crate::nn::{Layer, Layout, Network};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use image::codecs::png::{CompressionType, FilterType, PngEncoder};
@@ -151,7 +151,7 @@ impl Picture {
     /// The first layer's first units, each on its own scale: red above zero and blue below, or in colour.
     pub fn weights(&self, network: &Network) -> Option<RgbImage> {
         let picture = match *network.plan().encoder.first()? {
-            Layer::Conv { link, filter: crate::net::Filter { kernel: [height, width], .. } } => {
+            Layer::Conv { link, filter: crate::nn::Filter { kernel: [height, width], .. } } => {
                 Self { shape: [link.inputs, height, width], channels_last: false, ..*self }
             }
             Layer::Linear(_) => *self,

@@ -3,11 +3,11 @@
 use super::chart::{self, Series};
 use super::pictures::{self, Picture};
 use super::table;
-use crate::anomaly::Culprit;
 use crate::data::{Dataset, Framing, spread};
-use crate::experiment::Records;
+use crate::fit::Records;
 use crate::model::Model;
-use crate::text::figure;
+use crate::model::anomaly::Culprit;
+use crate::util::text::figure;
 use anyhow::Result;
 use maud::{Markup, html};
 
@@ -161,6 +161,6 @@ impl Exhibit<'_> {
         let header = ["row", "label", "error", "most to blame"].map(str::to_owned).to_vec();
         let lines = std::iter::once(header)
             .chain(rows.iter().zip(self.model.blame(self.data, rows)?).map(line));
-        Ok(table(&crate::text::without_empty_columns(lines.collect())))
+        Ok(table(&crate::util::text::without_empty_columns(lines.collect())))
     }
 }

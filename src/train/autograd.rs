@@ -6,9 +6,9 @@ use super::examples::Batch;
 use super::learner::Learner;
 use super::{Examples, Momentum, Step, Target, Update};
 use crate::kernels::Matrix;
-use crate::net::torch::TorchThreads;
-use crate::net::{Plan, Weights};
-use crate::objective::Draw;
+use crate::nn::objective::Draw;
+use crate::nn::torch::TorchThreads;
+use crate::nn::{Plan, Weights};
 use anyhow::Result;
 use tch::{Device, Kind, Reduction, Tensor};
 

@@ -1,6 +1,6 @@
 //! Checkpoints: a file for each training of a fit, beside a record of what the fit was given.
 
-use crate::files;
+use crate::util::files;
 use anyhow::{Context, Result, ensure};
 use ndarray::ArrayD;
 use safetensors::tensor::TensorView;

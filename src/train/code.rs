@@ -3,10 +3,10 @@
 use super::device::send;
 use super::learner::Learner;
 use super::{Momentum, Update};
-use crate::net::{Activation, Layer, Plan, Weights};
-use crate::noise::Noise;
-use crate::objective::{Draw, Latent, Objective, Purpose, penalty};
-use crate::rng::Rng;
+use crate::nn::objective::{Draw, Latent, Objective, Purpose, penalty};
+use crate::nn::{Activation, Layer, Plan, Weights};
+use crate::util::noise::Noise;
+use crate::util::rng::Rng;
 use anyhow::Result;
 use tch::{Device, Kind, Tensor};
 

@@ -1,14 +1,14 @@
 //! Each row's nearest rows, one of which joins it in a batch, so that their codes can be held together.
 
 use super::{Examples, Momentum, Step, Update};
-use crate::classical::Sample;
 use crate::data::{Dataset, Statistics};
 use crate::kernels::Matrix;
-use crate::neighbors::Index;
-use crate::net::Weights;
-use crate::noise::Noise;
-use crate::objective::{Draw, Objective, Purpose};
-use crate::workers::Progress;
+use crate::methods::Sample;
+use crate::nn::Weights;
+use crate::nn::objective::{Draw, Objective, Purpose};
+use crate::util::neighbors::Index;
+use crate::util::noise::Noise;
+use crate::util::workers::Progress;
 use anyhow::Result;
 use ndarray::ArrayView2;
 

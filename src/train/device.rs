@@ -3,7 +3,7 @@
 use super::Examples;
 use super::examples::Batch;
 use crate::kernels::{self, Matrix};
-use crate::objective::Draw;
+use crate::nn::objective::Draw;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tch::{Kind, Tensor};

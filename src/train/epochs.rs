@@ -2,9 +2,9 @@
 
 use super::footprint::EVALUATED_ROWS;
 use super::{Epoch, Pace, Step, Training, Update};
-use crate::net::Weights;
-use crate::objective::{Draw, Latent};
-use crate::rng::Rng;
+use crate::nn::Weights;
+use crate::nn::objective::{Draw, Latent};
+use crate::util::rng::Rng;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::time::Instant;

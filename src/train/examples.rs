@@ -2,8 +2,8 @@
 
 use crate::data::Rows;
 use crate::kernels::Matrix;
-use crate::net::Preprocess;
-use crate::objective::{self, Draw, Objective, Purpose};
+use crate::nn::Preprocess;
+use crate::nn::objective::{self, Draw, Objective, Purpose};
 
 #[derive(Clone, Copy)]
 pub enum Target<'a> {

@@ -1,6 +1,6 @@
 //! The memory that training a network takes.
 
-use crate::net::Plan;
+use crate::nn::Plan;
 
 /// The best weights so far, the current ones, their two moments, and one more copy of the last three
 /// while the step is built and when it ends.

@@ -3,8 +3,8 @@
 use super::optimizer::LaneUpdate;
 use super::{Update, device, muon};
 use crate::kernels::{self, Lanes};
-use crate::net::torch::Module;
-use crate::net::{Plan, Weights};
+use crate::nn::torch::Module;
+use crate::nn::{Plan, Weights};
 use pulp::Simd;
 use tch::{Device, Tensor};
 

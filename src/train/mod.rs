@@ -24,11 +24,11 @@ pub(crate) use footprint::Footprint;
 pub use settings::{Engine, Optimizer, Precision, Schedule, TrainSettings};
 
 use crate::kernels::Bf16;
-use crate::net::{Plan, Weights};
-use crate::objective::Draw;
-use crate::rng::Rng;
-use crate::text::require;
-use crate::workers::Progress;
+use crate::nn::objective::Draw;
+use crate::nn::{Plan, Weights};
+use crate::util::rng::Rng;
+use crate::util::text::require;
+use crate::util::workers::Progress;
 use anyhow::Result;
 use companions::{Accompanied, Companions};
 use dense::DenseStep;

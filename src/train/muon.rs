@@ -5,7 +5,7 @@
 //! `adjust_lr_fn="match_rms_adamw"`.
 
 use crate::kernels::Bf16;
-use crate::rng::Rng;
+use crate::util::rng::Rng;
 use tch::{Kind, Tensor};
 
 pub const MOMENTUM: f64 = 0.95;

@@ -3,7 +3,7 @@
 use super::muon::{self, Muon};
 use super::{Optimizer, TrainSettings};
 use crate::kernels::Lanes;
-use crate::objective::Draw;
+use crate::nn::objective::Draw;
 use pulp::Simd;
 use tch::Tensor;
 

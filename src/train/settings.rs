@@ -1,8 +1,8 @@
 //! The `train` section of the settings.
 
 use super::Device;
-use crate::auto::Auto;
 use crate::kernels::Bf16;
+use crate::util::auto::Auto;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,11 +3,11 @@
 use super::autograd::AutogradStep;
 use super::dense::DenseStep;
 use super::*;
-use crate::auto::Auto;
 use crate::data::{Dataset, Scale, Statistics, Values};
-use crate::net::{Activation, Architecture, Layer, Layout, ModelSettings, Preprocess, Scaling};
-use crate::objective::Objective;
-use crate::rng::Rng;
+use crate::nn::objective::Objective;
+use crate::nn::{Activation, Architecture, Layer, Layout, ModelSettings, Preprocess, Scaling};
+use crate::util::auto::Auto;
+use crate::util::rng::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use pulp::Arch;

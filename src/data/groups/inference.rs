@@ -3,10 +3,10 @@
 use super::series::{Hint, Tracks};
 use super::timeline::{Clock, Timeline};
 use super::{Basis, Grouping, MIN_GROUPS, MIN_STRETCHES, Partition, Standardized, copies};
-use crate::auto::Auto;
 use crate::data::table::names;
 use crate::data::{DataSettings, Dataset, Framing, Note, Passenger, Rows, scattered};
-use crate::text::{WrongCall, counted, listed, quoted, require};
+use crate::util::auto::Auto;
+use crate::util::text::{WrongCall, counted, listed, quoted, require};
 use anyhow::Result;
 use std::collections::BTreeMap;
 

@@ -7,7 +7,7 @@
 use super::Partition;
 use crate::data::{Dataset, Statistics, median, scattered};
 use crate::kernels;
-use crate::noise::Noise;
+use crate::util::noise::Noise;
 use rayon::prelude::*;
 
 /// Wider rows are projected on so many random directions.

@@ -2,7 +2,7 @@
 
 use super::{Basis, Grouping};
 use crate::data::Share;
-use crate::rng::Rng;
+use crate::util::rng::Rng;
 use anyhow::{Result, ensure};
 
 /// Both in the order of the data. Rows that lie too near a held-out one are in neither.

@@ -1,8 +1,8 @@
 //! Kaldi's archives (`.ark`) and their indices (`.scp`): feature matrices, vectors and alignments.
 
 use super::Utterance;
-use crate::files::{self, Source};
-use crate::text::quoted;
+use crate::util::files::{self, Source};
+use crate::util::text::quoted;
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::{Array2, ArrayView1, ArrayView2};
 use std::collections::{BTreeSet, HashMap};

@@ -2,7 +2,7 @@
 
 use super::{UTTERANCE, Utterance};
 use crate::data::{Dataset, Note, Passenger, Values};
-use crate::text::{counted, quoted};
+use crate::util::text::{counted, quoted};
 use anyhow::{Result, ensure};
 
 /// Each of `utterances` has one frame, and there is at least one.

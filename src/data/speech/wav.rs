@@ -3,8 +3,8 @@
 use super::mfcc::Mfcc;
 use super::{Utterance, wav_header};
 use crate::data::panics;
-use crate::files::MAX_BYTES;
-use crate::text::quoted;
+use crate::util::files::MAX_BYTES;
+use crate::util::text::quoted;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use ryf::{ChannelMode, DecodeOptions};

@@ -8,7 +8,7 @@ mod vectors;
 use super::{Cells, Kind, NoRows, Table, columns_per_task};
 use crate::data::panics;
 use crate::data::rows::check_features;
-use crate::text::{listed, quoted};
+use crate::util::text::{listed, quoted};
 use anyhow::{Context, Result, ensure};
 use arrow_array::ArrayRef;
 use arrow_cast::{CastOptions, cast_with_options};

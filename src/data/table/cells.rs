@@ -2,7 +2,7 @@
 
 use super::Texts;
 use crate::data::Values;
-use crate::store::{Spool, Store};
+use crate::util::store::{Spool, Store};
 use anyhow::Result;
 use std::borrow::Cow;
 

@@ -4,7 +4,7 @@ use super::layout::{self, Record};
 use super::numbers::Convention;
 use super::{Expected, Table};
 use crate::data::{DataSettings, Decimal, Note};
-use crate::text::require;
+use crate::util::text::require;
 use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 

@@ -2,7 +2,7 @@
 //! Other tables leave them out, and then say which line each of their rows came from.
 
 use super::{Cells, Table, Texts, is_large};
-use crate::text::counted;
+use crate::util::text::counted;
 use anyhow::Result;
 
 impl Table {

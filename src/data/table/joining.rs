@@ -2,8 +2,8 @@
 
 use super::{Cells, Kind, Table, is_large};
 use crate::data::Note;
-use crate::store::held_bytes;
-use crate::text::{listed, quoted};
+use crate::util::store::held_bytes;
+use crate::util::text::{listed, quoted};
 use anyhow::{Context, Result, ensure};
 
 #[derive(Default)]

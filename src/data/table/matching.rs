@@ -5,7 +5,7 @@ use super::numbers::{self, Convention};
 use super::{Cells, Kind, SECONDS, Table, names, roles, without_places};
 use crate::data::schema::positional_name;
 use crate::data::{Column, DataSettings, Dataset, Schema, Values};
-use crate::text::{counted, listed, quoted};
+use crate::util::text::{counted, listed, quoted};
 use anyhow::{Result, ensure};
 use std::borrow::Cow;
 use std::cell::LazyCell;

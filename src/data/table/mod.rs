@@ -34,8 +34,8 @@ use super::values::interleaved;
 use super::{
     Column, DataSettings, Dataset, Note, Passenger, Precision, Real, Schema, Values, in_waves,
 };
-use crate::store::{Store, held_bytes};
-use crate::text::{self, WrongCall};
+use crate::util::store::{Store, held_bytes};
+use crate::util::text::{self, WrongCall};
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 use std::borrow::Cow;

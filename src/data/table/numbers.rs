@@ -3,8 +3,8 @@
 use super::cell::{self, Cell, Mark};
 use super::{Cells, Kind, SECONDS, Table, columns_per_task};
 use crate::data::Decimal;
-use crate::store::Store;
-use crate::text;
+use crate::util::store::Store;
+use crate::util::text;
 use anyhow::{Result, bail};
 use rayon::prelude::*;
 use std::collections::HashSet;

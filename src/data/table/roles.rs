@@ -4,13 +4,13 @@ use super::categories::{self, Census, MAX_LEVELS};
 use super::cell::{self, Cell};
 use super::numbers::{self, Reading};
 use super::{Kind, Table, fold, names};
-use crate::auto::Auto;
 use crate::data::groups::{MIN_GROUPS, Partition, Standardized};
 use crate::data::schema::positional_name;
 use crate::data::{
     Column, DataSettings, Dataset, Decimal, LABEL_NAMES, Note, Passenger, Values, spread,
 };
-use crate::text::{counted, listed};
+use crate::util::auto::Auto;
+use crate::util::text::{counted, listed};
 use anyhow::Result;
 use std::borrow::Cow;
 use std::collections::HashSet;

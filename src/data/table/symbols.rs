@@ -2,7 +2,7 @@
 
 use super::{Cells, Kind, Table, fold};
 use crate::data::{Corpus, DataSettings, LABEL_NAMES};
-use crate::text;
+use crate::util::text;
 use anyhow::{Context, Result, ensure};
 use std::collections::HashSet;
 
@@ -10,7 +10,7 @@ impl Table {
     /// Takes the columns `fitted`. With none, it takes those that `categorical` names, and those of
     /// text in which a value occurs twice on average. Other text becomes ids.
     pub fn into_corpus(self, settings: &DataSettings, fitted: &[String]) -> Result<Corpus> {
-        let named = |name: &crate::auto::Auto<String>, setting| {
+        let named = |name: &crate::util::auto::Auto<String>, setting| {
             self.require(name.get().as_slice(), setting)
         };
         let (mut ids, dropped) =

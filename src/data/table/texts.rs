@@ -1,6 +1,6 @@
 //! A column of text in a few allocations, which may be mapped files.
 
-use crate::store::Store;
+use crate::util::store::Store;
 use anyhow::Result;
 use std::ops::Range;
 

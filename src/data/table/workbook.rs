@@ -9,7 +9,7 @@ use super::layout::{self, Record};
 use super::numbers::Convention;
 use super::{Cells, Expected, Table};
 use crate::data::{DataSettings, Decimal, Note, Schema, panics};
-use crate::text::{counted, listed, quoted};
+use crate::util::text::{counted, listed, quoted};
 use anyhow::{Context, Result, bail, ensure};
 use calamine::{Data, DataType, Reader, SheetType, SheetVisible, Sheets};
 use csv::StringRecord;

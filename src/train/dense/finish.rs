@@ -1,8 +1,8 @@
 //! What an update does to whole matrices: Muon's step, and the copies that the products take.
 
 use crate::kernels;
-use crate::net::chain::{Chain, Stage};
-use crate::net::torch::TorchThreads;
+use crate::nn::chain::{Chain, Stage};
+use crate::nn::torch::TorchThreads;
 use crate::train::{Update, muon};
 use ndarray::{ArrayView2, aview_mut1, aview1};
 use rayon::prelude::*;

@@ -1,8 +1,8 @@
 //! One row's loss. Each function replaces the output by the loss's gradient, times `scale`.
 
 use crate::kernels::{Lanes, Line, Matrix, vectors, vectors_mut};
-use crate::net::Preprocess;
-use crate::objective::Criterion;
+use crate::nn::Preprocess;
+use crate::nn::objective::Criterion;
 use pulp::Simd;
 
 /// Rows that are as wide as the output.

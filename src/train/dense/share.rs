@@ -4,7 +4,7 @@ use super::gram::Gram;
 use super::part::Part;
 use super::zeros::{Operand, Outlook, Pattern};
 use crate::kernels::{self, Bf16, GradientSink, LINE, Lanes, Line, Matrix, vectors, vectors_mut};
-use crate::net::chain::Chain;
+use crate::nn::chain::Chain;
 use crate::train::optimizer::{LaneUpdate, Update};
 use pulp::Simd;
 use std::ops::Range;

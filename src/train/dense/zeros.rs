@@ -5,8 +5,8 @@
 //! its zeros. The order of the sums stays the same, and so do their bits.
 
 use crate::kernels::{self, Matrix, SparseColumns, SparseRows, WORD, vectors, vectors_mut};
-use crate::net::{Activation, Layer, Plan, rest_of};
-use crate::objective::{Criterion, Draw};
+use crate::nn::objective::{Criterion, Draw};
+use crate::nn::{Activation, Layer, Plan, rest_of};
 use crate::train::{Examples, Target};
 use pulp::Simd;
 

@@ -3,7 +3,7 @@
 use super::{cast, pandas, row_count};
 use crate::data::table::{Cells, Kind, Texts};
 use crate::kernels::on_huge_pages;
-use crate::store::Store;
+use crate::util::store::Store;
 use anyhow::Result;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type, Int64Type, IntervalMonthDayNanoType};

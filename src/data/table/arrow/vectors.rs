@@ -3,8 +3,8 @@
 use super::{Converted, cast, convert_by_type, row_count};
 use crate::data::rows::check_features;
 use crate::data::table::{Cells, Kind};
-use crate::files;
-use crate::store::Store;
+use crate::util::files;
+use crate::util::store::Store;
 use anyhow::Result;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};

@@ -1,0 +1,271 @@
+//! Model folders. `model.json` and `weights.safetensors` are the model; the rest is made from them
+//! or records the run.
+
+mod destination;
+mod sharing;
+
+pub use destination::{Destination, Earlier};
+pub use sharing::{SHAREABLE_RECORDS, shareable};
+
+use crate::data::{Framing, MAX_FEATURES, Schema};
+use crate::exchange::{Portable, State};
+use crate::methods::words::Vocabulary;
+use crate::model::anomaly::Detector;
+use crate::model::{Body, Codec, Method, Model};
+use crate::nn::objective::ObjectiveSettings;
+use crate::nn::{ModelSettings, Plan};
+use crate::util::files;
+use anyhow::{Context, Result, ensure};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Version 2 may hold sentinels, the id of several series, and more of the detector. Version 1 reads
+/// as a model that has none of those.
+const FORMAT: u32 = 2;
+const DESCRIPTION: &str = "model.json";
+const WEIGHTS: &str = "weights.safetensors";
+const METRICS: &str = "metrics.json";
+/// The entry of `metrics.json` that holds the run's settings and a digest of its data.
+const GIVEN: &str = "given";
+/// Holds the files of a new model from when they are complete until they have all been moved up.
+const READY: &str = ".autoenc-ready";
+/// The files that are made from the model.
+const DERIVED: [&str; 3] = ["model.pt", "model.py", "vectors.txt"];
+/// The files that record a run.
+pub const RECORDS: [&str; 5] =
+    ["config.yaml", "codes.npy", "codes.csv", "history.csv", "metrics.json"];
+
+/// The report, and its figures.
+const REPORT: [&str; 5] =
+    ["report.html", "learning-curve.svg", "map.svg", "reconstructions.png", "weights.png"];
+
+/// Every name that a folder of ours may hold.
+fn names() -> impl Iterator<Item = &'static str> {
+    [DESCRIPTION, WEIGHTS].into_iter().chain(DERIVED).chain(RECORDS).chain(REPORT)
+}
+
+/// The start of `model.json`, which every format version keeps.
+#[derive(Serialize, Deserialize)]
+struct Stamp {
+    format_version: u32,
+    /// The files that were written with it.
+    files: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description<T> {
+    #[serde(flatten)]
+    stamp: Stamp,
+    method: Method,
+    #[serde(flatten)]
+    body: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OfCodec {
+    layers: Plan,
+    data: Schema,
+    /// The buffers in the weights file that shift, scale, fill and clamp.
+    preprocessing: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    design: Option<ModelSettings>,
+    #[serde(default)]
+    objective: ObjectiveSettings,
+    detector: Option<Detector>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    prototypes: Vec<Vec<f32>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OfWords {
+    layers: Plan,
+    vocabulary: Vocabulary,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OfNeighbors {
+    data: Schema,
+    neighbors: usize,
+}
+
+fn buffer_names(codec: &Codec) -> Vec<String> {
+    codec.network.preprocess().buffers().into_iter().map(|(name, _)| name.to_owned()).collect()
+}
+
+fn check_schema(schema: &Schema) -> Result<()> {
+    let width = schema.shape.iter().fold(1_usize, |width, &size| width.saturating_mul(size));
+    let listed = [schema.columns.len(), schema.ranges.len()];
+    let consistent = listed == [0, 0]
+        || listed == [0, 1]
+        || (listed[0] == width && [0, width].contains(&listed[1]));
+    let framed = match &schema.framing {
+        Some(Framing::Series { step, .. }) => {
+            step.framing.is_none()
+                && check_schema(step).is_ok()
+                && schema.shape.get(1..) == Some(&[step.width()])
+        }
+        Some(Framing::Speech { .. }) => schema.shape.len() == 2,
+        None => true,
+    };
+    ensure!(
+        (1..=MAX_FEATURES).contains(&width)
+            && consistent
+            && framed
+            && schema.sentinels.iter().all(|sentinel| sentinel.column < width),
+        "the columns do not fit the shape {:?}",
+        schema.shape
+    );
+    Ok(())
+}
+
+impl OfCodec {
+    fn with_weights(self, state: State) -> Result<Codec> {
+        let Self { layers, data, preprocessing, design, objective, detector, prototypes } = self;
+        let plan = check_schema(&data).and_then(|()| layers.checked()).context(DESCRIPTION)?;
+        detector
+            .iter()
+            .try_for_each(|detector| detector.check(data.width(), plan.dim()))
+            .context(DESCRIPTION)?;
+        ensure!(
+            prototypes.iter().all(|code| code.len() == plan.dim()),
+            "{DESCRIPTION}: a prototype does not have {} codes",
+            plan.dim()
+        );
+        let codec = Codec {
+            design,
+            detector,
+            prototypes,
+            ..Codec::new(state.into_network(data, plan).context(WEIGHTS)?, objective)
+        };
+        ensure!(
+            buffer_names(&codec) == preprocessing,
+            "{WEIGHTS} has the buffers {:?}, and should have {preprocessing:?}",
+            buffer_names(&codec)
+        );
+        Ok(codec)
+    }
+}
+
+impl Model {
+    fn describe(&self, files: Vec<String>) -> Result<String> {
+        let (stamp, method) = (Stamp { format_version: FORMAT, files }, self.method);
+        let text = match &self.body {
+            Body::Codec(codec @ Codec { network, objective, detector, .. }) => {
+                let body = OfCodec {
+                    layers: network.plan().clone(),
+                    data: network.preprocess().schema.clone(),
+                    preprocessing: buffer_names(codec),
+                    design: codec.design.clone(),
+                    objective: objective.clone(),
+                    detector: detector.clone(),
+                    prototypes: codec.prototypes.clone(),
+                };
+                serde_json::to_string_pretty(&Description { stamp, method, body })
+            }
+            Body::Neighbors(map) => {
+                let body =
+                    OfNeighbors { data: map.preprocess.schema.clone(), neighbors: map.neighbors };
+                serde_json::to_string_pretty(&Description { stamp, method, body })
+            }
+            Body::Words(words) => {
+                let body = OfWords { layers: words.plan(), vocabulary: words.vocabulary.clone() };
+                serde_json::to_string_pretty(&Description { stamp, method, body })
+            }
+        };
+        Ok(text? + "\n")
+    }
+
+    /// The contents of `model.json` and of `weights.safetensors`.
+    pub fn to_parts(&self) -> Result<(String, Vec<u8>)> {
+        Ok((self.describe(Vec::new())?, self.tensors()?))
+    }
+
+    fn tensors(&self) -> Result<Vec<u8>> {
+        match &self.body {
+            Body::Neighbors(map) => State::of_map(map).to_safetensors(),
+            Body::Codec(_) | Body::Words(_) => Portable::of(self)?.state.to_safetensors(),
+        }
+    }
+
+    pub fn from_parts(description: &str, weights: &[u8]) -> Result<Self> {
+        fn body<T: DeserializeOwned>(description: &str) -> Result<T> {
+            serde_json::from_str(description).context(DESCRIPTION)
+        }
+        let version =
+            serde_json::from_str::<Stamp>(description).context(DESCRIPTION)?.format_version;
+        ensure!(
+            (1..=FORMAT).contains(&version),
+            "its format version is {version}, and this autoenc reads 1 to {FORMAT}; install a newer one"
+        );
+        let Description { method, .. } = body::<Description<IgnoredAny>>(description)?;
+        let state = State::from_safetensors(weights).context(WEIGHTS)?;
+        let body = match method {
+            Method::Lle | Method::Isomap => {
+                let OfNeighbors { data, neighbors } = body(description)?;
+                check_schema(&data).context(DESCRIPTION)?;
+                Body::Neighbors(
+                    state
+                        .into_map(data, neighbors, method == Method::Isomap)
+                        .context(WEIGHTS)?
+                        .into(),
+                )
+            }
+            Method::Autoencoder | Method::Pca | Method::Lda => {
+                Body::Codec(body::<OfCodec>(description)?.with_weights(state)?)
+            }
+            Method::SkipGram | Method::Cbow => Body::Words(
+                state.into_words(body::<OfWords>(description)?.vocabulary).context(WEIGHTS)?,
+            ),
+        };
+        Ok(Self { method, body })
+    }
+
+    pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        let attempt = || {
+            ensure!(is_model(folder), "not a model folder: there is no {DESCRIPTION} in it");
+            let description =
+                fs::read_to_string(locate(folder, DESCRIPTION)).context(DESCRIPTION)?;
+            Self::from_parts(&description, &fs::read(locate(folder, WEIGHTS)).context(WEIGHTS)?)
+        };
+        attempt().with_context(|| folder.display().to_string())
+    }
+
+    /// Writes the model alone, with no record of its run, to a new or empty folder.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        Destination::claim(folder.as_ref(), false)?.write(self, &[])
+    }
+}
+
+/// A file of the model in `folder`, whose writer may have been killed as it moved them into place.
+fn locate(folder: &Path, name: &str) -> PathBuf {
+    Some(folder.join(READY).join(name)).filter(|it| it.exists()).unwrap_or(folder.join(name))
+}
+
+/// Those of the files `names` that the model in `folder` has, each with its contents.
+pub fn read_records(folder: &Path, names: &[&str]) -> Result<Vec<(String, Vec<u8>)>> {
+    let mut records = Vec::new();
+    for &name in names {
+        let path = locate(folder, name);
+        if path.exists() {
+            let bytes = fs::read(&path).with_context(|| path.display().to_string())?;
+            records.push((name.to_owned(), bytes));
+        }
+    }
+    Ok(records)
+}
+
+pub fn is_model(folder: &Path) -> bool {
+    locate(folder, DESCRIPTION).is_file()
+}
+
+/// The files in `folder` that we wrote.
+pub fn own_files(folder: &Path) -> Vec<String> {
+    let stamp = files::read_json::<Stamp>(&folder.join(DESCRIPTION));
+    let ours = |stamp: Stamp| {
+        stamp.files.into_iter().filter(|name| names().any(|ours| ours == name)).collect()
+    };
+    stamp.map_or(Vec::new(), ours)
+}

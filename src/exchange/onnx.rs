@@ -1,0 +1,329 @@
+//! The encoder and the decoder as ONNX graphs, for any batch size.
+
+use super::onnx_proto::{self as proto, DTYPES};
+use super::state::Entry;
+use super::{Portable, State, module};
+use crate::data::{Precision, Schema};
+use crate::nn::{Activation, Buffer, Fill, Filter, Layer, Layout, Operation};
+use prost::Message;
+use std::ops::Range;
+
+const OPSET: i64 = 17;
+const IR_VERSION: i64 = 8;
+
+/// The serialised encoder (`rows` to `codes`) and decoder (`codes` to `rows`).
+pub fn onnx(model: &Portable) -> [Vec<u8>; 2] {
+    let Portable { plan, state, schema, operations: [before, after] } = model;
+    let [encoder, decoder] = plan.halves();
+    let precise = DTYPES[usize::from(schema.precision == Precision::Float64)];
+    let codes = || proto::port("codes", DTYPES[0], &[plan.dim()]);
+    let start = |input: &str| Builder {
+        graph: proto::Graph::default(),
+        latest: input.into(),
+        state,
+        schema,
+        precise,
+    };
+
+    let mut first = start("rows");
+    let shapes = plan.shapes();
+    before.iter().for_each(|&operation| first.operation(operation));
+    first.layers(encoder, &shapes);
+    let mut second = start("codes");
+    second.layers(decoder, &shapes[encoder.1.len()..]);
+    after.iter().for_each(|&operation| second.operation(operation));
+    let rows = if plan.layout == Layout::Symbol {
+        proto::port("rows", DTYPES[2], &[])
+    } else {
+        proto::port("rows", precise, &[schema.width()])
+    };
+    [
+        first.finish(encoder.0, rows, codes()),
+        second.finish(decoder.0, codes(), proto::port("rows", precise, &schema.shape)),
+    ]
+}
+
+struct Builder<'a> {
+    graph: proto::Graph,
+    /// The name of the value that the next step takes.
+    latest: String,
+    state: &'a State,
+    schema: &'a Schema,
+    /// The dtype of the data's own units.
+    precise: i32,
+}
+
+impl Builder<'_> {
+    /// Adds a node, and gives its output's name. An input that names a tensor of the model brings
+    /// that tensor into the graph.
+    fn node(&mut self, operator: &str, inputs: &[&str], attributes: &[(&str, i64)]) -> String {
+        for entry in self.state.0.iter().filter(|entry| inputs.contains(&entry.name.as_str())) {
+            if self.graph.initializers.iter().all(|known| known.name != entry.name) {
+                self.graph.initializers.push(proto::tensor(entry));
+            }
+        }
+        let output = format!("{operator}_{}", self.graph.nodes.len());
+        self.graph.nodes.push(proto::node(operator, inputs, &output, attributes));
+        output
+    }
+
+    /// A node whose first input is the latest value, and whose output becomes it.
+    fn then(&mut self, operator: &str, others: &[&str], attributes: &[(&str, i64)]) {
+        let latest = self.latest.clone();
+        self.latest = self.node(operator, &[&[latest.as_str()], others].concat(), attributes);
+    }
+
+    fn constant(&mut self, length: usize, values: Buffer) -> String {
+        let name = format!("constant_{}", self.graph.initializers.len());
+        self.graph.initializers.push(proto::tensor(&Entry {
+            name: name.clone(),
+            shape: vec![length],
+            values,
+        }));
+        name
+    }
+
+    fn integers(&mut self, values: &[usize]) -> String {
+        self.constant(values.len(), Buffer::I64(values.iter().map(|&value| value as i64).collect()))
+    }
+
+    fn with_scalar(&mut self, operator: &str, value: f32) {
+        let scalar = self.constant(1, Buffer::F32(vec![value]));
+        self.then(operator, &[&scalar], &[]);
+    }
+
+    /// Adds an attribute that is a list to the latest node.
+    fn list(&mut self, name: &str, values: &[usize]) {
+        self.graph.nodes.last_mut().into_iter().for_each(|node| node.list(name, values));
+    }
+
+    fn transpose(&mut self, order: &[usize]) {
+        self.then("Transpose", &[], &[]);
+        self.list("perm", order);
+    }
+
+    /// To rows of `shape`.
+    fn reshape(&mut self, shape: &[usize]) {
+        // A zero keeps the batch's size.
+        let shape = self.integers(&[&[0], shape].concat());
+        self.then("Reshape", &[&shape], &[]);
+    }
+
+    fn slice(&mut self, input: &str, axis: usize, span: Range<usize>) -> String {
+        let [start, end, axis] = [span.start, span.end, axis].map(|value| self.integers(&[value]));
+        self.node("Slice", &[input, &start, &end, &axis], &[])
+    }
+
+    /// `shapes` starts with that of the first layer's input.
+    fn layers(&mut self, (half, layers): (&str, &[Layer]), shapes: &[Vec<usize>]) {
+        for (at, (&layer, shapes)) in layers.iter().zip(shapes.windows(2)).enumerate() {
+            let (stem, link, input) = (format!("{half}.{at}"), layer.link(), self.latest.clone());
+            let tied = link.and_then(|link| link.tied);
+            let (weight, bias) = (
+                tied.map_or(format!("{stem}.weight"), |place| format!("encoder.{place}.weight")),
+                format!("{stem}.bias"),
+            );
+            let parameters = &[weight.as_str(), &bias]
+                [..if link.is_some_and(|link| link.no_bias) { 1 } else { 2 }];
+            match layer {
+                Layer::Linear(_) if shapes[0].len() == 1 => {
+                    self.then("Gemm", parameters, &[("transB", tied.is_none().into())])
+                }
+                Layer::Linear(_) => {
+                    let factor = if tied.is_some() {
+                        weight.clone()
+                    } else {
+                        self.node("Transpose", &[&weight], &[])
+                    };
+                    self.then("MatMul", &[&factor], &[]);
+                    parameters[1..].iter().for_each(|bias| self.then("Add", &[bias], &[]));
+                }
+                Layer::Activation { function } => self.activation(function),
+                Layer::Conv { filter, .. } => self.convolution("Conv", parameters, filter),
+                Layer::Deconv { filter, output_padding, .. } => {
+                    self.convolution("ConvTranspose", parameters, filter);
+                    self.list("output_padding", &output_padding);
+                }
+                Layer::Flatten | Layer::Unflatten { .. } => self.reshape(&shapes[1]),
+                Layer::Lstm { outputs, .. } => self.lstm(&stem, outputs),
+                Layer::Last => {
+                    self.latest = self.slice(&input, 1, shapes[0][0] - 1..shapes[0][0]);
+                    self.reshape(&shapes[1]);
+                }
+                Layer::Repeat { steps } => {
+                    self.reshape(&[1, shapes[0][0]]);
+                    let copies = self.integers(&[1, steps, 1]);
+                    self.then("Tile", &[&copies], &[]);
+                }
+                Layer::Gaussian => self.latest = self.slice(&input, 1, 0..shapes[1][0]),
+                Layer::Embedding { .. } => {
+                    self.latest = self.node("Gather", &[&weight, &input], &[])
+                }
+            }
+        }
+    }
+
+    fn convolution(
+        &mut self,
+        operator: &str,
+        parameters: &[&str],
+        Filter { stride, padding, .. }: Filter,
+    ) {
+        self.then(operator, parameters, &[]);
+        self.list("strides", &stride);
+        self.list("pads", &[padding, padding].concat());
+    }
+
+    /// ONNX puts the steps first, and has a direction's axis. It orders the gates i, o, f, c, where
+    /// PyTorch has i, f, c, o.
+    fn lstm(&mut self, stem: &str, width: usize) {
+        let order = self.integers(
+            &[0, 3, 1, 2].map(|gate| Vec::from_iter(gate * width..(gate + 1) * width)).concat(),
+        );
+        let [zero, one] = [0, 1].map(|axis| self.integers(&[axis]));
+        let [of_input, of_state, first, second] = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"]
+            .map(|name| {
+                let gates = self.node("Gather", &[&format!("{stem}.{name}_l0"), &order], &[]);
+                self.node("Unsqueeze", &[&gates, &zero], &[])
+            });
+        let biases = self.node("Concat", &[&first, &second], &[("axis", 1)]);
+        self.transpose(&[1, 0, 2]);
+        self.then("LSTM", &[&of_input, &of_state, &biases], &[("hidden_size", width as i64)]);
+        self.then("Squeeze", &[&one], &[]);
+        self.transpose(&[1, 0, 2]);
+    }
+
+    fn activation(&mut self, function: Activation) {
+        let input = self.latest.clone();
+        match function {
+            Activation::Linear => {}
+            Activation::Sinusoid => self.then("Sin", &[], &[]),
+            Activation::Quadratic => self.then("Mul", &[&input], &[]),
+            Activation::Sigmoid => self.then("Sigmoid", &[], &[]),
+            Activation::Tanh => self.then("Tanh", &[], &[]),
+            Activation::Relu => self.then("Relu", &[], &[]),
+            Activation::LeakyRelu => self.then("LeakyRelu", &[], &[]),
+            Activation::Elu => self.then("Elu", &[], &[]),
+            Activation::Silu => {
+                self.then("Sigmoid", &[], &[]);
+                self.then("Mul", &[&input], &[]);
+            }
+            Activation::Gelu => {
+                self.with_scalar("Mul", std::f32::consts::FRAC_1_SQRT_2);
+                self.then("Erf", &[], &[]);
+                self.with_scalar("Add", 1.0);
+                self.then("Mul", &[&input], &[]);
+                self.with_scalar("Mul", 0.5);
+            }
+        }
+    }
+
+    fn operation(&mut self, operation: Operation) {
+        let (input, to_precise) = (self.latest.clone(), [("to", self.precise.into())]);
+        match operation {
+            // A graph's input has one rank, so it is declared flat.
+            Operation::Flatten | Operation::Arrange(Layout::Symbol) => {}
+            Operation::Arrange(Layout::Image {
+                shape: [channels, height, width],
+                channels_last: true,
+            }) => {
+                self.reshape(&[height, width, channels]);
+                self.transpose(&[0, 3, 1, 2]);
+            }
+            Operation::Arrange(layout) => self.reshape(&layout.shape(self.schema.features())),
+            Operation::Unravel(layout) => {
+                if let Layout::Image { channels_last: true, .. } = layout {
+                    self.transpose(&[0, 2, 3, 1]);
+                }
+                self.reshape(&[self.schema.features()]);
+            }
+            Operation::Blank => {
+                let to_single = [("to", DTYPES[0].into())];
+                let last_axis = self.integers(&[2]);
+                let sentinels = self.node("Cast", &["na"], &to_single);
+                self.then("Cast", &[], &to_single);
+                self.then("Unsqueeze", &[&last_axis], &[]);
+                self.then("Equal", &[&sentinels], &[]);
+                self.then("Cast", &[], &to_single);
+                self.then("ReduceSum", &[&last_axis], &[("keepdims", 0)]);
+                self.with_scalar("Greater", 0.0);
+                let nan = self.constant(1, Buffer::F32(vec![f32::NAN]));
+                let nan = self.node("Cast", &[&nan], &to_precise);
+                self.then("Where", &[&nan, &input], &[]);
+            }
+            Operation::OneHot => {
+                let x = self.node("Gather", &[&input, "source"], &[("axis", 1)]);
+                let (level, zero) =
+                    (self.node("Cast", &["level"], &to_precise), self.integers(&[0]));
+                let matches = self.node("Equal", &[&x, &level], &[]);
+                let hot = self.node("Cast", &[&matches], &to_precise);
+                let (numeric, missing) =
+                    (self.node("Less", &["level", &zero], &[]), self.node("IsNaN", &[&x], &[]));
+                self.latest = self.node("Or", &[&numeric, &missing], &[]);
+                self.then("Where", &[&x, &hot], &[]);
+            }
+            Operation::Scale => {
+                self.then("Sub", &["shift"], &[]);
+                self.then("Div", &["scale"], &[]);
+            }
+            Operation::Narrow => self.then("Cast", &[], &[("to", DTYPES[0].into())]),
+            Operation::Impute => {
+                let gaps = self.node("IsNaN", &[&input], &[]);
+                let known = self.node("Sub", &[&input, "fill"], &[]);
+                let mut guess = self.constant(1, Buffer::F32(vec![0.0]));
+                for _ in 0..Fill::ROUNDS {
+                    self.latest = self.node("Where", &[&gaps, &guess, &known], &[]);
+                    self.then("MatMul", &["fill_axes"], &[]);
+                    self.then("Gemm", &["fill_axes"], &[("transB", 1)]);
+                    guess.clone_from(&self.latest);
+                }
+                let filled = self.node("Add", &[&guess, "fill"], &[]);
+                self.latest = self.node("Where", &[&gaps, &filled, &input], &[]);
+            }
+            Operation::Clamp => {
+                self.then("Max", &["low"], &[]);
+                self.then("Min", &["high"], &[]);
+            }
+            Operation::Widen => self.then("Cast", &[], &to_precise),
+            Operation::Unscale => {
+                self.then("Mul", &["scale"], &[]);
+                self.then("Add", &["shift"], &[]);
+            }
+            Operation::Choose => {
+                let mut columns = Vec::new();
+                for (span, is_category) in module::segments(self.schema) {
+                    self.latest = self.slice(&input, 1, span);
+                    if is_category {
+                        self.then("ArgMax", &[], &[("axis", 1)]);
+                        self.then("Cast", &[], &to_precise);
+                    }
+                    columns.push(self.latest.clone());
+                }
+                self.latest = self.node(
+                    "Concat",
+                    &columns.iter().map(String::as_str).collect::<Vec<_>>(),
+                    &[("axis", 1)],
+                );
+            }
+            Operation::Reshape => self.reshape(&self.schema.shape),
+        }
+    }
+
+    fn finish(mut self, name: &str, input: proto::Port, output: proto::Port) -> Vec<u8> {
+        self.graph.nodes.push(proto::node("Identity", &[&self.latest], &output.name, &[]));
+        let graph = proto::Graph {
+            name: name.into(),
+            inputs: vec![input],
+            outputs: vec![output],
+            ..self.graph
+        };
+        let opsets = vec![proto::Opset { version: OPSET }];
+        proto::Model {
+            ir_version: IR_VERSION,
+            producer: "autoenc".into(),
+            graph: Some(graph),
+            opsets,
+        }
+        .encode_to_vec()
+    }
+}

@@ -1,0 +1,141 @@
+//! The layers that the `model` settings describe. The decoder mirrors the encoder.
+
+use super::{Activation, Architecture, Filter, Layer, Layout, Link, ModelSettings, Output, Plan};
+use crate::util::text::{self, WrongCall, require};
+use anyhow::{Result, bail};
+
+impl ModelSettings {
+    /// How the architecture sees `features` values that the data has in `shape`.
+    pub fn layout(&self, shape: &[usize], features: usize) -> Result<Layout> {
+        let given = self.shape.get();
+        let shape = given.as_deref().unwrap_or(shape);
+        if self.architecture == Architecture::Dense {
+            return Ok(Layout::Flat);
+        }
+        let size = super::layer::product(shape);
+        require!(
+            size == features,
+            "model.shape {} has {size} values, and a row has {features}",
+            text::shape(shape)
+        );
+        if let (Architecture::Lstm, [steps, ..]) = (self.architecture, shape) {
+            return Ok(Layout::Sequence { shape: [*steps, features / steps] });
+        }
+        match Layout::of_image(shape).filter(|_| given.is_none() || shape.len() > 1) {
+            Some(image) => Ok(image),
+            None => bail!(WrongCall(format!(
+                "convolutions take images, and a row has the shape {}; give model.shape=[HEIGHT,WIDTH], or [1,{features}] for a signal",
+                text::shape(shape)
+            ))),
+        }
+    }
+
+    /// Every `auto` must be settled.
+    pub fn plan(&self, features: usize, layout: Layout, variational: bool) -> Result<Plan> {
+        let (dim, hidden) = (self.dim.get().unwrap_or(1), self.hidden.get().unwrap_or_default());
+        let output = self.output.get().map_or(Activation::Linear, Output::activation);
+        let code = if variational { dim.saturating_mul(2) } else { dim };
+        let mirrored: Vec<_> = hidden.iter().rev().copied().collect();
+        let dense = |width: usize, last: Activation| {
+            let encoder = Layer::stack(
+                &[&[width], &hidden[..], &[code]].concat(),
+                self.activation,
+                self.code_activation,
+            );
+            (
+                encoder,
+                Layer::stack(&[&[dim], &mirrored[..], &[width]].concat(), self.activation, last),
+            )
+        };
+        let (mut encoder, mut decoder) = match layout {
+            Layout::Flat | Layout::Symbol => dense(features, output),
+            Layout::Image { shape, .. } => {
+                let (down, up, shape) = self.convolutions(shape, output)?;
+                let (encoder, decoder) = dense(super::layer::product(&shape), self.activation);
+                (
+                    [down, vec![Layer::Flatten], encoder].concat(),
+                    [decoder, vec![Layer::Unflatten { shape }], up].concat(),
+                )
+            }
+            Layout::Sequence { shape: [steps, width] } => {
+                require!(
+                    !hidden.is_empty(),
+                    "model.hidden gives the widths of the LSTM layers, and needs at least one"
+                );
+                require!(
+                    !self.tied && self.bias,
+                    "an LSTM has no transpose and always has biases; leave out model.tied and model.bias"
+                );
+                let lstms = |first: usize, widths: &[usize]| -> Vec<_> {
+                    let inputs = std::iter::once(first).chain(widths.iter().copied());
+                    inputs
+                        .zip(widths)
+                        .map(|(inputs, &outputs)| Layer::Lstm { inputs, outputs })
+                        .collect()
+                };
+                let head = |widths: [usize; 2], last| Layer::stack(&widths, last, last);
+                (
+                    [
+                        lstms(width, &hidden),
+                        vec![Layer::Last],
+                        head([mirrored[0], code], self.code_activation),
+                    ]
+                    .concat(),
+                    [
+                        vec![Layer::Repeat { steps }],
+                        lstms(dim, &mirrored),
+                        head([hidden[0], width], output),
+                    ]
+                    .concat(),
+                )
+            }
+        };
+        let sources = (0..encoder.len()).rev().filter(|&at| encoder[at].link().is_some());
+        // A variational encoder's last layer is twice as wide as its mirror image.
+        for (link, source) in
+            decoder.iter_mut().filter_map(Layer::link_mut).zip(sources).skip(variational.into())
+        {
+            link.tied = self.tied.then_some(source);
+        }
+        encoder
+            .iter_mut()
+            .chain(&mut decoder)
+            .filter_map(Layer::link_mut)
+            .for_each(|link| link.no_bias = !self.bias);
+        encoder.extend(variational.then_some(Layer::Gaussian));
+        Plan { inputs: features, layout, encoder, decoder }.checked()
+    }
+
+    /// The encoder's convolutions, the decoder's, and the shape between them.
+    fn convolutions(
+        &self,
+        mut shape: [usize; 3],
+        output: Activation,
+    ) -> Result<(Vec<Layer>, Vec<Layer>, [usize; 3])> {
+        let (mut down, mut up, channels) =
+            (Vec::new(), Vec::new(), self.channels.get().unwrap_or_default());
+        require!(!channels.is_empty(), "model.channels needs at least one layer");
+        for outputs in channels {
+            let [inputs, sides @ ..] = shape;
+            // A side of one pixel is left as it is.
+            let along = |value: usize| sides.map(|side| if side == 1 { 1 } else { value });
+            let kernel = along(self.kernel);
+            let filter = Filter {
+                kernel,
+                stride: along(self.stride),
+                padding: kernel.map(|size| (size - 1) / 2),
+            };
+            let convolution = Layer::Conv { link: Link::new(inputs, outputs), filter };
+            shape.copy_from_slice(&convolution.shape_after(&[inputs, sides[0], sides[1]])?);
+            let output_padding = [0, 1].map(|axis| {
+                (sides[axis] + 2 * filter.padding[axis] - kernel[axis]) % filter.stride[axis]
+            });
+            let transposed =
+                Layer::Deconv { link: Link::new(outputs, inputs), filter, output_padding };
+            let after = Layer::activation(if up.is_empty() { output } else { self.activation });
+            up.splice(..0, std::iter::once(transposed).chain(after));
+            down.extend(std::iter::once(convolution).chain(Layer::activation(self.activation)));
+        }
+        Ok((down, up, shape))
+    }
+}

@@ -1,0 +1,30 @@
+//! Networks: their structure, their weights, the preprocessing around them, and their forward pass.
+
+mod activation;
+mod architecture;
+mod bounds;
+pub(crate) mod chain;
+mod entrance;
+mod fill;
+mod forward;
+mod layer;
+mod network;
+pub mod objective;
+mod plan;
+mod preprocess;
+mod scaling;
+mod settings;
+pub(crate) mod torch;
+
+pub use activation::Activation;
+pub use bounds::Bounds;
+pub(crate) use entrance::rest_of;
+pub use fill::Fill;
+pub(crate) use forward::Forward;
+pub use layer::{Filter, Layer, Link};
+pub use network::{BLOCK, Network, Pass};
+pub use plan::{Layout, Parameter, Plan, Weights};
+pub use preprocess::{Buffer, Operation, Preprocess};
+pub use scaling::Scaling;
+pub(crate) use scaling::{choose_scale, flat_features};
+pub use settings::{Architecture, Init, ModelSettings, Output};

@@ -1,0 +1,117 @@
+//! What training minimises: a loss on the reconstruction of corrupted rows, and terms on the codes.
+
+mod corruption;
+mod loss;
+pub(crate) mod penalty;
+mod settings;
+mod shift;
+
+pub(crate) use corruption::binarize;
+pub(crate) use loss::Criterion;
+pub use settings::{Corruption, Latent, Loss, ObjectiveSettings};
+
+use crate::data::Statistics;
+use crate::nn::{Layout, Preprocess};
+use crate::util::noise::Noise;
+use corruption::Corrupter;
+use shift::Shifter;
+pub(crate) use shift::suits_shifts;
+
+/// Which noise a pass gets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Draw {
+    /// That of this training step.
+    Step(usize),
+    /// The same at every epoch, so that validation compares like with like.
+    Fixed,
+    /// None, and no penalties: the pass measures the squared error.
+    Clean,
+}
+
+/// What noise is for. Each purpose has its own stream.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Corruption,
+    Binarization,
+    Code,
+    Critic,
+    Likelihood,
+    Shift,
+    Companion,
+}
+
+/// Settled settings, in the units of one network.
+pub struct Objective {
+    pub settings: ObjectiveSettings,
+    criterion: Criterion,
+    pub(crate) corrupter: Option<Corrupter>,
+    pub(crate) shifter: Option<Shifter>,
+    noise: Noise,
+}
+
+impl Default for Objective {
+    fn default() -> Self {
+        let settings = ObjectiveSettings::default();
+        Self {
+            settings,
+            criterion: Criterion::Squared,
+            corrupter: None,
+            shifter: None,
+            noise: Noise::new(0),
+        }
+    }
+}
+
+impl Objective {
+    /// `statistics` are those of the training rows, and `layout` is the network's.
+    pub fn new(
+        settings: &ObjectiveSettings,
+        preprocess: &Preprocess,
+        statistics: &Statistics,
+        layout: Layout,
+        seed: u64,
+    ) -> Self {
+        let unit = preprocess.common_scale().unwrap_or(1.0);
+        let criterion = match settings.loss.get().unwrap_or(Loss::Squared) {
+            Loss::Squared => Criterion::Squared,
+            Loss::CrossEntropy => Criterion::CrossEntropy,
+            Loss::Correntropy => Criterion::Correntropy {
+                bandwidth: (settings.bandwidth.get().unwrap_or(unit) / unit) as f32,
+            },
+        };
+        let corrupter = Corrupter::new(settings, preprocess, statistics);
+        let share = settings.shift.get().filter(|&share| share > 0.0);
+        let shifter = share.and_then(|share| {
+            Shifter::new(share, layout.or_image(&preprocess.schema)?, preprocess)
+        });
+        Self { settings: settings.clone(), criterion, corrupter, shifter, noise: Noise::new(seed) }
+    }
+
+    /// Whether a row differs from one step to the next.
+    pub fn alters_rows(&self) -> bool {
+        self.corrupter.is_some() || self.shifter.is_some() || self.settings.binarize
+    }
+
+    /// Whether training leaves out the output's sigmoid, which the loss then applies.
+    pub fn takes_logits(&self) -> bool {
+        self.criterion == Criterion::CrossEntropy
+    }
+
+    pub(crate) fn criterion(&self, draw: Draw) -> Criterion {
+        match draw {
+            Draw::Clean if self.takes_logits() => Criterion::SquaredAfterSigmoid,
+            Draw::Clean => Criterion::Squared,
+            Draw::Step(_) | Draw::Fixed => self.criterion,
+        }
+    }
+
+    /// The parent of each row's stream.
+    pub(crate) fn noise(&self, purpose: Purpose, draw: Draw) -> Option<Noise> {
+        let index = match draw {
+            Draw::Step(step) => step as u64 + 1,
+            Draw::Fixed => 0,
+            Draw::Clean => return None,
+        };
+        Some(self.noise.child(purpose as u64).child(index))
+    }
+}

@@ -1,0 +1,267 @@
+//! The structure of a network, as plain data.
+
+use super::layer::product;
+use super::{Layer, Link};
+use crate::data::Schema;
+use crate::util::rng::Rng;
+use anyhow::{Result, ensure};
+use ndarray::{ArrayD, Axis, Slice};
+use serde::{Deserialize, Serialize};
+
+const MAX_PARAMETERS: usize = 500_000_000;
+const MAX_LAYERS: usize = 1000;
+/// For one row, after any layer.
+const MAX_VALUES: usize = 1 << 24;
+
+/// How the layers see a row's features.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Layout {
+    #[default]
+    Flat,
+    /// As `[channels, height, width]`, wherever the row has its channels.
+    Image { shape: [usize; 3], channels_last: bool },
+    /// As `[steps, features]`.
+    Sequence { shape: [usize; 2] },
+    /// As one index into a vocabulary. The decoder scores each entry of that.
+    Symbol,
+}
+
+impl Layout {
+    fn is_flat(&self) -> bool {
+        *self == Self::Flat
+    }
+
+    /// How convolutions see rows of `shape`. One side alone is taken for a square.
+    pub(super) fn of_image(shape: &[usize]) -> Option<Self> {
+        let (shape, channels_last) = match *shape {
+            [height, width] => ([1, height, width], false),
+            [height, width, channels] if channels <= height => ([channels, height, width], true),
+            [channels, height, width] => ([channels, height, width], false),
+            [size] if size.isqrt().pow(2) == size => ([1, size.isqrt(), size.isqrt()], false),
+            _ => return None,
+        };
+        Some(Self::Image { shape, channels_last })
+    }
+
+    /// The image that a network with this layout is given, whether or not it convolves.
+    pub fn or_image(self, schema: &Schema) -> Option<Self> {
+        if matches!(self, Self::Image { .. }) {
+            return Some(self);
+        }
+        Self::of_image(&schema.shape)
+            .filter(|_| schema.columns.is_empty() && schema.framing.is_none())
+    }
+
+    pub fn shape(self, features: usize) -> Vec<usize> {
+        match self {
+            Self::Flat => vec![features],
+            Self::Image { shape, .. } => shape.to_vec(),
+            Self::Sequence { shape } => shape.to_vec(),
+            Self::Symbol => Vec::new(),
+        }
+    }
+}
+
+pub struct Parameter {
+    /// Its key in the state dict.
+    pub name: String,
+    pub shape: Vec<usize>,
+    fan_in: usize,
+}
+
+/// One array for each of [`Plan::parameters`], in that order.
+pub type Weights = Vec<ArrayD<f32>>;
+
+/// In a classifier, the decoder is the head that predicts the class.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub inputs: usize,
+    #[serde(default, skip_serializing_if = "Layout::is_flat")]
+    pub layout: Layout,
+    pub encoder: Vec<Layer>,
+    pub decoder: Vec<Layer>,
+}
+
+impl Plan {
+    /// For flat rows.
+    pub fn new(inputs: usize, encoder: Vec<Layer>, decoder: Vec<Layer>) -> Result<Self> {
+        Self { inputs, layout: Layout::Flat, encoder, decoder }.checked()
+    }
+
+    /// One linear layer each way.
+    pub fn linear(features: usize, dim: usize) -> Result<Self> {
+        let layer = |inputs, outputs| vec![Layer::Linear(Link::new(inputs, outputs))];
+        Self::new(features, layer(features, dim), layer(dim, features))
+    }
+
+    /// Checks that the layers fit together, and the limits of size.
+    pub fn checked(self) -> Result<Self> {
+        let mut shape = self.layout.shape(self.inputs);
+        ensure!(
+            product(&shape) == self.inputs,
+            "{} values do not have the shape {shape:?}",
+            self.inputs
+        );
+        for (name, half) in self.halves() {
+            ensure!(
+                half.len() <= MAX_LAYERS,
+                "{} layers are more than the limit of {MAX_LAYERS}",
+                half.len()
+            );
+            for (at, &layer) in half.iter().enumerate() {
+                shape = layer.shape_after(&shape)?;
+                ensure!(
+                    product(&shape) <= MAX_VALUES,
+                    "the layer \"{layer}\" gives more than the limit of {MAX_VALUES} values a row"
+                );
+                let previous = at.checked_sub(1).map(|before| half[before]);
+                let placed = match layer {
+                    Layer::Activation { .. } => previous.and_then(Layer::link).is_some(),
+                    Layer::Gaussian => {
+                        matches!(previous, Some(Layer::Linear(_)))
+                            && name == "encoder"
+                            && at + 1 == half.len()
+                    }
+                    _ => layer.link().is_none_or(|link| {
+                        link.tied.is_none() || (name == "decoder" && self.mirrors(layer, link))
+                    }),
+                };
+                ensure!(placed, "the layer \"{layer}\" cannot stand at place {at} of the {name}");
+            }
+            ensure!(
+                name == "decoder" || shape.len() == 1,
+                "the codes have the shape {shape:?}, and must be flat"
+            );
+        }
+        let parameters = self.parameter_count();
+        ensure!(
+            parameters <= MAX_PARAMETERS,
+            "{parameters} parameters are more than the limit of {MAX_PARAMETERS}"
+        );
+        Ok(self)
+    }
+
+    /// Whether `layer` is the transpose of the one that it is tied to.
+    fn mirrors(&self, layer: Layer, link: Link) -> bool {
+        let Some(&source) = link.tied.and_then(|place| self.encoder.get(place)) else {
+            return false;
+        };
+        let same_kind = match (source, layer) {
+            (Layer::Conv { filter, .. }, Layer::Deconv { filter: own, .. }) => {
+                filter.kernel == own.kernel
+            }
+            pair => matches!(pair, (Layer::Linear(_), Layer::Linear(_))),
+        };
+        same_kind
+            && source
+                .link()
+                .is_some_and(|it| (it.inputs, it.outputs) == (link.outputs, link.inputs))
+    }
+
+    pub fn halves(&self) -> [(&'static str, &[Layer]); 2] {
+        [("encoder", &self.encoder), ("decoder", &self.decoder)]
+    }
+
+    pub fn layers(&self) -> Vec<Layer> {
+        [&self.encoder[..], &self.decoder].concat()
+    }
+
+    /// Whether it has only linear layers.
+    pub fn is_dense(&self) -> bool {
+        self.layout == Layout::Flat && self.layers().into_iter().all(Layer::is_dense)
+    }
+
+    pub fn is_variational(&self) -> bool {
+        self.encoder.last() == Some(&Layer::Gaussian)
+    }
+
+    /// That of one row before each layer, and after the last.
+    pub fn shapes(&self) -> Vec<Vec<usize>> {
+        let mut shapes = vec![self.layout.shape(self.inputs)];
+        for (at, layer) in self.layers().into_iter().enumerate() {
+            shapes.push(layer.shape_after(&shapes[at]).expect("the plan is checked"));
+        }
+        shapes
+    }
+
+    /// The shapes of the input and after each layer with weights, as in `784-50-784`.
+    pub fn outline(&self) -> String {
+        let has_weights = |layer: Layer| layer.link().is_some() || !layer.parameters().0.is_empty();
+        let shown = std::iter::once(true).chain(self.layers().into_iter().map(has_weights));
+        let shapes = self.shapes().into_iter().zip(shown).filter(|&(_, shown)| shown);
+        shapes.map(|(shape, _)| crate::util::text::shape(&shape)).collect::<Vec<_>>().join("-")
+    }
+
+    pub fn dim(&self) -> usize {
+        self.shapes()[self.encoder.len()][0]
+    }
+
+    pub fn outputs(&self) -> usize {
+        product(&self.shapes()[self.encoder.len() + self.decoder.len()])
+    }
+
+    /// Of one row's forward pass.
+    pub fn multiplications(&self) -> usize {
+        let shapes = self.shapes();
+        self.layers()
+            .into_iter()
+            .zip(shapes.windows(2))
+            .map(|(layer, it)| layer.multiplications(&it[0], &it[1]))
+            .sum()
+    }
+
+    pub fn parameters(&self) -> Vec<Parameter> {
+        let mut table = Vec::new();
+        for (half, layers) in self.halves() {
+            for (index, layer) in layers.iter().enumerate() {
+                let (own, fan_in) = layer.parameters();
+                let entry = |(name, shape)| Parameter {
+                    name: format!("{half}.{index}.{name}"),
+                    shape,
+                    fan_in,
+                };
+                table.extend(own.into_iter().map(entry));
+            }
+        }
+        table
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        self.parameters().iter().map(|it| product(&it.shape)).fold(0, usize::saturating_add)
+    }
+
+    /// How many of the weights belong to the first `count` layers.
+    pub fn arrays_before(&self, count: usize) -> usize {
+        self.encoder
+            .iter()
+            .chain(&self.decoder)
+            .take(count)
+            .map(|layer| layer.parameters().0.len())
+            .sum()
+    }
+
+    /// PyTorch's initial weights: each from U(±1/√fan_in).
+    pub fn draw(&self, rng: &mut Rng) -> Weights {
+        let draw = |Parameter { shape, fan_in, .. }| {
+            let bound = (1.0 / (fan_in as f64).sqrt()) as f32;
+            ArrayD::from_shape_simple_fn(shape, || rng.symmetric(bound))
+        };
+        self.parameters().into_iter().map(draw).collect()
+    }
+
+    /// The same function, without the units that give a variational encoder's log variances.
+    pub fn without_variances(&self, weights: &Weights) -> (Self, Weights) {
+        let (mut plan, mut weights) = (self.clone(), weights.clone());
+        if let [.., Layer::Linear(link), Layer::Gaussian] = &mut plan.encoder[..] {
+            link.outputs /= 2;
+            for array in &mut weights
+                [self.arrays_before(self.encoder.len() - 2)..self.arrays_before(self.encoder.len())]
+            {
+                *array = array.slice_axis(Axis(0), Slice::from(..link.outputs)).to_owned();
+            }
+            plan.encoder.pop();
+        }
+        (plan, weights)
+    }
+}

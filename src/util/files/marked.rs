@@ -1,0 +1,69 @@
+//! Folders of results other than models.
+
+use super::{check_folder, check_writable, is_occupied, replace_with};
+use crate::util::store::Store;
+use anyhow::{Context, Result, bail, ensure};
+use std::fs::{self, File};
+use std::path::Path;
+
+/// A folder of results, in which a `marker` file lists those that we wrote.
+pub struct Marked<'a> {
+    pub path: &'a Path,
+    pub marker: &'a str,
+    /// Every name that we may write there. The first is always written.
+    pub names: &'a [&'a str],
+}
+
+impl Marked<'_> {
+    pub fn is_ours(&self) -> bool {
+        self.path.join(self.marker).exists()
+    }
+
+    fn wrote(&self, name: &str) -> bool {
+        fs::read_to_string(self.path.join(self.marker))
+            .is_ok_and(|list| name == self.names[0] || list.lines().any(|line| line == name))
+    }
+
+    /// Makes the folder ours before there are any results.
+    pub fn mark(&self) -> Result<()> {
+        let marker = || File::options().create(true).append(true).open(self.path.join(self.marker));
+        let made = fs::create_dir_all(self.path).and_then(|()| marker());
+        made.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// `admits` is asked about a folder that has files in it. One that we did not write is never replaced,
+    /// nor one that is read-only.
+    pub fn check(&self, admits: impl FnOnce() -> bool) -> Result<()> {
+        let shown = self.path.display();
+        check_folder(self.path)?;
+        ensure!(
+            !is_occupied(self.path) || admits(),
+            "{shown} is not empty; give --force to use it"
+        );
+        let foreign = self
+            .names
+            .iter()
+            .find(|name| !self.wrote(name) && self.path.join(name).symlink_metadata().is_ok());
+        if let Some(name) = foreign {
+            bail!(
+                "{shown} has a {name} that autoenc did not write; move it, or choose another --out"
+            );
+        }
+        self.names.iter().try_for_each(|name| check_writable(&self.path.join(name)))
+    }
+
+    /// Writes `files`, and removes our earlier ones that are not among them.
+    pub fn write(&self, files: &[(String, Store<u8>)]) -> Result<()> {
+        self.check(|| true)?;
+        let stale = self.names.iter().filter(|name| files.iter().all(|(own, _)| own != *name));
+        stale
+            .map(|name| self.path.join(name))
+            .filter(|path| path.symlink_metadata().is_ok())
+            .try_for_each(fs::remove_file)?;
+        replace_with(
+            &self.path.join(self.marker),
+            files.iter().map(|(name, _)| format!("{name}\n")).collect::<String>(),
+        )?;
+        files.iter().try_for_each(|(name, bytes)| replace_with(&self.path.join(name), bytes))
+    }
+}

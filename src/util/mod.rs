@@ -1,0 +1,11 @@
+//! Tools that know nothing of autoencoders.
+
+pub mod auto;
+pub(crate) mod files;
+pub mod memory;
+pub mod neighbors;
+pub mod noise;
+pub mod rng;
+pub mod store;
+pub(crate) mod text;
+pub mod workers;
