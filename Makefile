@@ -3,8 +3,17 @@
 PYTHON ?= python3
 # `cpu` for the small CPU wheel, or the path of a Python that already has torch.
 TORCH ?= default
-# 2.15 or 2.11. It is that of .venv once there is one.
+# One of those below. It is that of .venv once there is one.
 TORCH_VERSION ?= $(or $(file < .venv/torch.stamp),2.15)
+# The release of tch that binds each torch. Cargo.lock has that for 2.15, the last with torch.jit.load.
+TCH_2.11 := 0.24.0
+TCH_2.12 := 0.25.0
+TCH_2.13 := 0.26.0
+TCH_2.15 := 0.27.0
+TCH_2.16 := 0.28.0
+ifndef TCH_$(TORCH_VERSION)
+$(error TORCH_VERSION is $(TORCH_VERSION); it takes 2.11, 2.12, 2.13, 2.15 or 2.16)
+endif
 
 ifneq ($(wildcard ../shared/data),)
 export AUTOENC_DATA ?= $(abspath ../shared/data)
@@ -17,38 +26,39 @@ export PYO3_PYTHON := $(CURDIR)/.venv/bin/python
 BIN := .venv/bin
 AUTOENC := target/release/autoenc
 CARGO := --release --locked
-MANIFEST := Cargo.toml
+LOCKFILE := Cargo.lock
 ifneq ($(TORCH_VERSION),2.15)
-MANIFEST := target/torch-$(TORCH_VERSION)/Cargo.toml
-CARGO += --manifest-path $(MANIFEST) --target-dir target
+LOCKFILE := target/torch-$(TORCH_VERSION)/Cargo.lock
+CARGO += --manifest-path $(LOCKFILE:.lock=.toml) --target-dir target
 endif
 RUNS := weights/runs
 SCRIPTS := experiments/applications
 APPLICATIONS := denoise classify anomalies generate online svd1988
 WANG := mnist-weights faces-weights mnist-sizes mnist-near-10 faces-sizes stacked
 
-.PHONY: help build demo test lint table1 table2 papers applications $(APPLICATIONS) variants wang records weights precision eight_bits fuzz bench quality wheel notebooks
+.PHONY: help build demo test lint table1 table2 papers applications $(APPLICATIONS) variants wang records weights precision eight_bits fuzz bench gpu quality wheel notebooks
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9_]*\):.*## /\1:/p' Makefile | awk -F: '{printf "  make %-13s %s\n", $$1, $$2}'
-	@echo "Choose torch on the first run: TORCH=cpu or TORCH=/path/to/python, and TORCH_VERSION=2.11. To change it, remove .venv."
+	@echo "Choose torch on the first run: TORCH=cpu or TORCH=/path/to/python, and TORCH_VERSION=2.11 to 2.16. To change it, remove .venv."
 
 .venv/torch.stamp:
 	scripts/setup.sh "$(PYTHON)" "$(TORCH)" "$(TORCH_VERSION)"
 	@echo $(TORCH_VERSION) > $@
 
 # Cargo takes the lockfile beside the manifest, so another one needs a folder of links.
-target/torch-%/Cargo.toml: | Cargo.torch-%.lock
+target/torch-%/Cargo.lock: Cargo.lock
 	mkdir -p $(@D)
 	ln -sfr Cargo.toml README.md build.rs src python examples assets experiments $(@D)
-	ln -sfr $| $(@D)/Cargo.lock
+	rm -f $@ && cp $< $@
+	cargo update tch --precise $(TCH_$*) --manifest-path $(@D)/Cargo.toml || { rm $@; exit 1; }
 
 .venv/packages.stamp: .venv/torch.stamp requirements-dev.txt
 	$(BIN)/uv pip install --quiet --python .venv --requirements requirements-dev.txt
 	@$(BIN)/python -c 'import os, site; print(os.path.abspath("python"), file=open(site.getsitepackages()[0] + "/autoenc.pth", "w"))'
 	@touch $@
 
-build: .venv/packages.stamp $(MANIFEST) ## Build target/release/autoenc, and the Python package in .venv
+build: .venv/packages.stamp $(LOCKFILE) ## Build target/release/autoenc, and the Python package in .venv
 	@grep -qx $(TORCH_VERSION) .venv/torch.stamp || { echo "error: .venv has another torch than $(TORCH_VERSION); remove it" >&2; exit 1; }
 	cargo build $(CARGO)
 	@cmp -s target/release/lib_native.so python/autoenc/_native.abi3.so || install target/release/lib_native.so python/autoenc/_native.abi3.so
@@ -122,7 +132,10 @@ weights: table1 records ## Copy the models that we ship from those runs into wei
 
 bench: build ## Time autoenc beside JAX, PyTorch, scikit-learn and gensim
 	cargo build $(CARGO) --example peak
-	$(BIN)/python benches/speed.py
+	$(BIN)/python benches/speed.py > target/cpu.md && mv target/cpu.md docs/timings/cpu.md
+
+gpu: build ## Check and time training on a GPU; with DEVICE=cpu, the CPU stands in
+	$(BIN)/python benches/gpu.py
 
 fuzz: build ## Give each parser two minutes of damaged files
 	FUZZ_SECONDS=120 $(BIN)/pytest --quiet -rP --numprocesses=auto tests/test_fuzz.py

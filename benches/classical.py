@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from autoenc import Autoencoder, reference, trustworthiness
-from harness import Cell
+from harness import SEED, Cell
 from peer import best
 from sklearn import manifold
 from sklearn.compose import make_column_transformer
@@ -27,8 +27,13 @@ def seconds(job: Job) -> float:
     return best(job, least=1.0, repeats=1)
 
 
+def fastest(estimators: list[Any], *data: Any) -> Any:
+    """The solver that suits these data, which is not always scikit-learn's default."""
+    return min(estimators, key=lambda it: best(partial(it.fit_transform, *data), repeats=1))
+
+
 def cases() -> Iterator[tuple[str, str, Job, Job]]:
-    rng = np.random.default_rng()
+    rng = np.random.default_rng(SEED)
     mnist, (small, classes) = reference.read_rows("mnist").numpy(), load_digits(return_X_y=True)
     columns, count = int(rng.integers(20, 300)), int(rng.integers(2000, 4000))
     drawn = np.tanh(rng.normal(size=(count, 6)) @ rng.normal(size=(6, columns)) / 2)
@@ -44,7 +49,9 @@ def cases() -> Iterator[tuple[str, str, Job, Job]]:
         ("50,000 MNIST", mnist[:50_000], 50),
         ("1,000 x 50,000", rng.random((1000, 50_000), np.float32), 50),
     ]:
-        yield "PCA", name, *pair("pca", dim, PCA(dim), rows)
+        solvers = ["auto", "arpack"] + ["covariance_eigh"] * (rows.shape[1] <= 1000)
+        peers = [PCA(dim, svd_solver=solver) for solver in solvers]
+        yield "PCA", name, *pair("pca", dim, fastest(peers, rows), rows)
     for name, rows, labels in [
         (digits, small, classes),
         (odd, drawn, drawn[:, :10].argmax(1)),
@@ -83,11 +90,11 @@ def classical() -> Iterator[Cell]:
 
 def forms() -> Iterator[tuple[str, Any, Any]]:
     """Dense rows of 64 bits as users hold them, each with scikit-learn's way to 10 codes."""
-    rng = np.random.default_rng()
+    rng = np.random.default_rng(SEED)
     for shape in (200_000, int(rng.integers(12, 60))), (20_000, 784):
         rows = rng.random(shape)
-        yield "array", rows, PCA(10)
-        yield "DataFrame", pd.DataFrame(rows).add_prefix("c"), PCA(10)
+        yield "array", rows, PCA(10, svd_solver="covariance_eigh")
+        yield "DataFrame", pd.DataFrame(rows).add_prefix("c"), PCA(10, svd_solver="covariance_eigh")
     texts = {name: rng.choice([f"level {at}" for at in range(12)], 200_000) for name in "xyz"}
     one_hot = OneHotEncoder(sparse_output=False), list(texts)
     peer = make_pipeline(make_column_transformer(one_hot, remainder=StandardScaler()), PCA(10))
@@ -105,4 +112,4 @@ def inputs() -> Iterator[Cell]:
         for method, given in calls:
             ours, theirs = (seconds(partial(getattr(side, method), given)) for side in sides)
             name = f"{method}, {form}, {len(given):,} x {rows.shape[1]}"
-            yield Cell(name, 2, ours, {"scikit-learn": theirs})
+            yield Cell(name, 2, ours, {"scikit-learn": theirs}, is_one_row=len(given) == 1)

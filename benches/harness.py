@@ -3,9 +3,11 @@
 import csv
 import json
 import os
+import random
 import subprocess
 import sys
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,9 +15,12 @@ from typing import Any
 
 HERE = Path(__file__).parent.absolute()
 ROOT = HERE.parent
-BINARY = ROOT / "target/release/autoenc"
+BINARY = Path(os.environ.get("AUTOENC", ROOT / "target/release/autoenc")).absolute()
 PAPER = ROOT / "experiments/recipes/bourlard-2022.yaml"
-LIBRARIES = {"jax": "JAX", "torch": "PyTorch", "sklearn": "scikit-learn"}
+LIBRARIES = {"jax": "JAX", "torch": "PyTorch", "sklearn": "scikit-learn", "onnx": "onnxruntime"}
+TRAINERS = ("jax", "torch", "sklearn")
+# Shapes that are drawn are new on each run, so that nothing can be tuned to them.
+SEED = int(os.environ.get("SEED", random.randrange(10**6)))
 
 # Holds every side to the instructions of a processor without AVX-512.
 AVX2 = {
@@ -36,6 +41,7 @@ class Cell:
     # Seconds, by the library and the way it was used.
     peers: dict[str, float]
     more: dict[str, str] = field(default_factory=dict)
+    is_one_row: bool = False
 
     @property
     def ratio(self) -> float:
@@ -73,10 +79,13 @@ def server(library: str, cores: int, avx2: bool) -> "subprocess.Popen[str]":
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
 
 
-def peers(*job: Any, cores: int = 2, avx2: bool = False) -> dict[str, float]:
+def peers(
+    *job: Any, cores: int = 2, avx2: bool = False, only: Collection[str] = TRAINERS
+) -> dict[str, float]:
     """The seconds of each library's each way, on the same cores as ours."""
     seconds: dict[str, float] = {}
-    for library, name in LIBRARIES.items():
+    for library in only:
+        name = LIBRARIES[library]
         process = server(library, cores, avx2)
         assert process.stdin and process.stdout
         print(json.dumps(job), file=process.stdin, flush=True)
@@ -84,6 +93,15 @@ def peers(*job: Any, cores: int = 2, avx2: bool = False) -> dict[str, float]:
         seconds |= {f"{name}, {way}": value for way, value in found.items()}
         time.sleep(0.05)  # Its threads spin for a while after their work.
     return seconds
+
+
+def machine() -> str:
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    facts = {key.strip(): value.strip() for key, _, value in lines}
+    flags = facts["flags"].split()
+    best = next(it for it in ("avx512_bf16", "avx512f", "avx2", "sse2") if it in flags)
+    cores = len(os.sched_getaffinity(0))
+    return f"{facts['model name']} (family {facts['cpu family']}, with {best}), {cores} cores"
 
 
 @cache

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from peer import Saved, Ways
+from peer import DEVICE, Saved, Ways
 
 Tree: TypeAlias = dict[str, Array]
 
@@ -100,7 +100,12 @@ def through(layers: list[tuple[Array, Array]], x: Array, between: Any) -> Array:
 
 
 def epochs(
-    gradient: Callable[..., Any], weights: Any, data: tuple[Array, ...], batch: int, decay: float
+    gradient: Callable[..., Any],
+    weights: Any,
+    data: tuple[Array, ...],
+    batch: int,
+    decay: float,
+    unroll: int = 1,
 ) -> Ways:
     """Adam on `gradient(weights, key, *batch)`."""
     count = len(data[0])
@@ -119,9 +124,11 @@ def epochs(
             w = jax.tree.map(lambda w, m, v: w - rate * m / (jnp.sqrt(v) + 1e-8), w, m, v)
             return (w, m, v, t + 1), None
 
-        return lax.scan(step, state, order)[0]
+        return lax.scan(step, state, order, unroll=unroll)[0]
 
     zeros = partial(jax.tree.map, jnp.zeros_like, weights)
+    # The state is donated, so each way needs its own copy of the weights.
+    weights = jax.tree.map(jnp.copy, weights)
     state, rng = (weights, zeros(), zeros(), jnp.int32(1)), np.random.default_rng(0)
 
     def epoch() -> None:
@@ -137,7 +144,7 @@ def train(folder: str, data: str, compiles: bool) -> Ways:
     logistic, weights = goal["loss"] == "cross-entropy", weights_of(saved)
     whole = jax.jit(lambda w, x: decode(saved, w, half(saved, "encoder", w, x)[:, :dim]))
     if saved.train["precision"] == "f32":
-        saved.check(np.asarray(whole(weights, rows)))
+        saved.check(np.asarray(in_f32(partial(whole, weights, rows))))
 
     def objective(both: tuple[Tree, Any], key: Array, x: Array) -> Array:
         (w, critic), total = both, jnp.float32(0)
@@ -166,7 +173,22 @@ def train(folder: str, data: str, compiles: bool) -> Ways:
 
     critic = stack(dim, 128, 128, 1) if goal["latent"] == "adversarial" else []
     batch, decay = saved.train["batch_size"], saved.train["weight_decay"]
-    return epochs(jax.grad(objective), (weights, critic), (rows,), batch, decay)
+    run = partial(epochs, jax.grad(objective), (weights, critic), (rows,), batch, decay)
+    if DEVICE == "cpu":
+        return run()
+    # cuDNN gives convolutions and LSTMs TF32 on every side, and so JAX gets it for those.
+    if "layout" in saved.layers:
+        return run() | {"unrolled": run(unroll=5)["scan"]}
+    ways = {"scan": run()["scan"], "unrolled": run(unroll=5)["scan"]}
+    return {way: partial(in_f32, job) for way, job in ways.items()} | {
+        "TF32": run(unroll=5)["scan"]
+    }
+
+
+def in_f32(job: Callable[[], Any]) -> Any:
+    """On a GPU, JAX rounds the operands of a product to TF32 unless it is told not to."""
+    with jax.default_matmul_precision("float32"):
+        return job()
 
 
 def probe(data: str, labels: str) -> Ways:

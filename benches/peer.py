@@ -6,9 +6,11 @@ A job names a function of that library's module, which gives something to time f
 library can be used. Each of those is called once before the clock starts, so that it is compiled.
 """
 
+import gzip
 import importlib
 import json
 import math
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -22,6 +24,15 @@ from safetensors.numpy import load_file
 
 Array: TypeAlias = NDArray[Any]
 Ways: TypeAlias = dict[str, Callable[[], Any]]
+
+DEVICE = os.environ.get("DEVICE", "cpu")
+
+
+def digits(count: int) -> Array:
+    """`[count, 784]` from 0 to 1: the bundled test digits, repeated as often as it takes."""
+    path = Path(__file__).parent.parent / "assets/mnist/t10k-images-idx3-ubyte.gz"
+    pixels = np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16)
+    return np.resize(pixels, (count, 784)) / np.float32(255)
 
 
 class Saved:

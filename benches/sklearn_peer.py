@@ -1,12 +1,15 @@
 """scikit-learn, on the networks that it has: one activation throughout, and no further terms.
 
-As a script it does what one of our commands does, from the start of its process:
+As a script it does what one of our commands does, and prints the seconds that this took once its
+imports were done:
 
     sklearn_peer.py fit DATA OUT
     sklearn_peer.py encode MODEL DATA OUT
 """
 
+import importlib
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,10 +43,6 @@ def probe(data: str, labels: str) -> Ways:
     return {"MLP": partial(network.partial_fit, np.load(data), np.load(labels), classes=range(10))}
 
 
-def apply(folder: str, data: str, scores: bool) -> Ways:
-    return {}
-
-
 def read(path: str) -> Array:
     """With the usual library for each format."""
     if path.endswith((".npy", ".npz")):
@@ -59,16 +58,29 @@ def read(path: str) -> Array:
     return np.asarray(reader(path))
 
 
+def fit_file(data: str, out: str) -> None:
+    from sklearn.decomposition import PCA
+
+    np.save(out, PCA(5).fit_transform(read(data)))
+
+
+def encode_file(folder: str, data: str, out: str) -> None:
+    import torch
+
+    model = torch.jit.load(f"{folder}/model.pt")
+    with torch.inference_mode():
+        parts = torch.from_numpy(read(data)).split(4096)
+        np.save(out, torch.cat([model.encode(part) for part in parts]))
+
+
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["fit", data, out]:
-            from sklearn.decomposition import PCA
-
-            np.save(out, PCA(5).fit_transform(read(data)))
-        case ["encode", folder, data, out]:
-            import torch
-
-            model = torch.jit.load(f"{folder}/model.pt")
-            with torch.inference_mode():
-                parts = torch.from_numpy(read(data)).split(4096)
-                np.save(out, torch.cat([model.encode(part) for part in parts]))
+    command, *arguments = sys.argv[1:]
+    readers = "sklearn.decomposition pandas pyarrow.csv pyarrow.parquet openpyxl PIL.PngImagePlugin"
+    for module in (readers if command == "fit" else "torch").split():
+        importlib.import_module(module)
+    start = time.perf_counter()
+    if command == "fit":
+        fit_file(*arguments)
+    else:
+        encode_file(*arguments)
+    print(time.perf_counter() - start)

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from peer import Saved, Ways
+from peer import DEVICE, Saved, Ways
 from torch import Tensor, nn
 
 
 def use_threads(count: int) -> None:
     torch.set_flush_denormal(True)
     torch.set_num_threads(count)
+    torch.backends.cudnn.benchmark = True
 
 
 class Objective(nn.Module):
@@ -33,7 +34,7 @@ class Objective(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         goal, terms = self.goal, []
         seen = x + torch.randn_like(x) if goal["noise"] == "gaussian" else x
-        with torch.autocast("cpu", enabled=self.rounded):
+        with torch.autocast(DEVICE, enabled=self.rounded):
             codes = self.encoder(seen.view(-1, *self.shape)).float()
         if goal["l1"]:
             terms.append(goal["l1"] * codes.abs().sum())
@@ -49,7 +50,7 @@ class Objective(nn.Module):
             mean, log_variance = codes.chunk(2, 1)
             terms.append(0.5 * (mean.square() + log_variance.expm1() - log_variance).sum())
             codes = mean + (0.5 * log_variance).exp() * torch.randn_like(mean)
-        with torch.autocast("cpu", enabled=self.rounded):
+        with torch.autocast(DEVICE, enabled=self.rounded):
             y = self.decoder(codes).flatten(1).float()
         if hasattr(self.model, "low"):
             y = y.detach().clamp(self.model.low, self.model.high) + (y - y.detach())
@@ -64,35 +65,66 @@ class Objective(nn.Module):
 
 def train(folder: str, data: str, compiles: bool) -> Ways:
     saved = Saved(folder, data)
-    rows, settings = torch.from_numpy(saved.scaled()), saved.train
-    start = Objective(saved, settings["precision"] == "bf16")
+    rows, settings = torch.from_numpy(saved.scaled()).to(DEVICE), saved.train
+    start = Objective(saved, settings["precision"] == "bf16").to(DEVICE)
     kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[settings["optimizer"]]
 
-    def epochs(fused: bool, compiled: bool) -> Callable[[], None]:
-        own = copy.deepcopy(start)
+    def epochs(fused: bool, compiled: bool = False, graphed: bool = False) -> Callable[[], None]:
+        own = copy.deepcopy(start).to(DEVICE)
         objective = torch.compile(own, dynamic=False) if compiled else own
+        options = {"weight_decay": settings["weight_decay"], "fused": fused, "capturable": graphed}
         optimizer, critic_optimizer = (
-            kind(it.parameters(), 1e-4, weight_decay=settings["weight_decay"], fused=fused)
-            for it in (own.model, own.critic)
+            kind(it.parameters(), 1e-4, **options) for it in (own.model, own.critic)
         )
 
+        def step(batch: Tensor) -> None:
+            optimizer.zero_grad()
+            total, codes = objective(rows.index_select(0, batch))
+            total.backward()
+            optimizer.step()
+            if saved.goal["latent"] == "adversarial":
+                critic_optimizer.zero_grad()
+                real, fake = own.critic(torch.cat([torch.randn_like(codes), codes])).chunk(2)
+                (-F.logsigmoid(torch.cat([real, -fake])).mean()).backward()
+                critic_optimizer.step()
+
+        run = as_graph(step, settings["batch_size"]) if graphed else step
+
         def epoch() -> None:
-            for batch in torch.randperm(len(rows)).split(settings["batch_size"]):
-                optimizer.zero_grad()
-                total, codes = objective(rows.index_select(0, batch))
-                total.backward()
-                optimizer.step()
-                if saved.goal["latent"] == "adversarial":
-                    critic_optimizer.zero_grad()
-                    real, fake = own.critic(torch.cat([torch.randn_like(codes), codes])).chunk(2)
-                    (-F.logsigmoid(torch.cat([real, -fake])).mean()).backward()
-                    critic_optimizer.step()
+            for batch in torch.randperm(len(rows), device=DEVICE).split(settings["batch_size"]):
+                run(batch)
+            if DEVICE == "cuda":
+                torch.cuda.synchronize()
 
         return epoch
 
     torch.compiler.reset()
-    ways: Ways = {"eager": epochs(False, False), "fused": epochs(True, False)}
-    return ways | ({"compiled": epochs(True, True)} if compiles else {})
+    if DEVICE == "cuda":
+        return {"eager": epochs(True), "graph": epochs(True, graphed=True)}
+    ways: Ways = {"eager": epochs(False), "fused": epochs(True)}
+    return ways | ({"compiled": epochs(True, compiled=True)} if compiles else {})
+
+
+def as_graph(step: Callable[[Tensor], None], batch_size: int) -> Callable[[Tensor], None]:
+    """The whole step, with its optimiser, as a CUDA graph."""
+    indices = torch.arange(batch_size, device="cuda")
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step(indices)
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        step(indices)
+
+    def replay(batch: Tensor) -> None:
+        indices.copy_(batch)
+        graph.replay()
+
+    # The graph only points at the weights and the optimiser's state, which `step` keeps alive.
+    replay.__dict__["step"] = step
+    return replay
 
 
 def probe(data: str, labels: str) -> Ways:
@@ -111,13 +143,19 @@ def probe(data: str, labels: str) -> Ways:
 
 def apply(folder: str, data: str, scores: bool) -> Ways:
     model: Any = runpy.run_path(f"{folder}/model.py")["load"]()
-    model, rows = model.to(memory_format=torch.channels_last), torch.from_numpy(np.load(data))
+    model, rows = (
+        model.to(DEVICE, memory_format=torch.channels_last),
+        torch.from_numpy(np.load(data)),
+    )
 
     def of(x: Tensor) -> Any:
+        x = x.to(DEVICE)
         return (model(x).view_as(x) - x).flatten(1).square().sum(1) if scores else model.encode(x)
 
     @torch.inference_mode()
     def in_chunks(size: int) -> Any:
-        return torch.cat([of(part) for part in rows.split(size)]) if size < len(rows) else of(rows)
+        if size >= len(rows):
+            return of(rows).cpu()
+        return torch.cat([of(part) for part in rows.split(size)]).cpu()
 
     return {f"chunks of {size}": partial(in_chunks, size) for size in (256, 4096)}

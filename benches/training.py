@@ -3,9 +3,7 @@
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ from typing import Any
 import numpy as np
 import yaml
 from autoenc import reference
-from harness import BINARY, PAPER, ROOT, Cell, best_epoch, fit, peak, peers, run
+from harness import BINARY, PAPER, SEED, Cell, best_epoch, fit, peak, peers, run
 from peer import best
 
 FAMILIES = """deep expansion overcomplete sparse-l1 sparse-kl dictionary contractive denoising
@@ -52,8 +50,10 @@ def epoch(
 
 
 def shapes() -> Iterator[Cell]:
-    """Seconds for an epoch under the paper's recipe."""
-    rng, digits = np.random.default_rng(), reference.read_rows("mnist").numpy()
+    """Seconds for an epoch under the paper's recipe, with the encoder's widths as named. *Of peak*
+    counts every multiplication of the plain products, so skipping zeros can take it over 100%.
+    Digits are 81% zeros, and dense rows have none."""
+    rng, digits = np.random.default_rng(SEED), reference.read_rows("mnist").numpy()
 
     def shape(
         rows: Any, hidden: list[int], dim: int, batch: int, note: str = "", **options: bool
@@ -94,7 +94,7 @@ def shapes() -> Iterator[Cell]:
 RANGES = [(13, 4096), (2, 1000), (32, 1024)]
 
 
-def families() -> Iterator[Cell]:
+def variants() -> Iterator[Cell]:
     """Seconds for an epoch of digits, with each recipe's own network, objective and optimiser."""
     digits = reference.read_rows("mnist")[:12_800].reshape(-1, 28, 28)
     for recipe in FAMILIES.split():
@@ -133,29 +133,3 @@ def grids() -> Iterator[Cell]:
     one, two = (peers("train", "runs/seed-0", "rows.npy", COMPILES, cores=it) for it in (1, 2))
     found = {way: min(40 * one[way], 80 * two[way]) for way in one}
     yield Cell("784-50 on 50,000 digits", 2, ours, found)
-
-
-def table1() -> Iterator[Cell]:
-    """Seconds for all of Table 1, probes included. The reference script would take very long, so
-    its time is that of an epoch, with two runs side by side, times the table's epochs."""
-    experiment = ROOT / "experiments/table1.yaml"
-    ours, rows = run([BINARY, "run", experiment, "--out=table1", "--json", "--quiet"])
-
-    def pair(epochs: int) -> float:
-        script = [sys.executable, reference.__file__, "mnist", "--config", PAPER]
-        lines = [
-            [
-                "env",
-                "OMP_NUM_THREADS=1",
-                *script,
-                f"--set=train.epochs={epochs}",
-                f"--out={epochs}-{it}",
-            ]
-            for it in "ab"
-        ]
-        with ThreadPoolExecutor() as pool:
-            return max(seconds for seconds, _ in pool.map(run, lines))
-
-    epochs = sum(row["epochs"] or 0 for row in json.loads(rows))
-    theirs = epochs * (pair(21) - pair(1)) / 40
-    yield Cell(f"Table 1, {epochs:,} epochs", 2, ours, {"PyTorch, reference script": theirs})

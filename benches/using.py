@@ -20,7 +20,7 @@ from PIL import Image
 SCRIPT = [sys.executable, "-W", "ignore", HERE / "sklearn_peer.py"]
 
 
-def python() -> Iterator[Cell]:
+def encoding() -> Iterator[Cell]:
     """Seconds for `transform` and `score_samples`. A peer's score is the squared error alone."""
     digits = reference.read_rows("mnist").numpy()
     np.save("some.npy", digits[:3000])
@@ -40,28 +40,37 @@ def python() -> Iterator[Cell]:
             np.save("rows.npy", rows)
             for verb, method in [("encode", model.transform), ("score", model.score_samples)]:
                 ours = best(partial(method, rows), repeats=3)
-                found = peers("apply", "m", "rows.npy", verb == "score")
-                yield Cell(f"{verb}, {network}, {name}", 2, ours, found)
+                found = peers(
+                    "apply", "m", "rows.npy", verb == "score", only=["jax", "torch", "onnx"]
+                )
+                yield Cell(f"{verb}, {network}, {name}", 2, ours, found, is_one_row=len(rows) == 1)
 
 
 BARE = ["--set=data.validation=300", "--set=report=false"]
 
 
+def after_imports(*arguments: str) -> float:
+    """The script prints how long its work took."""
+    return min(float(run([*SCRIPT, *arguments])[1]) for _ in range(2))
+
+
 def commands() -> Iterator[Cell]:
-    """Seconds from the start of the process, against a script that loads our TorchScript model."""
+    """Seconds for our command from the start of its process, against a script that loads our
+    TorchScript model, timed once its imports are done."""
     digits = reference.read_rows("mnist").numpy()
     np.save("some.npy", digits[:3000])
     fit("some.npy", "--config=network", "--dim=50", "--set=train.epochs=1", *BARE)
     for count in (100, 60_000):
         np.save("rows.npy", digits[:count])
         ours = best(partial(run, [BINARY, "encode", "m", "rows.npy", "--out=out.npy"]), 1.0)
-        theirs = best(partial(run, [*SCRIPT, "encode", "m", "rows.npy", "out.npy"]))
+        theirs = after_imports("encode", "m", "rows.npy", "out.npy")
         yield Cell(f"encode {count:,} digits", 2, ours, {"PyTorch, script": theirs})
 
 
 def readers() -> Iterator[Cell]:
     """Seconds for a PCA of 20 columns from the start of the process, against a script with NumPy,
-    pandas and pyarrow, or Pillow. We also write a model and a report."""
+    pandas and pyarrow, or Pillow, timed once its imports are done. We also check the rows, and
+    write a model and a report."""
 
     def images(frame: pd.DataFrame, name: str) -> None:
         Path(name).mkdir(exist_ok=True)
@@ -81,12 +90,15 @@ def readers() -> Iterator[Cell]:
         values = np.random.default_rng(0).random((count, 20)).round(6)
         write(pd.DataFrame(values).add_prefix("c"), name)
         ours = best(partial(fit, name, "--method=pca", "--dim=5"))
-        theirs = best(partial(run, [*SCRIPT, "fit", name, "out.npy"]))
+        theirs = after_imports("fit", name, "out.npy")
         yield Cell(f"{name}, {count:,} rows", 2, ours, {"scikit-learn, script": theirs})
 
 
 def words() -> Iterator[Cell]:
-    """Seconds for five epochs of 100 codes on $AUTOENC_TEXT, from the file to the vectors."""
+    """Seconds for five epochs of 100 codes, from the file to the vectors. The text is the GNU
+    Collaborative International Dictionary of English (Debian's `dict-gcide`), or `$AUTOENC_TEXT`.
+    Each score is ours and then gensim's: two rank correlations with people's ratings, and the
+    share of analogies that are solved."""
     source = Path(os.environ.get("AUTOENC_TEXT", "/usr/share/dictd/gcide.dict.dz"))
     if not source.exists():
         print(f"Skipped: no {source}. Install dict-gcide, or set AUTOENC_TEXT.\n")

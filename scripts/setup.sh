@@ -7,7 +7,6 @@ python=$1 torch=$2 version=$3.0
 fail() { echo "error: $*" >&2; exit 1; }
 need() { command -v "$1" >/dev/null || fail "$1 is missing; $2"; }
 
-[[ $3 == 2.1[15] ]] || fail "TORCH_VERSION is $3; it takes 2.15 or 2.11"
 need cargo "install Rust from https://rustup.rs"
 need "${CXX:-c++}" "install a C++20 compiler (Debian and Ubuntu: apt install build-essential)"
 echo '#include <concepts>' | "${CXX:-c++}" -std=c++20 -fsyntax-only -x c++ - 2>/dev/null ||

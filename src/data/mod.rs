@@ -12,7 +12,6 @@ mod labels;
 mod load;
 mod mask;
 mod named;
-mod panics;
 mod partitions;
 mod rows;
 mod schema;

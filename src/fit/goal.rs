@@ -136,7 +136,7 @@ impl Fitting<'_> {
             "a {} output is never negative, so it cannot rebuild centred rows; give --scale minmax or none",
             keyword(&output)
         );
-        crate::train::engine(&self.settings.train, plan, objective.contraction).map(|_| ())
+        crate::train::check_engine(&self.settings.train, plan, objective)
     }
 
     /// For cross-entropy.

@@ -4,6 +4,7 @@
 //! the dispatching function is compiled with that function's instructions.
 
 mod bf16;
+pub mod cuda;
 mod lanes;
 mod matrix;
 mod products;
@@ -20,8 +21,8 @@ pub use products::{GradientSink, add_expanded, contract, expand, outer, upper_gr
 pub use sparse::{
     SparseColumns, SparseRows, WORD, add_sparse, differing, find_masks, outer_sparse,
 };
-pub use system::{load_cuda, map, on_huge_pages};
-pub use tensors::{cells, stacked, unstack};
+pub use system::{map, on_huge_pages};
+pub use tensors::{cells, gradients, stacked, unstack};
 pub use window::{Image, Window};
 
 /// The best instructions at hand. `AUTOENC_SIMD=avx2` leaves out AVX-512.

@@ -25,9 +25,3 @@ pub fn on_huge_pages<T>(mut cells: Vec<T>) -> Vec<T> {
     }
     cells
 }
-
-/// Opens libtorch's CUDA half for good. Linking it would triple every command's memory.
-pub fn load_cuda() -> Result<(), libloading::Error> {
-    // SAFETY: it lies beside the libtorch that we link, and its initialisers only register with that.
-    unsafe { libloading::Library::new("libtorch_cuda.so") }.map(std::mem::forget)
-}

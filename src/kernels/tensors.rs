@@ -1,6 +1,7 @@
 //! Between our matrices and libtorch's tensors.
 
-use super::Matrix;
+use super::{Matrix, cuda};
+use std::borrow::Borrow;
 use tch::{Device, Kind, Tensor};
 
 /// The memory of a float32 tensor on the CPU, in the order of its strides.
@@ -43,6 +44,16 @@ pub fn unstack<'a>(tensor: &Tensor, parts: impl Iterator<Item = &'a mut Matrix>)
             part.row_mut(row).copy_from_slice(own);
         }
     }
+}
+
+/// `torch.autograd.grad`. With `create_graph`, the gradients can be differentiated again.
+pub fn gradients<T: Borrow<Tensor>>(
+    output: &Tensor,
+    inputs: &[T],
+    create_graph: bool,
+) -> Vec<Tensor> {
+    cuda::load_cuda_beside_a_driver();
+    Tensor::run_backward(&[output], inputs, create_graph, create_graph)
 }
 
 impl Matrix {

@@ -110,7 +110,7 @@ pub fn codes(
 fn stepped(module: &Module, rows: &Matrix, normal: &Matrix) -> Tensor {
     let rows = rows.to_tensor().set_requires_grad(true);
     let projected = (module.encode(&rows) * normal.to_tensor()).sum(Kind::Float);
-    let direction = Tensor::run_backward(&[projected], &[&rows], false, false).remove(0);
+    let direction = crate::kernels::gradients(&projected, &[&rows], false).remove(0);
     let length = |x: &Tensor| x.norm_scalaropt_dim(2, [1], true).clamp_min(1e-30);
     tch::no_grad(|| {
         module.encode(&(&rows + &direction / length(&direction) * length(&rows) * STEP))

@@ -6,11 +6,10 @@ pub(crate) mod generate;
 use crate::data::{DataSettings, Dataset, Scale, Schema, Values, in_waves};
 use crate::methods::words::WordVectors;
 use crate::methods::{Moments, NeighborMap};
-use crate::model::anomaly::{self, Culprit, Detector, Scores, Threshold};
-use crate::model::generate;
+use crate::model::anomaly::{Culprit, Detector, Scores, Threshold};
 use crate::nn::objective::ObjectiveSettings;
 use crate::nn::{ModelSettings, Network, Preprocess};
-use crate::train::Momentum;
+use crate::train::OptimizerState;
 use crate::util::text::WrongCall;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -78,7 +77,7 @@ pub struct Codec {
     /// Typical codes, which a contractive model samples near.
     pub prototypes: Vec<Vec<f32>>,
     /// Where the weights are those of the last step. It is not saved.
-    pub momentum: Option<Momentum>,
+    pub momentum: Option<OptimizerState>,
 }
 
 impl Codec {
@@ -170,7 +169,7 @@ impl Model {
             Body::Neighbors(map) => map.encode(data)?.into(),
             Body::Codec(_) | Body::Words(_) => {
                 let (network, rows) = (&self.codec()?.network, &data.rows);
-                in_waves(&rows.all(), self.dim(), rows.is_mapped(), |it| network.encode(data, it))?
+                in_waves(&rows.all(), self.dim(), rows.is_mapped(), |it| if std::env::var("GPUENC").is_ok() { crate::train::Device::Cuda.open()?; network.encode_on_gpu(data, it) } else { network.encode(data, it) })?
             }
         };
         data.derive(Values::F32(codes), self.code_schema())

@@ -7,6 +7,7 @@ pub(crate) mod chain;
 mod entrance;
 mod fill;
 mod forward;
+mod gpu;
 mod layer;
 mod network;
 pub mod objective;

@@ -128,7 +128,7 @@ impl Module {
                 let rest = x.new_zeros([1, x.size()[0], outputs as i64], (x.kind(), x.device()));
                 x.lstm(
                     &[&rest, &rest],
-                    &own[..4].iter().collect::<Vec<_>>(),
+                    &lstm_weights(&own[..4]).iter().collect::<Vec<_>>(),
                     true,
                     1,
                     0.0,
@@ -145,6 +145,18 @@ impl Module {
             Layer::Embedding { .. } => own[0].index_select(0, &x.to_kind(tch::Kind::Int64)),
         }
     }
+}
+
+/// cuDNN wants an LSTM's weights one after another in a buffer of their own. Given any others, it
+/// warns at every call.
+fn lstm_weights(weights: &[Tensor]) -> Vec<Tensor> {
+    if !weights[0].device().is_cuda() {
+        return weights.iter().map(Tensor::shallow_clone).collect();
+    }
+    let buffer = Tensor::cat(&Vec::from_iter(weights.iter().map(|it| it.view(-1))), 0);
+    let parts =
+        buffer.split_with_sizes(Vec::from_iter(weights.iter().map(|it| it.numel() as i64)), 0);
+    parts.iter().zip(weights).map(|(part, weight)| part.view_as(weight)).collect()
 }
 
 /// Sets the number of threads that libtorch's operations use on this thread.

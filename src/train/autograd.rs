@@ -1,33 +1,149 @@
 //! The step on libtorch's autograd, which runs every network and defines what is right.
 
 use super::code::{self, CodeStage, Jacobian};
-use super::device::{self, Resident};
-use super::examples::Batch;
-use super::learner::Learner;
-use super::{Examples, Momentum, Step, Target, Update};
+use super::parameters::TorchParameters;
+use super::{Engine, Examples, OptimizerState, Step, Target, Update};
 use crate::kernels::Matrix;
-use crate::nn::objective::Draw;
+use crate::kernels::cuda::Gpu;
+use crate::nn::objective::{Draw, Objective};
 use crate::nn::torch::TorchThreads;
 use crate::nn::{Plan, Weights};
 use anyhow::Result;
 use tch::{Device, Kind, Reduction, Tensor};
 
-pub struct AutogradStep<'a> {
-    examples: Examples<'a>,
-    learner: Learner,
+/// One batch, on the device that trains.
+pub struct TensorBatch {
+    /// `[rows, features]`.
+    pub inputs: Tensor,
+    /// `None` where they are the inputs. For a classifier, the index of each row's class.
+    pub targets: Option<Tensor>,
+    /// Whether a target may be NaN.
+    pub has_gaps: bool,
+    /// `[rows, codes]` of standard normal values, where [`code::noise`] asks for them.
+    pub normal: Option<Tensor>,
+}
+
+/// Of the mean loss, one for each parameter.
+pub struct Gradients {
+    network: Vec<Tensor>,
+    /// Empty if there is no critic.
+    critic: Vec<Tensor>,
+}
+
+/// A network and its objective on libtorch. It makes no batches and reads nothing back while it
+/// computes gradients, so a GPU can record that as a graph.
+pub struct Autograd<'a> {
+    pub parameters: TorchParameters,
+    objective: &'a Objective,
+    classifies: bool,
     code: CodeStage<'a>,
     /// The encoder's layers before those of `code`.
     depth: usize,
-    shallow: bool,
+    is_shallow: bool,
     /// Of the layers' arithmetic.
     kind: Kind,
     clamp: Option<[Tensor; 2]>,
+}
+
+impl<'a> Autograd<'a> {
+    pub fn new(
+        plan: &Plan,
+        weights: &Weights,
+        state: &OptimizerState,
+        examples: Examples<'a>,
+        bf16: bool,
+        device: Device,
+    ) -> Result<Self> {
+        let on_device = |bound: &Vec<f32>| Tensor::from_slice(bound).to(device);
+        Ok(Self {
+            parameters: TorchParameters::new(plan, weights, &state.moments, device),
+            objective: examples.objective,
+            classifies: matches!(examples.target, Target::Classes(_)),
+            code: CodeStage::new(plan, examples.objective, state, device)?,
+            depth: plan.encoder.len() - usize::from(code::head(plan).is_some()),
+            is_shallow: code::is_shallow(plan),
+            kind: if bf16 { Kind::BFloat16 } else { Kind::Float },
+            clamp: examples.preprocess.clamp.as_ref().map(|it| it.each_ref().map(on_device)),
+        })
+    }
+
+    /// The normal values that a row needs under this `draw`, if it needs any.
+    pub fn noise_width(&self, draw: Draw) -> Option<usize> {
+        code::noise(self.objective, draw).map(|_| self.code.dim)
+    }
+
+    fn contracts(&self, draw: Draw) -> bool {
+        self.objective.settings.contraction > 0.0 && draw != Draw::Clean
+    }
+
+    /// The loss summed over the rows, and their codes.
+    fn forward(&self, batch: &TensorBatch, draw: Draw) -> (Tensor, Tensor) {
+        let module = &self.parameters.module;
+        let contracts = self.contracts(draw);
+        let inputs = batch.inputs.detach().set_requires_grad(contracts && !self.is_shallow);
+        let layers = module.to_kind(self.kind);
+        let sums = layers.encode_until(self.depth, &inputs.to_kind(self.kind)).to_kind(Kind::Float);
+        let norms = (contracts && self.is_shallow)
+            .then(|| module.parameters[0].square().sum_dim_intlist(1, false, Kind::Float));
+        let jacobian = norms.as_ref().map_or(Jacobian::Inputs(&inputs), Jacobian::Norms);
+        let (codes, penalty) = self.code.forward(&sums, jacobian, batch.normal.as_ref(), draw);
+        let mut outputs = layers.decode(&codes.to_kind(self.kind)).to_kind(Kind::Float);
+
+        let targets = batch.targets.as_ref().unwrap_or(&batch.inputs);
+        let loss = if self.classifies {
+            outputs.cross_entropy_loss(targets, None::<Tensor>, Reduction::Sum, -100, 0.0)
+        } else {
+            if let Some([low, high]) = &self.clamp {
+                // The value is clamped, and the gradient passes straight through.
+                let clamped = outputs.detach().clamp_tensor(Some(low), Some(high));
+                outputs = clamped + (&outputs - outputs.detach());
+            }
+            let criterion = self.objective.criterion(draw);
+            criterion.over_present(&outputs, targets, batch.has_gaps).sum(Kind::Float)
+        };
+        (loss + penalty, codes)
+    }
+
+    /// The loss summed over the rows, and the gradients of its mean.
+    pub fn gradients(&self, batch: &TensorBatch, draw: Draw) -> (Tensor, Gradients) {
+        let (loss, codes) = self.forward(batch, draw);
+        let rows = batch.inputs.size()[0] as f64;
+        let gradients = Gradients {
+            network: self.parameters.gradients(&(&loss / rows)),
+            critic: self.code.critic_gradients(&codes, batch.normal.as_ref()),
+        };
+        (loss.detach(), gradients)
+    }
+
+    /// One update, by the kernel of the `gpu` if the parameters lie there.
+    pub fn descend(
+        &mut self,
+        gradients: &mut Gradients,
+        update: &Update,
+        mut gpu: Option<&mut Gpu>,
+    ) -> Result<()> {
+        self.parameters.descend(&mut gradients.network, update, gpu.as_deref_mut())?;
+        self.code.descend_critic(&mut gradients.critic, update, gpu)
+    }
+
+    /// The loss summed over the rows.
+    pub fn evaluate(&self, batch: &TensorBatch, draw: Draw) -> f64 {
+        // The contraction is itself a gradient.
+        let _no_graph = (!self.contracts(draw)).then(tch::no_grad_guard);
+        self.forward(batch, draw).0.double_value(&[])
+    }
+
+    pub fn optimizer_state(&self, steps: usize) -> OptimizerState {
+        OptimizerState { moments: self.parameters.moments(), steps, critic: self.code.critic() }
+    }
+}
+
+/// [`Autograd`] on the CPU.
+pub struct AutogradStep<'a> {
+    autograd: Autograd<'a>,
+    examples: Examples<'a>,
     /// Inputs and targets.
-    batch: [Matrix; 2],
-    device: Device,
-    resident: Option<Resident>,
-    /// On a device, the losses that have not been read back.
-    withheld: Option<Tensor>,
+    staging: [Matrix; 2],
     _threads: TorchThreads,
 }
 
@@ -35,107 +151,58 @@ impl<'a> AutogradStep<'a> {
     pub fn new(
         plan: &Plan,
         weights: &Weights,
-        momentum: &Momentum,
+        state: &OptimizerState,
         examples: Examples<'a>,
-        rounded: bool,
-        remote: Option<Device>,
+        bf16: bool,
     ) -> Result<Self> {
-        let device = remote.unwrap_or(Device::Cpu);
         Ok(Self {
-            device,
-            resident: remote.and_then(|device| Resident::new(&examples, device)),
-            withheld: remote.map(|device| Tensor::zeros([], (Kind::Double, device))),
             _threads: TorchThreads::set(rayon::current_num_threads()),
+            autograd: Autograd::new(plan, weights, state, examples, bf16, Device::Cpu)?,
             examples,
-            learner: Learner::new(plan, weights, &momentum.moments, remote),
-            code: CodeStage::new(plan, examples.objective, momentum, remote)?,
-            depth: plan.encoder.len() - usize::from(code::head(plan).is_some()),
-            kind: if rounded { Kind::BFloat16 } else { Kind::Float },
-            shallow: code::is_shallow(plan),
-            clamp: examples
-                .preprocess
-                .clamp
-                .as_ref()
-                .map(|sides| sides.each_ref().map(|it| Tensor::from_slice(it).to(device))),
-            batch: [(); 2].map(|()| Matrix::zeros(0, plan.inputs)),
+            staging: [(); 2].map(|()| Matrix::zeros(0, plan.inputs)),
         })
     }
 
-    fn contracts(&self, draw: Draw) -> bool {
-        self.examples.objective.settings.contraction > 0.0 && draw != Draw::Clean
-    }
-
-    /// Inputs, and targets where they differ.
-    fn gather(&mut self, rows: &[usize], draw: Draw) -> (Tensor, Option<Tensor>, Batch) {
-        if let Some(resident) = &self.resident {
-            return resident.gather(rows);
-        }
-        let [inputs, targets] = &mut self.batch;
+    fn batch(&mut self, rows: &[usize], draw: Draw) -> TensorBatch {
+        let [inputs, targets] = &mut self.staging;
         let batch = self.examples.gather(rows, draw, inputs, targets);
-        let send = |rows: &Matrix| device::send(&rows.to_tensor(), self.device);
-        (send(inputs), batch.has_targets.then(|| send(targets)), batch)
-    }
-
-    /// The loss summed over `rows`, and their codes.
-    fn total_loss(&mut self, rows: &[usize], draw: Draw) -> (Tensor, Tensor) {
-        let (inputs, targets, batch) = self.gather(rows, draw);
-        let (module, contracts) = (&self.learner.module, self.contracts(draw));
-        let inputs = inputs.set_requires_grad(contracts && !self.shallow);
-        let layers = module.to_kind(self.kind);
-        let sums = layers.encode_until(self.depth, &inputs.to_kind(self.kind)).to_kind(Kind::Float);
-        let norms = (contracts && self.shallow)
-            .then(|| module.parameters[0].square().sum_dim_intlist(1, false, Kind::Float));
-        let (codes, penalty) = self.code.forward(
-            &sums,
-            norms.as_ref().map_or(Jacobian::Inputs(&inputs), Jacobian::Norms),
-            rows,
-            draw,
-        );
-        let mut x = layers.decode(&codes.to_kind(self.kind)).to_kind(Kind::Float);
-        let loss = match self.examples.target {
-            Target::Classes(classes) => {
-                let wanted = device::indices(rows.iter().map(|&row| classes[row]), self.device);
-                x.cross_entropy_loss(&wanted, None::<Tensor>, Reduction::Sum, -100, 0.0)
-            }
-            Target::Input => {
-                if let Some([low, high]) = &self.clamp {
-                    x = x.detach().clamp_tensor(Some(low), Some(high)) + (&x - x.detach());
-                }
-                let targets = targets.unwrap_or_else(|| inputs.detach());
-                let criterion = self.examples.objective.criterion(draw);
-                criterion.over_present(&x, &targets, batch.has_gaps).sum(Kind::Float)
-            }
+        let targets = match self.examples.target {
+            Target::Input => batch.has_targets.then(|| targets.to_tensor()),
+            Target::Classes(classes) => Some(Tensor::from_slice(&Vec::from_iter(
+                rows.iter().map(|&row| classes[row] as i64),
+            ))),
         };
-        (loss + penalty, codes)
+        TensorBatch {
+            inputs: inputs.to_tensor(),
+            targets,
+            has_gaps: batch.has_gaps,
+            normal: self.autograd.code.normal_on_cpu(rows, draw),
+        }
     }
 }
 
 impl Step for AutogradStep<'_> {
-    fn train(&mut self, rows: &[usize], update: &Update) -> f64 {
-        let (loss, codes) = self.total_loss(rows, update.draw());
-        self.learner.descend(&(&loss / rows.len() as f64), update);
-        self.code.train_critic(&codes, rows, update);
-        let Some(withheld) = &mut self.withheld else { return loss.double_value(&[]) };
-        *withheld += loss.detach();
-        0.0
+    fn train(&mut self, rows: &[usize], update: &Update) -> Result<Option<f64>> {
+        let batch = self.batch(rows, update.draw());
+        let (loss, mut gradients) = self.autograd.gradients(&batch, update.draw());
+        self.autograd.descend(&mut gradients, update, None)?;
+        Ok(Some(loss.double_value(&[])))
     }
 
-    fn withheld_loss(&mut self) -> f64 {
-        self.withheld
-            .as_mut()
-            .map_or(0.0, |sum| std::mem::replace(sum, sum.zeros_like()).double_value(&[]))
+    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> Result<f64> {
+        let batch = self.batch(rows, draw);
+        Ok(self.autograd.evaluate(&batch, draw))
     }
 
-    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> f64 {
-        let _no_graph = (!self.contracts(draw)).then(tch::no_grad_guard);
-        self.total_loss(rows, draw).0.double_value(&[])
+    fn engine(&self) -> Engine {
+        Engine::Autograd
     }
 
     fn weights(&self) -> Weights {
-        self.learner.module.weights()
+        self.autograd.parameters.module.weights()
     }
 
-    fn momentum(&self, steps: usize) -> Momentum {
-        Momentum { moments: self.learner.moments(), steps, critic: self.code.critic() }
+    fn optimizer_state(&self, steps: usize) -> OptimizerState {
+        self.autograd.optimizer_state(steps)
     }
 }

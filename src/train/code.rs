@@ -1,10 +1,11 @@
 //! What the objective does between the encoder and the decoder, for both steps.
 
-use super::device::send;
-use super::learner::Learner;
-use super::{Momentum, Update};
+use super::parameters::TorchParameters;
+use super::state::CriticState;
+use super::{OptimizerState, Update};
+use crate::kernels::cuda::Gpu;
 use crate::nn::objective::{Draw, Latent, Objective, Purpose, penalty};
-use crate::nn::{Activation, Layer, Plan, Weights};
+use crate::nn::{Activation, Layer, Plan};
 use crate::util::noise::Noise;
 use crate::util::rng::Rng;
 use anyhow::Result;
@@ -30,53 +31,88 @@ pub enum Jacobian<'a> {
     Inputs(&'a Tensor),
 }
 
+/// The noise that the codes need under this `draw`: to sample them, or to show the critic the prior.
+pub fn noise(objective: &Objective, draw: Draw) -> Option<Noise> {
+    match (objective.settings.latent, draw) {
+        (Latent::Variational, _) => objective.noise(Purpose::Code, draw),
+        (Latent::Adversarial, Draw::Step(_)) => objective.noise(Purpose::Critic, draw),
+        (Latent::Adversarial | Latent::Plain, _) => None,
+    }
+}
+
 pub struct CodeStage<'a> {
     objective: &'a Objective,
     head: Option<Layer>,
     features: usize,
-    /// Gives the logit that a code came from the prior.
-    critic: Option<Learner>,
+    /// Codes a row.
+    pub dim: usize,
+    critic: Option<Critic>,
+}
+
+/// Gives the logit that a code came from the prior.
+struct Critic {
+    parameters: TorchParameters,
+    /// `[2, 1]`: the sign of the right logit for a draw of the prior, and for a code.
+    signs: Tensor,
+}
+
+impl Critic {
+    fn new(
+        dim: usize,
+        objective: &Objective,
+        stored: Option<&CriticState>,
+        device: Device,
+    ) -> Result<Self> {
+        let widths = [&[dim], &objective.settings.critic[..], &[1]].concat();
+        let layers = Layer::stack(&widths, Activation::Relu, Activation::Linear);
+        let plan = Plan::new(dim, layers, Vec::new())?;
+        let state = stored.cloned().unwrap_or_else(|| {
+            let seed = objective.noise(Purpose::Critic, Draw::Fixed).map_or(0, Noise::bits);
+            let weights = plan.draw(&mut Rng::new(seed));
+            CriticState { moments: OptimizerState::fresh(&weights).moments, weights }
+        });
+        Ok(Self {
+            parameters: TorchParameters::new(&plan, &state.weights, &state.moments, device),
+            signs: Tensor::from_slice(&[1.0_f32, -1.0]).view([2, 1]).to(device),
+        })
+    }
 }
 
 impl<'a> CodeStage<'a> {
     pub fn new(
         plan: &Plan,
         objective: &'a Objective,
-        momentum: &Momentum,
-        device: Option<Device>,
+        state: &OptimizerState,
+        device: Device,
     ) -> Result<Self> {
-        let mut critic = None;
-        if let (Latent::Adversarial, Some(noise)) =
-            (objective.settings.latent, objective.noise(Purpose::Critic, Draw::Fixed))
-        {
-            let widths = [&[plan.dim()], &objective.settings.critic[..], &[1]].concat();
-            let plan = Plan::new(
-                widths[0],
-                Layer::stack(&widths, Activation::Relu, Activation::Linear),
-                Vec::new(),
-            )?;
-            let weights = plan.draw(&mut Rng::new(noise.bits()));
-            let fresh = Momentum::none(&weights).moments;
-            let (weights, moments) = momentum.critic.clone().unwrap_or((weights, fresh));
-            critic = Some(Learner::new(&plan, &weights, &moments, device));
-        }
-        Ok(Self { objective, head: head(plan), features: plan.inputs, critic })
+        let dim = plan.dim();
+        let critic = (objective.settings.latent == Latent::Adversarial)
+            .then(|| Critic::new(dim, objective, state.critic.as_ref(), device))
+            .transpose()?;
+        Ok(Self { objective, head: head(plan), features: plan.inputs, dim, critic })
     }
 
-    pub fn critic(&self) -> Option<(Weights, [Weights; 2])> {
-        self.critic.as_ref().map(|critic| (critic.module.weights(), critic.moments()))
+    pub fn critic(&self) -> Option<CriticState> {
+        let parameters = &self.critic.as_ref()?.parameters;
+        Some(CriticState { weights: parameters.module.weights(), moments: parameters.moments() })
+    }
+
+    /// `[rows, codes]` of the values that [`noise`] gives.
+    pub fn normal_on_cpu(&self, rows: &[usize], draw: Draw) -> Option<Tensor> {
+        Some(noise(self.objective, draw)?.normal_rows(rows, self.dim).to_tensor())
     }
 
     /// From the output of the encoder's last weights: what the decoder gets, and the terms on the
-    /// codes summed over the rows.
+    /// codes summed over the rows. `normal` has the values of [`noise`].
     pub fn forward(
         &self,
         sums: &Tensor,
         jacobian: Jacobian,
-        rows: &[usize],
+        normal: Option<&Tensor>,
         draw: Draw,
     ) -> (Tensor, Tensor) {
-        let (settings, mut total) = (&self.objective.settings, Tensor::from(0.0_f32));
+        let settings = &self.objective.settings;
+        let mut total = Tensor::from(0.0_f32);
         let (codes, log_variance) = match self.head {
             Some(Layer::Gaussian) => {
                 let mut halves = sums.chunk(2, 1);
@@ -85,7 +121,9 @@ impl<'a> CodeStage<'a> {
             Some(Layer::Activation { function }) => (function.on_tensor(sums), None),
             _ => (sums.shallow_clone(), None),
         };
-        let Some(noise) = self.objective.noise(Purpose::Code, draw) else { return (codes, total) };
+        if draw == Draw::Clean {
+            return (codes, total);
+        }
         let mut add = |weight: f64, term: &dyn Fn() -> Tensor| {
             if weight > 0.0 {
                 total = &total + term() * weight;
@@ -106,29 +144,31 @@ impl<'a> CodeStage<'a> {
         });
         let prior_weight = settings.prior_weight.get().unwrap_or(1.0);
         if let Some(critic) = &self.critic {
-            add(prior_weight, &|| -critic.module.encode(&codes).log_sigmoid().sum(Kind::Float));
+            let critic = &critic.parameters.module;
+            add(prior_weight, &|| -critic.encode(&codes).log_sigmoid().sum(Kind::Float));
         }
-        let Some(log_variance) = log_variance else { return (codes, total) };
+        let Some((log_variance, normal)) = log_variance.zip(normal) else { return (codes, total) };
         add(prior_weight, &|| penalty::gaussian_divergence(&codes, &log_variance));
-        let normal = normal_like(noise, rows, &codes);
-        (codes.addcmul(&(log_variance * 0.5).exp(), &normal), total)
+        (codes.addcmul(&(log_variance * 0.5).exp(), normal), total)
     }
 
-    /// Teaches the critic, if there is one, to tell `codes` from as many draws of the prior.
-    pub fn train_critic(&mut self, codes: &Tensor, rows: &[usize], update: &Update) {
-        let (Some(critic), Some(noise)) =
-            (&mut self.critic, self.objective.noise(Purpose::Critic, update.draw()))
-        else {
-            return;
-        };
-        let prior = normal_like(noise, rows, codes);
-        let logits = critic.module.encode(&Tensor::cat(&[prior, codes.detach()], 0)).view([2, -1]);
-        let right =
-            logits * send(&Tensor::from_slice(&[1.0_f32, -1.0]), codes.device()).view([2, 1]);
-        critic.descend(&(right.log_sigmoid().sum(Kind::Float) / -(rows.len() as f64)), update);
+    /// The gradients that teach the critic to tell `codes` from as many draws of the `prior`. There
+    /// are none without a critic.
+    pub fn critic_gradients(&self, codes: &Tensor, prior: Option<&Tensor>) -> Vec<Tensor> {
+        let Some((critic, prior)) = self.critic.as_ref().zip(prior) else { return Vec::new() };
+        let both = Tensor::cat(&[prior, &codes.detach()], 0);
+        let logits = critic.parameters.module.encode(&both).view([2, -1]);
+        let likelihood = (logits * &critic.signs).log_sigmoid().sum(Kind::Float);
+        critic.parameters.gradients(&(likelihood / -(codes.size()[0] as f64)))
     }
-}
 
-fn normal_like(noise: Noise, rows: &[usize], codes: &Tensor) -> Tensor {
-    send(&noise.normal_rows(rows, codes.size()[1] as usize).to_tensor(), codes.device())
+    pub fn descend_critic(
+        &mut self,
+        gradients: &mut [Tensor],
+        update: &Update,
+        gpu: Option<&mut Gpu>,
+    ) -> Result<()> {
+        let Some(critic) = &mut self.critic else { return Ok(()) };
+        critic.parameters.descend(gradients, update, gpu)
+    }
 }

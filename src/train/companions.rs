@@ -1,6 +1,6 @@
 //! Each row's nearest rows, one of which joins it in a batch, so that their codes can be held together.
 
-use super::{Examples, Momentum, Step, Update};
+use super::{Engine, Examples, OptimizerState, Step, Update};
 use crate::data::{Dataset, Statistics};
 use crate::kernels::Matrix;
 use crate::methods::Sample;
@@ -70,37 +70,45 @@ pub(super) struct Accompanied<'a> {
 }
 
 impl Accompanied<'_> {
-    fn run(
-        &mut self,
-        rows: &[usize],
-        draw: Draw,
-        pass: impl Fn(&mut dyn Step, &[usize]) -> f64,
-    ) -> f64 {
-        match self.companions.as_ref().zip(self.objective.noise(Purpose::Companion, draw)) {
-            Some((companions, noise)) => pass(self.step, &companions.join(rows, noise)) / 2.0,
-            None => pass(self.step, rows),
-        }
+    /// `rows` with their companions, if this pass takes any.
+    fn joined(&self, rows: &[usize], draw: Draw) -> Option<Vec<usize>> {
+        let noise = self.objective.noise(Purpose::Companion, draw)?;
+        Some(self.companions.as_ref()?.join(rows, noise))
     }
 }
 
 impl Step for Accompanied<'_> {
-    fn train(&mut self, rows: &[usize], update: &Update) -> f64 {
-        self.run(rows, update.draw(), |step, rows| step.train(rows, update))
+    fn train(&mut self, rows: &[usize], update: &Update) -> Result<Option<f64>> {
+        match self.joined(rows, update.draw()) {
+            Some(pairs) => Ok(self.step.train(&pairs, update)?.map(|loss| loss / 2.0)),
+            None => self.step.train(rows, update),
+        }
     }
 
-    fn withheld_loss(&mut self) -> f64 {
-        self.step.withheld_loss() / if self.companions.is_some() { 2.0 } else { 1.0 }
+    fn finish_queued(&mut self) -> Result<f64> {
+        Ok(self.step.finish_queued()? / if self.companions.is_some() { 2.0 } else { 1.0 })
     }
 
-    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> f64 {
-        self.run(rows, draw, |step, rows| step.evaluate(rows, draw))
+    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> Result<f64> {
+        match self.joined(rows, draw) {
+            Some(pairs) => Ok(self.step.evaluate(&pairs, draw)? / 2.0),
+            None => self.step.evaluate(rows, draw),
+        }
+    }
+
+    fn evaluated_rows(&self) -> usize {
+        self.step.evaluated_rows()
+    }
+
+    fn engine(&self) -> Engine {
+        self.step.engine()
     }
 
     fn weights(&self) -> Weights {
         self.step.weights()
     }
 
-    fn momentum(&self, steps: usize) -> Momentum {
-        self.step.momentum(steps)
+    fn optimizer_state(&self, steps: usize) -> OptimizerState {
+        self.step.optimizer_state(steps)
     }
 }

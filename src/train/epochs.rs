@@ -1,7 +1,6 @@
 //! The epoch loop.
 
-use super::footprint::EVALUATED_ROWS;
-use super::{Epoch, Pace, Step, Training, Update};
+use super::{Epoch, Pace, Snapshot, Step, Training, Update};
 use crate::nn::Weights;
 use crate::nn::objective::{Draw, Latent};
 use crate::util::rng::Rng;
@@ -15,7 +14,7 @@ const DIVERGED: f64 = 1e6;
 /// Where a run is at the end of an epoch. With the best weights, the latest ones and the
 /// optimiser's state, it is a checkpoint.
 #[derive(Serialize, Deserialize)]
-pub struct Standing {
+pub struct TrainingState {
     pub history: Vec<Epoch>,
     pub best_epoch: usize,
     /// Steps.
@@ -33,11 +32,11 @@ impl Epoch {
 
 impl Training<'_> {
     /// Epoch 0.
-    pub(super) fn start(&self, step: &mut dyn Step) -> Result<Standing> {
+    pub(super) fn start(&self, step: &mut dyn Step) -> Result<TrainingState> {
         let initial = self.mean_loss(step, self.train, Draw::Fixed)?.unwrap_or(0.0);
         let (first, ceiling) =
             (self.validated(step, 0, initial, 0.0)?, DIVERGED * initial.max(self.problem_scale()));
-        Ok(Standing {
+        Ok(TrainingState {
             least_loss: first.monitored(),
             history: vec![first],
             best_epoch: 0,
@@ -51,7 +50,7 @@ impl Training<'_> {
     pub(super) fn run_epochs(
         &self,
         step: &mut dyn Step,
-        run: &mut Standing,
+        run: &mut TrainingState,
         best: &mut Weights,
         rng: &mut Rng,
         earlier: usize,
@@ -74,7 +73,8 @@ impl Training<'_> {
             for batch in
                 rng.epoch_order(self.train).chunks(self.settings.batch()).take(total - run.taken)
             {
-                loss += step.train(batch, &Update::new(self.settings, run.taken, total, earlier));
+                let update = Update::new(self.settings, run.taken, total, earlier);
+                loss += step.train(batch, &update)?.unwrap_or(0.0);
                 (seen, run.taken) = (seen + batch.len(), run.taken + 1);
                 self.progress.advance(1)?;
                 stopped = self.progress.is_stopped();
@@ -82,7 +82,7 @@ impl Training<'_> {
                     break;
                 }
             }
-            let train_loss = (loss + step.withheld_loss()) / seen as f64;
+            let train_loss = (loss + step.finish_queued()?) / seen as f64;
             let record = self.validated(step, epoch, train_loss, clock.elapsed().as_secs_f64())?;
             // The last update comes after the last loss, so with no validation rows it is tried here.
             let (last, monitored) =
@@ -104,8 +104,8 @@ impl Training<'_> {
             // An epoch that was cut short is no place to go on from.
             if !stopped {
                 pace.offer(run, || {
-                    let momentum = step.momentum(earlier + run.taken).into_arrays();
-                    [best.clone(), step.weights(), momentum].into_iter().flatten().collect()
+                    let optimizer = step.optimizer_state(earlier + run.taken);
+                    Snapshot { best: best.clone(), latest: step.weights(), optimizer }.into_arrays()
                 });
             }
         }
@@ -134,8 +134,8 @@ impl Training<'_> {
     /// `None` for no rows.
     fn mean_loss(&self, step: &mut dyn Step, rows: &[usize], draw: Draw) -> Result<Option<f64>> {
         let mut total = 0.0;
-        for chunk in rows.chunks(EVALUATED_ROWS) {
-            total += step.evaluate(chunk, draw);
+        for chunk in rows.chunks(step.evaluated_rows()) {
+            total += step.evaluate(chunk, draw)?;
             self.progress.advance(0)?;
         }
         Ok((!rows.is_empty()).then(|| total / rows.len() as f64))

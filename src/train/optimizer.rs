@@ -3,23 +3,13 @@
 use super::muon::{self, Muon};
 use super::{Optimizer, TrainSettings};
 use crate::kernels::Lanes;
+use crate::kernels::cuda::{Rule, UpdateRule};
 use crate::nn::objective::Draw;
 use pulp::Simd;
-use tch::Tensor;
 
 const BETA_1: f64 = 0.9;
 const BETA_2: f64 = 0.999;
 const EPSILON: f64 = 1e-8;
-
-/// What becomes of a parameter's two moments.
-#[derive(Clone, Copy, PartialEq)]
-enum Rule {
-    Adam,
-    /// The first is the velocity.
-    Sgd,
-    /// The second is left as Nesterov's direction, which [`Muon`] then follows.
-    Muon,
-}
 
 /// The scalars of one step.
 #[derive(Clone, Copy)]
@@ -64,6 +54,11 @@ impl Update {
         self.muon.filter(|_| rows.min(columns) >= muon::MIN_SIDE)
     }
 
+    /// Of the parameters that Muon does not take.
+    pub fn without_muon(&self) -> LaneUpdate {
+        self.lanes
+    }
+
     pub fn lanes(&self, sides: [usize; 2]) -> LaneUpdate {
         LaneUpdate { rule: self.muon(sides).map_or(self.lanes.rule, |_| Rule::Muon), ..self.lanes }
     }
@@ -83,27 +78,12 @@ pub struct LaneUpdate {
 }
 
 impl LaneUpdate {
-    /// [`Self::apply`], where our kernels do not reach.
-    pub fn on_tensors(&self, [weight, first, second]: [&mut Tensor; 3], gradient: &Tensor) {
-        let [decay, keep, momentum, rate, epsilon] =
-            [self.decay, self.keep, self.momentum, self.rate, self.epsilon].map(f64::from);
-        let gradient = &(&*weight * decay + gradient);
-        *weight *= keep;
-        match self.rule {
-            Rule::Adam => {
-                _ = first.lerp_(gradient, 1.0 - BETA_1);
-                _ = second.lerp_(&gradient.square(), 1.0 - BETA_2);
-                _ = weight.addcdiv_(&(&*first * -rate), &(second.sqrt() + epsilon));
-            }
-            Rule::Sgd => {
-                first.copy_(&(&*first * momentum + gradient));
-                *weight -= &*first * rate;
-            }
-            Rule::Muon => {
-                _ = first.lerp_(gradient, 1.0 - muon::MOMENTUM);
-                second.copy_(&gradient.lerp(first, muon::MOMENTUM));
-            }
-        }
+    /// For the GPU's kernels, which do what [`Self::apply`] does.
+    pub fn on_gpu(&self) -> UpdateRule {
+        let Self { rule, decay, keep, rate, epsilon, .. } = *self;
+        let momentum = if rule == Rule::Muon { muon::MOMENTUM as f32 } else { self.momentum };
+        let gains = [BETA_1, BETA_2].map(|beta| (1.0 - beta) as f32);
+        UpdateRule { rule: rule as u32, decay, keep, momentum, rate, epsilon, gains }
     }
 
     #[inline(always)]

@@ -36,12 +36,10 @@ fn random_rows(
 fn exercise(step: &mut dyn Step, rows: &[usize], settings: &TrainSettings) -> (Vec<f64>, Weights) {
     let batches = [rows, &rows[rows.len() / 2..], rows].into_iter().enumerate();
     let mut losses: Vec<_> = batches
-        .map(|(at, batch)| {
-            step.train(batch, &Update::new(settings, at, 3, 0)) + step.withheld_loss()
-        })
+        .map(|(at, batch)| step.train(batch, &Update::new(settings, at, 3, 0)).unwrap().unwrap())
         .collect();
-    losses.push(step.evaluate(rows, Draw::Fixed));
-    losses.push(step.evaluate(rows, Draw::Clean));
+    losses.push(step.evaluate(rows, Draw::Fixed).unwrap());
+    losses.push(step.evaluate(rows, Draw::Clean).unwrap());
     (losses, step.weights())
 }
 
@@ -73,10 +71,10 @@ proptest! {
         let plan = Plan::new(inputs, Vec::new(), Layer::stack(&widths, between, last)).unwrap();
         let weights = plan.draw(&mut rng);
         let examples = Examples { rows: &data.rows, preprocess: &preprocess, target, objective: &Objective::default() };
-        let moments = &Momentum::none(&weights);
+        let moments = &OptimizerState::fresh(&weights);
         // SGD shows the gradient itself; Adam would hide a wrong scale.
         let settings = TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(0.02), momentum: 0.5, weight_decay: 0.1, ..Default::default() };
-        let (wanted_losses, wanted) = exercise(&mut AutogradStep::new(&plan, &weights, moments, examples, false, None).unwrap(), &rows, &settings);
+        let (wanted_losses, wanted) = exercise(&mut AutogradStep::new(&plan, &weights, moments, examples, false).unwrap(), &rows, &settings);
         for arch in crate::kernels::instruction_sets() {
             let (losses, found) = exercise(&mut DenseStep::new(&plan, &weights, moments, examples, (&rows, count), (arch, None)).unwrap(), &rows, &settings);
             for (loss, wanted) in losses.iter().zip(&wanted_losses) {
@@ -95,12 +93,12 @@ fn disagreement(
     plan: &Plan,
     examples: Examples,
     settings: &TrainSettings,
-    other: impl Fn(&Weights, &Momentum) -> (Vec<f64>, Weights),
+    other: impl Fn(&Weights, &OptimizerState) -> (Vec<f64>, Weights),
 ) -> f32 {
     let (start, rows) = (plan.draw(&mut Rng::new(5)), examples.rows.all());
-    let moments = &Momentum::none(&start);
+    let moments = &OptimizerState::fresh(&start);
     let wanted = exercise(
-        &mut AutogradStep::new(plan, &start, moments, examples, false, None).unwrap(),
+        &mut AutogradStep::new(plan, &start, moments, examples, false).unwrap(),
         &rows,
         settings,
     );
@@ -138,7 +136,7 @@ proptest! {
         let settings = &TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(1e-3), ..Default::default() };
         let exact = crate::kernels::instruction_sets().into_iter().map(|arch| ((arch, None), 1e-3));
         for (kernels, tolerance) in exact.chain(Bf16::all().map(|it| ((Arch::new(), Some(it)), 0.03))) {
-            let dense = |start: &Weights, moments: &Momentum| exercise(&mut DenseStep::new(plan, start, moments, examples, (rows, count), kernels).unwrap(), rows, settings);
+            let dense = |start: &Weights, moments: &OptimizerState| exercise(&mut DenseStep::new(plan, start, moments, examples, (rows, count), kernels).unwrap(), rows, settings);
             prop_assert!(disagreement(plan, examples, settings, dense) < tolerance);
         }
     }
@@ -160,57 +158,11 @@ fn tied_weights_on_sparse_rows_follow_autograd() {
     };
     let settings =
         &TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(0.01), ..Default::default() };
-    let dense = |start: &Weights, moments: &Momentum| {
+    let dense = |start: &Weights, moments: &OptimizerState| {
         let step = DenseStep::new(plan, start, moments, examples, (rows, 70), (Arch::new(), None));
         exercise(&mut step.unwrap(), rows, settings)
     };
     assert!(disagreement(plan, examples, settings, dense) < 1e-3);
-}
-
-#[test]
-fn the_step_for_devices_follows_that_for_the_host() {
-    use Optimizer::*;
-    let plan = &Plan::new(
-        40,
-        Vec::new(),
-        Layer::stack(&[40, 30, 40], Activation::Silu, Activation::Linear),
-    )
-    .unwrap();
-    for (optimizer, gaps) in [(Adam, false), (Adamw, true), (Sgd, false), (Muon, true)] {
-        let data = random_rows(&mut Rng::new(0), 90, 40, gaps, false);
-        let rows = &data.rows.all();
-        let preprocess =
-            &Preprocess::new(data.schema.clone(), None).filling(&Statistics::of(&data.rows, rows));
-        let examples = Examples {
-            rows: &data.rows,
-            preprocess,
-            target: Target::Input,
-            objective: &Objective::default(),
-        };
-        let settings =
-            &TrainSettings { optimizer, weight_decay: 0.1, momentum: 0.5, ..Default::default() };
-        let remote = |start: &Weights, moments: &Momentum| {
-            exercise(
-                &mut AutogradStep::new(
-                    plan,
-                    start,
-                    moments,
-                    examples,
-                    false,
-                    Some(tch::Device::Cpu),
-                )
-                .unwrap(),
-                rows,
-                settings,
-            )
-        };
-        // Muon's iteration may round to bf16.
-        assert!(
-            disagreement(plan, examples, settings, remote)
-                < if optimizer == Muon { 0.03 } else { 1e-3 },
-            "{optimizer:?}"
-        );
-    }
 }
 
 #[test]
@@ -234,7 +186,7 @@ fn check_threads(sparse: bool, clamped: bool) {
         target: Target::Input,
         objective: &Objective::default(),
     };
-    let moments = &Momentum::none(&weights);
+    let moments = &OptimizerState::fresh(&weights);
     let run = |threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         let step = || {

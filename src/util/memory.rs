@@ -15,6 +15,14 @@ const NEGLIGIBLE: usize = 32 << 20;
 #[derive(Debug)]
 pub struct OutOfMemory(String);
 
+impl OutOfMemory {
+    pub(crate) fn on_gpu(parameters: usize, batch_size: usize) -> Self {
+        Self(format!(
+            "the GPU has too little free memory to train {parameters} parameters on batches of {batch_size} rows; lower train.batch_size or model.hidden, or train on the CPU"
+        ))
+    }
+}
+
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.0)

@@ -2,8 +2,8 @@
 
 use super::mfcc::Mfcc;
 use super::{Utterance, wav_header};
-use crate::data::panics;
 use crate::util::files::MAX_BYTES;
+use crate::util::panics;
 use crate::util::text::quoted;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;

@@ -6,8 +6,8 @@ mod scalars;
 mod vectors;
 
 use super::{Cells, Kind, NoRows, Table, columns_per_task};
-use crate::data::panics;
 use crate::data::rows::check_features;
+use crate::util::panics;
 use crate::util::text::{listed, quoted};
 use anyhow::{Context, Result, ensure};
 use arrow_array::ArrayRef;

@@ -2,9 +2,9 @@
 
 use super::arrow::{self, Converted};
 use super::{Cells, Table, is_large};
-use crate::data::panics;
 use crate::data::rows::check_features;
 use crate::util::files;
+use crate::util::panics;
 use crate::util::store::Store;
 use anyhow::{Context, Result, ensure};
 use arrow_array::cast::AsArray;

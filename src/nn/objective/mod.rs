@@ -6,14 +6,13 @@ pub(crate) mod penalty;
 mod settings;
 mod shift;
 
-pub(crate) use corruption::binarize;
+pub(crate) use corruption::{Corrupter, binarize};
 pub(crate) use loss::Criterion;
 pub use settings::{Corruption, Latent, Loss, ObjectiveSettings};
 
 use crate::data::Statistics;
 use crate::nn::{Layout, Preprocess};
 use crate::util::noise::Noise;
-use corruption::Corrupter;
 use shift::Shifter;
 pub(crate) use shift::suits_shifts;
 
@@ -85,11 +84,6 @@ impl Objective {
             Shifter::new(share, layout.or_image(&preprocess.schema)?, preprocess)
         });
         Self { settings: settings.clone(), criterion, corrupter, shifter, noise: Noise::new(seed) }
-    }
-
-    /// Whether a row differs from one step to the next.
-    pub fn alters_rows(&self) -> bool {
-        self.corrupter.is_some() || self.shifter.is_some() || self.settings.binarize
     }
 
     /// Whether training leaves out the output's sigmoid, which the loss then applies.

@@ -1,5 +1,6 @@
 //! Terms on the codes, written once for both steps. Each is summed over the rows.
 
+use crate::kernels;
 use tch::{Kind, Tensor};
 
 pub fn l1(codes: &Tensor) -> Tensor {
@@ -23,7 +24,7 @@ pub fn gaussian_divergence(mean: &Tensor, log_variance: &Tensor) -> Tensor {
 
 /// The gradient of `sum` in `input`, which can be differentiated again.
 fn gradient(sum: Tensor, input: &Tensor) -> Tensor {
-    Tensor::run_backward(&[sum], &[input], true, true).remove(0)
+    kernels::gradients(&sum, &[input], true).remove(0)
 }
 
 /// The Jacobian's squared norm for an encoder of one layer, `codes = f(sums)`: `Σ_j f'(sums_j)² ‖W_j‖²`.

@@ -2,6 +2,7 @@
 
 use crate::data::{Rows, Statistics};
 use crate::kernels::Matrix;
+use crate::kernels::cuda::MoveTable;
 use crate::nn::{Layout, Preprocess};
 use crate::util::noise::Noise;
 
@@ -46,6 +47,15 @@ impl Shifter {
         let moves: Vec<_> =
             sides.flat_map(|(side, step)| [-1, 1].map(|way| along(side, step, way))).collect();
         (!moves.is_empty()).then_some(Self { share, moves })
+    }
+
+    /// The same moves, for the kernel that makes batches on the GPU.
+    pub fn on_gpu(&self) -> MoveTable {
+        let moves = self.moves.iter();
+        let sources: Vec<_> = moves.clone().flat_map(|it| &it.sources).copied().collect();
+        let gains: Vec<_> = moves.clone().flat_map(|it| &it.gains).copied().collect();
+        let offsets: Vec<_> = moves.flat_map(|it| &it.offsets).copied().collect();
+        MoveTable::new(self.moves[0].sources.len(), &sources, &gains, &offsets, self.share)
     }
 
     /// `images` holds `rows`, each of which takes its child of `noise`.

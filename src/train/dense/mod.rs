@@ -15,7 +15,7 @@ mod share;
 mod zeros;
 
 use super::code::{self, CodeStage, Jacobian};
-use super::{Examples, Momentum, Step, Update};
+use super::{Engine, Examples, OptimizerState, Step, Update};
 use crate::kernels::{self, Bf16, Matrix};
 use crate::nn::chain::Chain;
 use crate::nn::objective::Draw;
@@ -27,7 +27,7 @@ use loss::Limits;
 use part::{Part, Pass, Phase, Work};
 use pulp::Arch;
 use rayon::prelude::*;
-use tch::Tensor;
+use tch::{Device, Tensor};
 use zeros::{Operand, Outlook};
 
 /// The most rows in a part, so that its activations stay in the cache.
@@ -70,7 +70,7 @@ impl<'a> DenseStep<'a> {
     pub fn new(
         plan: &Plan,
         weights: &Weights,
-        momentum: &Momentum,
+        state: &OptimizerState,
         examples: Examples<'a>,
         (rows, batch_size): (&[usize], usize),
         (arch, bf16): (Arch, Option<Bf16>),
@@ -81,7 +81,7 @@ impl<'a> DenseStep<'a> {
         let gram = (outlook.sparse.last() == Some(&Some(Operand::Target)))
             .then(|| Gram::new(chain.stages[chain.stages.len() - 2].activation));
         if examples.objective.settings.acts_on_codes() {
-            code = Some(CodeStage::new(plan, examples.objective, momentum, None)?);
+            code = Some(CodeStage::new(plan, examples.objective, state, Device::Cpu)?);
             chain.stages[chain.depth - 1].activation = Activation::Linear;
         }
         for (stage, sparse) in chain.stages.iter().zip(&outlook.sparse) {
@@ -94,7 +94,7 @@ impl<'a> DenseStep<'a> {
             _threads: TorchThreads::set(1),
             examples,
             chain,
-            moments: momentum.moments.each_ref().map(|moment| Chain::new(plan, moment, widens)),
+            moments: state.moments.each_ref().map(|moment| Chain::new(plan, moment, widens)),
             limits: Limits::new(examples.preprocess),
             code,
             pull: None,
@@ -112,7 +112,12 @@ impl<'a> DenseStep<'a> {
 
     /// Sends `rows` through the network, and with an `update` back. Gives their summed loss, and
     /// the number of parts used.
-    fn pass(&mut self, rows: &[usize], draw: Draw, update: Option<&Update>) -> (f64, usize) {
+    fn pass(
+        &mut self,
+        rows: &[usize],
+        draw: Draw,
+        update: Option<&Update>,
+    ) -> Result<(f64, usize)> {
         let threads = self.threads(rows.len());
         let size = rows
             .len()
@@ -155,7 +160,9 @@ impl<'a> DenseStep<'a> {
                 Vec::new()
             })
             .set_requires_grad(true);
-            let (codes, penalty) = code.forward(&sums, Jacobian::Norms(&norms), rows, draw);
+            let normal = code.normal_on_cpu(rows, draw);
+            let (codes, penalty) =
+                code.forward(&sums, Jacobian::Norms(&norms), normal.as_ref(), draw);
             parts
                 .iter_mut()
                 .zip(rows.chunks(size))
@@ -172,10 +179,9 @@ impl<'a> DenseStep<'a> {
                     kernels::stacked(parts.iter().map(|part| part.segments[1].input_gradient()));
                 let proxy =
                     codes.reshape(-1).dot(&downstream.view(-1)) + penalty / rows.len() as f64;
-                let gradients = Tensor::run_backward(
-                    &[proxy],
+                let gradients = kernels::gradients(
+                    &proxy,
                     &[&sums, &norms][..1 + usize::from(contracts)],
-                    false,
                     false,
                 );
                 kernels::unstack(
@@ -185,14 +191,18 @@ impl<'a> DenseStep<'a> {
                 self.pull = gradients
                     .get(1)
                     .map(|gradient| Matrix::from_row(kernels::cells(&mut (gradient * 2.0))));
-                code.train_critic(&codes, rows, update);
+                code.descend_critic(
+                    &mut code.critic_gradients(&codes, normal.as_ref()),
+                    update,
+                    None,
+                )?;
                 run(parts, Phase::Return);
             }
         }
-        (
+        Ok((
             total + parts.iter().flat_map(|part| &part.losses).copied().map(f64::from).sum::<f64>(),
             count,
-        )
+        ))
     }
 }
 
@@ -217,8 +227,8 @@ fn squared_norms(chain: &Chain) -> Vec<f32> {
 }
 
 impl Step for DenseStep<'_> {
-    fn train(&mut self, rows: &[usize], update: &Update) -> f64 {
-        let (loss, parts) = self.pass(rows, update.draw(), Some(update));
+    fn train(&mut self, rows: &[usize], update: &Update) -> Result<Option<f64>> {
+        let (loss, parts) = self.pass(rows, update.draw(), Some(update))?;
         let (threads, arch) = (self.threads(rows.len()), self.arch);
         let shares = share::divide(
             &mut self.chain,
@@ -231,19 +241,23 @@ impl Step for DenseStep<'_> {
         );
         shares.into_par_iter().for_each(|share| arch.dispatch(share));
         finish::finish(&mut self.chain, &self.moments[1], update, threads > 1);
-        loss
+        Ok(Some(loss))
     }
 
-    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> f64 {
-        self.pass(rows, draw, None).0
+    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> Result<f64> {
+        Ok(self.pass(rows, draw, None)?.0)
+    }
+
+    fn engine(&self) -> Engine {
+        Engine::Dense
     }
 
     fn weights(&self) -> Weights {
         self.chain.weights()
     }
 
-    fn momentum(&self, steps: usize) -> Momentum {
+    fn optimizer_state(&self, steps: usize) -> OptimizerState {
         let critic = self.code.as_ref().and_then(CodeStage::critic);
-        Momentum { moments: self.moments.each_ref().map(Chain::weights), steps, critic }
+        OptimizerState { moments: self.moments.each_ref().map(Chain::weights), steps, critic }
     }
 }

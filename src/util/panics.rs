@@ -1,4 +1,4 @@
-//! Keeps a library's panic on a damaged file from ending the program.
+//! Keeps a library's panic from ending the program.
 
 use anyhow::{Result, bail};
 use std::cell::Cell;
@@ -13,6 +13,11 @@ thread_local! {
 /// Runs `decode`, and takes a panic in it for damage in the file. Decoders index by the sizes that
 /// a file states, and not all of them check first.
 pub fn as_error<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch(decode).unwrap_or_else(|_| bail!("damaged: the decoder cannot make sense of it"))
+}
+
+/// Runs `job`, and gives the message of a panic in it instead of printing that.
+pub fn catch<T>(job: impl FnOnce() -> T) -> Result<T, String> {
     static INSTALL_HOOK: Once = Once::new();
     INSTALL_HOOK.call_once(|| {
         let print = panic::take_hook();
@@ -23,10 +28,10 @@ pub fn as_error<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
         }));
     });
     let was_caught = IS_CAUGHT.replace(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(decode));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(job));
     IS_CAUGHT.set(was_caught);
-    match outcome {
-        Ok(result) => result,
-        Err(_) => bail!("damaged: the decoder cannot make sense of it"),
-    }
+    outcome.map_err(|panic| match panic.downcast::<String>() {
+        Ok(message) => *message,
+        Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().to_owned(),
+    })
 }
