@@ -7,25 +7,53 @@
 #![doc = include_str!("../examples/curve.rs")]
 //! ```
 //!
-//! [`Recipe`] reads settings from YAML as the command does, and [`exchange`] writes other formats.
+//! A [`Recipe`] reads settings from YAML as the command does, and sets any of them by its key. An
+//! error names a setting in angle brackets, as in `<data.scale=minmax>`. Warnings go to `tracing`.
 
-pub mod cli;
-pub mod config;
-pub mod data;
-pub mod eval;
-pub mod exchange;
-pub mod fit;
+#![warn(missing_docs)]
+
+mod cli;
+mod config;
+mod data;
+mod eval;
+mod exchange;
+mod fit;
 mod kernels;
-pub mod methods;
-pub mod model;
-pub mod nn;
-pub mod report;
-pub mod study;
-pub mod train;
-pub mod util;
+mod methods;
+mod model;
+mod nn;
+mod report;
+mod study;
+mod train;
+mod util;
 
 pub use config::{Recipe, Settings};
-pub use data::Dataset;
-pub use fit::{Fit, Fitting};
-pub use model::{Method, Model};
+pub use data::{DataSettings, Dataset};
+pub use eval::{JudgedOn, Outcome, Verdict};
+pub use fit::{Errors, Fit, Fitting, Metrics, TrainingData};
+pub use model::anomaly::{Culprit, Scores, Threshold};
+pub use model::{Method, Model, ModelKind};
 pub use util::text::WrongCall;
+pub use util::workers::Progress;
+
+/// What only the command's binary and the Python binding need. Any release may change it.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::cli::main as run_command;
+    pub use crate::config::yaml::to_json as config_as_json;
+    pub use crate::config::{EarlierFit, Request};
+    pub use crate::data::table::{SMALL_TABLE, Table};
+    pub use crate::data::{Corpus, Passenger, Real, Schema, Tokens, Values};
+    pub use crate::eval::NeighborSpace;
+    pub use crate::exchange::folder::{
+        Destination, RECORDS, SHAREABLE_RECORDS, read_records, shareable,
+    };
+    pub use crate::exchange::{Portable, python_module};
+    pub use crate::methods::Moments;
+    pub use crate::nn::BLOCK;
+    pub use crate::report::{GridReporter, StoredRun};
+    pub use crate::study::{Dimensions, Grid, RunMode, Runner};
+    pub use crate::util::memory::OutOfMemory;
+    pub use crate::util::wording::FrontEnd;
+    pub use crate::util::{unwind, workers};
+}

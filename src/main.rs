@@ -1,3 +1,5 @@
+//! The command `autoenc`.
+
 fn main() -> std::process::ExitCode {
-    autoenc::cli::main(std::env::args_os()).into()
+    autoenc::internals::run_command(std::env::args_os()).into()
 }

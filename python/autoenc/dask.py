@@ -1,6 +1,7 @@
 """Many machines, through Dask. The workers need autoenc; install it as `autoenc[dask]`."""
 
 import json
+import math
 from collections.abc import Callable, Iterable
 from functools import reduce
 from os import PathLike
@@ -15,7 +16,7 @@ from distributed import Client, get_client
 from . import _inputs, _native
 from .estimator import Autoencoder
 
-# Of the rows that set the scale of a merged PCA's anomaly scores.
+# The number of rows that set the scale of a merged PCA's anomaly scores.
 _SAMPLE = 10_000
 
 
@@ -30,9 +31,10 @@ def run(
     """`autoenc run`, with each run as a task on so many `threads`. Gives the rows of results.csv.
 
     The experiment, its data and `out` must be at the same paths on all machines. The run of a
-    worker that dies goes on elsewhere, from its checkpoint. `assignments` are as `--set`.
+    worker that dies goes on elsewhere, from its checkpoint. `assignments` are `KEY=VALUE`.
     """
-    client, given = client or get_client(), list(assignments)
+    client = client or get_client()
+    given = list(assignments)
     paths = Path(experiment).absolute(), Path(out).absolute()
     names = _native.runs(paths[0], given)
     tasks = [client.submit(_run, *paths, given, name, threads, pure=False) for name in names]
@@ -65,7 +67,7 @@ def _by_partition(
         raise ValueError("the model's windows would cross the partitions; give whole windows")
     # The workers need neither the run's records, which hold its codes, nor threads of our own.
     bare = Autoencoder(n_jobs=1)
-    bare._adopt(model._model, {})
+    bare._adopt(model._model)
     shared = delayed(bare)
     parts = [
         da.from_delayed(delayed(_apply)(method, shared, part, shape), (rows, *shape), np.float32)
@@ -80,7 +82,7 @@ def _apply(method: Callable[..., Any], model: Autoencoder, part: Any, shape: Any
 
 
 def _partitions(X: Any) -> list[tuple[Any, float]]:
-    """Of whole rows, each with their number, or NaN where that is not known yet."""
+    """Partitions of whole rows, each with their number, or NaN where that is not known yet."""
     if _inputs.is_frame(X):
         return [(part, np.nan) for part in X.to_delayed()]
     X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
@@ -95,7 +97,7 @@ def pca(X: da.Array, n_components: int, *, scale: str = "none") -> Autoencoder:
     if _inputs.is_frame(X):
         raise ValueError("give the DataFrame's columns of numbers, with .to_dask_array()")
     partitions = _partitions(X)
-    share = -(-_SAMPLE // len(partitions))
+    share = math.ceil(_SAMPLE / len(partitions))
     parts = [delayed(_summary)(part, share) for part, _ in partitions]
     while len(parts) > 1:
         parts = [delayed(_merged)(parts[at : at + 4]) for at in range(0, len(parts), 4)]
@@ -103,7 +105,7 @@ def pca(X: da.Array, n_components: int, *, scale: str = "none") -> Autoencoder:
         raise ValueError("X has no rows")
     model = Autoencoder(n_components, method="pca", settings={"data.scale": scale})
     moments, sample = map(_inputs.aligned, whole)
-    model._adopt(_native.pca_of_moments(moments, sample, scale, n_components), {})
+    model._adopt(_native.pca_of_moments(moments, sample, scale, n_components))
     return model
 
 
@@ -111,9 +113,8 @@ def _summary(part: Any, share: int) -> Any:
     """A partition's moments and about `share` of its rows, unless it is empty."""
     if not len(part):
         return None
-    return _native.moments(_inputs.convert(part), 1), _inputs.convert(
-        part[:: -(-len(part) // share)]
-    )
+    sample = part[:: math.ceil(len(part) / share)]
+    return _native.moments(_inputs.convert(part), 1), _inputs.convert(sample)
 
 
 def _merged(summaries: list[Any]) -> Any:

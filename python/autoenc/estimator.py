@@ -1,14 +1,12 @@
 """The scikit-learn estimator. All arithmetic is done in Rust."""
 
-import csv
-import io
 import json
 import math
 import warnings
 from numbers import Integral
 from os import PathLike
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from joblib import cpu_count
@@ -21,6 +19,22 @@ from . import _frames, _inputs, _native
 
 if TYPE_CHECKING:
     import torch
+
+
+class _FitArguments(NamedTuple):
+    """All that Rust needs for a fit, beside the rows."""
+
+    # A text for each row, where the caller gives `y` and `groups`.
+    labels: list[str] | None
+    groups: list[str] | None
+    # A recipe or a file, and a JSON mapping of the settings that override it.
+    config: str | PathLike[str]
+    overrides: str
+    # The model to go on training, and the `config.yaml` that it was fitted with.
+    start: _native.Model | None
+    start_config: bytes | None
+    # Whether this is one batch of `partial_fit`.
+    online: bool
 
 
 class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -41,7 +55,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     settings : overrides, as `--set`: `{"train.epochs": 20}` or `{"train": {"epochs": 20}}`.
     random_state : the seed; by default, that of `config`, which is 0.
     n_jobs : threads; by default or at -1 all cores, at -2 all but one, and so on.
-    warm_start : whether `fit` goes on training the fitted model, as `--from`.
+    warm_start : whether `fit` goes on training the fitted model, as `--from`. The model keeps its
+        layers and its scaling, so a change to `model.*` or `data.scale` is then an error.
 
     Attributes
     ----------
@@ -83,10 +98,10 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> NDArray[np.float32]:
         """The fit has already found these codes."""
-        if self.fit(X, y, groups)._symbols:
-            return self.transform(X)
-        codes: NDArray[np.float32] = np.load(io.BytesIO(self._records["codes.npy"]))
-        return codes
+        self.fit(X, y, groups)
+        # The codes of word vectors are those of the symbols, and not of the sentences.
+        codes = None if self._symbols else self._run.codes()
+        return self.transform(X) if codes is None else codes
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """One pass over `X`, for data that come in batches. The first batch fixes the scaling and
@@ -104,22 +119,19 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         start: _native.Model | None,
         online: bool,
     ) -> Self:
-        flags: dict[str, Any] = {
-            "model.dim": self.n_components,
-            "method": self.method,
-            "seed": _seed(self.random_state),
-            "threads": self._threads(),
-        }
-        if np.ma.isMaskedArray(X):
-            flags["data.missing"] = "fill"
-        if _frames.has_no_names(X):
-            flags |= {"data.id": "none", "data.label": "none"}
-        given = {key: value for key, value in flags.items() if value is not None}
-        settings = json.dumps(given | (self.settings or {}), default=_plain, allow_nan=False)
-        labels = None if y is None else _inputs.labels(y)
-        texts = (labels, None if groups is None else _inputs.labels(groups))
-        model, records = _native.fit(rows, texts, self.config, settings, start, online)
-        self._adopt(model, dict(records))
+        arguments = _FitArguments(
+            labels=None if y is None else _inputs.labels(y),
+            groups=None if groups is None else _inputs.labels(groups),
+            config=self.config,
+            overrides=self._overrides(X),
+            start=start,
+            start_config=self._config if start else None,
+            online=online,
+        )
+        model, run = _native.fit(rows, arguments)
+        self._adopt(model, run)
+        # A later batch of `partial_fit` has no record of its own.
+        self._config = self._config or arguments.start_config
         self._given_names = [name for name in getattr(X, "columns", ()) if isinstance(name, str)]
         used = {column["name"] for column in self._schema["columns"]}
         if not start and (left_out := [it for it in self._schema["layout"] if it not in used]):
@@ -127,17 +139,39 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             warnings.warn(f"left out {left_out} as ids, labels or empty; {advice}", stacklevel=3)
         return self
 
-    def _adopt(self, model: _native.Model, records: dict[str, bytes]) -> None:
+    def _overrides(self, X: Any) -> str:
+        """The settings that the parameters and the kind of `X` give, as JSON."""
+        implied: dict[str, Any] = {
+            "model.dim": self.n_components,
+            "method": self.method,
+            "seed": _seed(self.random_state),
+            "threads": self._threads(),
+        }
+        if np.ma.isMaskedArray(X):
+            implied["data.missing"] = "fill"
+        if _frames.has_no_names(X):
+            implied |= {"data.id": "none", "data.label": "none"}
+        given = {key: value for key, value in implied.items() if value is not None}
+        return json.dumps(given | (self.settings or {}), default=_plain, allow_nan=False)
+
+    def _adopt(self, model: _native.Model, run: _native.Run | None = None) -> None:
+        """Sets every fitted attribute, from a model and the record of its run."""
         description = json.loads(model.describe())
-        self._model, self._records = model, records
+        self._model = model
         self._symbols: list[str] = (description["vocabulary"] or {}).get("symbols", [])
-        schema = description["data"] or {"shape": [1], "columns": [], "layout": [], "named": False}
-        # A model of windows takes the steps of a series, or whole windows.
-        self._schema = schema.get("framing", {}).get("step", schema)
-        self._widths = {math.prod(it["shape"]) for it in (schema, self._schema)}
         self.method_: str = description["method"]
         self.n_components_: int = description["dim"]
         self._n_features_out = self.n_components_
+        threshold = description["threshold"]
+        self.offset_: float = -threshold["score"] if threshold else -math.inf
+        no_schema = {"shape": [1], "columns": [], "layout": [], "named": False}
+        self._adopt_schema(description["data"] or no_schema)
+        self._adopt_run(run or _native.Run([]))
+
+    def _adopt_schema(self, schema: dict[str, Any]) -> None:
+        # A model of windows takes the steps of a series, or whole windows.
+        self._schema: dict[str, Any] = schema.get("framing", {}).get("step", schema)
+        self._widths = {math.prod(it["shape"]) for it in (schema, self._schema)}
         self.n_features_in_ = math.prod(self._schema["shape"])
         self.__dict__.pop("feature_names_in_", None)
         columns = self._schema["columns"]
@@ -146,14 +180,15 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             self.feature_names_in_ = np.array(names, dtype=object)
         self._has_categories = any("levels" in column for column in columns)
         self._plain_names = [] if "framing" in schema else names
-        threshold = description["threshold"]
-        self.offset_: float = -threshold["score"] if threshold else -math.inf
-        self.metrics_: dict[str, Any] = json.loads(records.get("metrics.json", b"{}"))
+
+    def _adopt_run(self, run: _native.Run) -> None:
+        self._run = run
+        self._config: bytes | None = run.config()
+        self.metrics_: dict[str, Any] = json.loads(run.metrics())
         # The command's digest of its data is no metric, and must not reach a pickle.
         self.metrics_.pop("given", None)
-        self.verdict_ = _native.verdict(records["metrics.json"]) if self.metrics_ else ""
-        epochs = csv.DictReader(records.get("history.csv", b"").decode().splitlines())
-        self.history_ = [{key: float(cell or "nan") for key, cell in row.items()} for row in epochs]
+        self.verdict_ = run.summary()
+        self.history_ = [dict(epoch) for epoch in run.history()]
 
     def _threads(self) -> int | None:
         if self.n_jobs is None or self.n_jobs == -1:
@@ -171,11 +206,11 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             return _frames.convert(X, names) if matrix is None else _inputs.convert(matrix)
         if self._has_categories:
             return _frames.from_array(X)
-        rows, width = _inputs.convert(X), self.n_features_in_
+        rows = _inputs.convert(X)
         if isinstance(rows, np.ndarray) and rows[0].size not in self._widths:
             raise ValueError(
                 f"X has {rows[0].size} features, but {type(self).__name__} is expecting "
-                f"{width} features as input"
+                f"{self.n_features_in_} features as input"
             )
         return rows
 
@@ -265,20 +300,25 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         check_is_fitted(self)
         if shareable and self.method_ in ("lle", "isomap"):
             raise ValueError(f"{self.method_} holds its training rows, so it has no shareable form")
-        records = self._shareable_records() if shareable else self._records
-        self._model.save(folder, force, list(records.items()))
-
-    def _shareable_records(self) -> dict[str, bytes]:
-        # Choosing by name first spares a copy of the codes.
-        names = [name for name in _native.SHAREABLE_RECORDS if name in self._records]
-        return dict(_native.shareable([(name, self._records[name]) for name in names]))
+        run = _native.Run(self._run.shareable_files()) if shareable else self._run
+        self._model.save(folder, force, run)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out what the run recorded of single rows, which only `save` needs."""
         state = dict(super().__getstate__())
-        if "_records" in state:
-            state["_records"] = self._shareable_records()
+        if "_run" in state:
+            state["_records"] = dict(state.pop("_run").shareable_files())
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if "_records" in state:
+            records = state.pop("_records")
+            state["_run"] = _native.Run(list(records.items()))
+            # An earlier release did not keep `_config`, nor after `partial_fit` any record.
+            settings = json.dumps(state["settings"] or {}, default=_plain).encode()
+            state.setdefault("_config", records.get("config.yaml", settings))
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -305,12 +345,13 @@ def _plain(value: Any) -> Any:
 def load(folder: str | PathLike[str]) -> Autoencoder:
     """Opens a model folder, whether Python or the command wrote it."""
     estimator = Autoencoder()
-    model, records = _native.Model.load(folder)
-    estimator._adopt(model, dict(records))
+    model, run = _native.Model.load(folder)
+    estimator._adopt(model, run)
     estimator.n_components = estimator.n_components_
-    if "config.yaml" in estimator._records:
-        settings = json.loads(_native.stored_settings(estimator._records["config.yaml"]))
+    if stored := run.settings():
+        settings = json.loads(stored)
         del settings["model"]["dim"], settings["threads"], settings["from"]
-        method, seed = settings.pop("method"), settings.pop("seed")
+        method = settings.pop("method")
+        seed = settings.pop("seed")
         estimator.set_params(method=method, random_state=seed, config="plain", settings=settings)
     return estimator

@@ -1,7 +1,7 @@
 //! Runs Rust's work for Python: without the GIL, with its errors and warnings, and open to Ctrl-C.
 
-use autoenc::util::memory::OutOfMemory;
-use autoenc::util::workers::{self, Progress};
+use autoenc::Progress;
+use autoenc::internals::{BLOCK, FrontEnd, OutOfMemory, unwind, workers};
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyUserWarning, PyValueError};
 use pyo3::prelude::*;
 use std::ffi::CString;
@@ -9,13 +9,16 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-/// Between two looks for a signal.
+/// A count of rows for [`compute`], with which any job runs on the pool of threads.
+pub const MANY_ROWS: usize = usize::MAX;
+/// The time between two looks for a signal.
 const TICK: Duration = Duration::from_millis(50);
 /// How long Ctrl-C waits for a cancelled job to end.
 const GRACE: Duration = Duration::from_millis(500);
 
+/// Python's exception for an error, which names settings as Python's parameters.
 pub fn raise(why: anyhow::Error) -> PyErr {
-    let message = format!("{why:#}");
+    let message = FrontEnd::Python.word_error(&why);
     if why.is::<OutOfMemory>() {
         PyMemoryError::new_err(message)
     } else if why.root_cause().is::<std::io::Error>() {
@@ -32,7 +35,7 @@ pub fn compute<T: Send>(
     threads: Option<usize>,
     job: impl FnOnce() -> anyhow::Result<T> + Send,
 ) -> PyResult<T> {
-    py.detach(|| if rows <= autoenc::nn::BLOCK { job() } else { workers::run(threads, job) })
+    py.detach(|| if rows <= BLOCK { unwind::catch(job) } else { workers::run(threads, job) })
         .map_err(raise)
 }
 
@@ -82,7 +85,8 @@ fn raise_warnings(py: Python, progress: &Progress) -> PyResult<()> {
     // `fit` and `transform` each put two frames of Python between the user's line and us.
     const STACK_LEVEL: i32 = 3;
     for message in progress.take_warnings() {
-        PyErr::warn(py, &py.get_type::<PyUserWarning>(), &CString::new(message)?, STACK_LEVEL)?;
+        let message = CString::new(FrontEnd::Python.word(&message))?;
+        PyErr::warn(py, &py.get_type::<PyUserWarning>(), &message, STACK_LEVEL)?;
     }
     Ok(())
 }

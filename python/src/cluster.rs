@@ -1,8 +1,9 @@
 //! The pieces of work that `autoenc.dask` hands to its workers.
 
-use crate::{Input, Model, compute, interruptibly, raise};
-use autoenc::methods::Moments;
-use autoenc::study::{Duty, Grid, Runner};
+use crate::calls::{MANY_ROWS, compute, interruptibly, raise};
+use crate::model::Model;
+use crate::rows::Input;
+use autoenc::internals::{FrontEnd, Grid, GridReporter, Moments, RunMode, Runner};
 use numpy::{PyArray2, PyReadonlyArray2};
 use pyo3::prelude::*;
 use std::path::PathBuf;
@@ -23,12 +24,19 @@ fn run(
     threads: Option<usize>,
 ) -> PyResult<String> {
     interruptibly(py, move |py, progress| {
-        compute(py, usize::MAX, threads, || {
+        compute(py, MANY_ROWS, threads, || {
             let mut grid = Grid::load(&experiment, &assignments)?;
             only.iter().try_for_each(|run| grid.keep_only(run))?;
-            let duty = if only.is_some() { Duty::Runs } else { Duty::Results };
-            let runner = Runner { grid: &grid, out: &out, duty, threads, force: false, progress };
-            Ok(serde_json::to_string(&runner.run()?.rows())?)
+            let runner = Runner {
+                grid: &grid,
+                out: &out,
+                mode: if only.is_some() { RunMode::RunOnly } else { RunMode::CollectOnly },
+                threads,
+                force: false,
+                reporter: &GridReporter,
+                progress,
+            };
+            Ok(serde_json::to_string(&runner.run()?.named_rows(FrontEnd::Python))?)
         })
     })
 }
@@ -44,7 +52,7 @@ fn moments<'py>(
     threads: Option<usize>,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
     let data = rows.read(py, &Default::default(), None, threads)?;
-    Ok(PyArray2::from_owned_array(py, compute(py, usize::MAX, threads, || Moments::of(&data))?.0))
+    Ok(PyArray2::from_owned_array(py, compute(py, MANY_ROWS, threads, || Moments::of(&data))?.0))
 }
 
 #[pyfunction]
@@ -53,10 +61,8 @@ fn merge_moments<'py>(
     first: PyReadonlyArray2<f64>,
     second: PyReadonlyArray2<f64>,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-    Ok(PyArray2::from_owned_array(
-        py,
-        moments_in(&first).merge(&moments_in(&second)).map_err(raise)?.0,
-    ))
+    let merged = moments_in(&first).merge(&moments_in(&second)).map_err(raise)?;
+    Ok(PyArray2::from_owned_array(py, merged.0))
 }
 
 #[pyfunction]
@@ -67,11 +73,11 @@ fn pca_of_moments(
     scale: &str,
     dim: usize,
 ) -> PyResult<Model> {
-    let (moments, sample) =
-        (moments_in(&moments), sample.read(py, &Default::default(), None, None)?);
-    compute(py, usize::MAX, None, || {
-        autoenc::Model::of_moments(&moments, &sample, serde_json::from_value(scale.into())?, dim)
-            .map(Model)
+    let moments = moments_in(&moments);
+    let sample = sample.read(py, &Default::default(), None, None)?;
+    compute(py, MANY_ROWS, None, || {
+        let scale = serde_json::from_value(scale.into())?;
+        autoenc::Model::of_moments(&moments, &sample, scale, dim).map(Model)
     })
 }
 

@@ -2,7 +2,7 @@
 
 use arrow_array::{ArrayRef, BooleanArray};
 use arrow_schema::{Field, Schema, SchemaRef};
-use autoenc::data::table::Table;
+use autoenc::internals::Table;
 use numpy::{PyArrayDescrMethods, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;

@@ -1,16 +1,20 @@
-//! Python's arrays and tables as data sets.
+//! Python's arrays and tables as data sets, and data sets as NumPy's arrays.
 
+use crate::calls::{MANY_ROWS, compute, raise};
 use crate::frames::Frame;
-use crate::{compute, raise};
 use anyhow::anyhow;
-use autoenc::data::table::SMALL_TABLE;
-use autoenc::data::{Corpus, DataSettings, Dataset, Real, Schema, Tokens, Values};
-use numpy::{Element, PyArrayDyn, PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use autoenc::internals::{Corpus, Real, SMALL_TABLE, Schema, Tokens, Values};
+use autoenc::{DataSettings, Dataset};
+use numpy::{
+    Element, PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArrayDyn, PyUntypedArrayMethods,
+};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use std::borrow::Cow;
 
+/// An `X`, as `_inputs.convert` has prepared it.
+///
 /// Arrays are aligned, and C-contiguous ones are read where they lie. Those of bytes always are.
 pub enum Input<'py> {
     Single(PyReadonlyArrayDyn<'py, f32>),
@@ -57,7 +61,7 @@ where
 }
 
 impl Input<'_> {
-    /// As sentences. A table gives its `fitted` columns.
+    /// The input as sentences. A table gives its `fitted` columns.
     pub fn corpus(
         &self,
         py: Python,
@@ -67,10 +71,10 @@ impl Input<'_> {
     ) -> PyResult<Corpus> {
         match self {
             Self::Lines(lines) => {
-                compute(py, usize::MAX, None, || Ok(Corpus::of_lines(lines, tokens)))
+                compute(py, MANY_ROWS, None, || Ok(Corpus::of_lines(lines, tokens)))
             }
             Self::Table(frame) => {
-                compute(py, usize::MAX, None, || frame.table()?.into_corpus(settings, fitted))
+                compute(py, MANY_ROWS, None, || frame.table()?.into_corpus(settings, fitted))
             }
             _ => Err(raise(anyhow!(
                 "word vectors take a list of sentences or a DataFrame, and X is numbers"
@@ -78,6 +82,7 @@ impl Input<'_> {
         }
     }
 
+    /// The input as rows, with the columns and the windows of a `fitted` model if there is one.
     pub fn read(
         &self,
         py: Python,
@@ -105,7 +110,7 @@ impl Input<'_> {
             ),
             Self::Table(frame) => {
                 // Waking the threads takes longer than reading a small table.
-                let work = if frame.cell_count() <= SMALL_TABLE { 0 } else { usize::MAX };
+                let work = if frame.cell_count() <= SMALL_TABLE { 0 } else { MANY_ROWS };
                 Ok(compute(py, work, threads, || {
                     frame.table()?.into_dataset(settings, fitted.map(Schema::of_file))
                 })?)
@@ -116,4 +121,17 @@ impl Input<'_> {
         };
         Ok(Dataset { name: "X".into(), ..data.map_err(raise)? })
     }
+}
+
+/// Hands the cells to NumPy without a copy.
+pub fn to_numpy(py: Python, data: Dataset) -> PyResult<Py<PyAny>> {
+    let shape = data.shape();
+    let array = match data.rows.into_values().map_err(raise)? {
+        Values::Bytes { bytes, .. } => {
+            PyArray1::from_vec(py, bytes.into_owned()).reshape(shape)?.into_any()
+        }
+        Values::F32(cells) => PyArray1::from_vec(py, cells.into_owned()).reshape(shape)?.into_any(),
+        Values::F64(cells) => PyArray1::from_vec(py, cells.into_owned()).reshape(shape)?.into_any(),
+    };
+    Ok(array.unbind())
 }

@@ -304,13 +304,9 @@ impl Reading {
 }
 
 impl Config {
-    /// The file or else the recipe `default`, then the seed and `flags`, then `--set`.
-    pub fn recipe(
-        &self,
-        default: &str,
-        flags: impl FnOnce(&mut Recipe) -> Result<()>,
-    ) -> Result<Recipe> {
-        let mut recipe = Recipe::load(self.config.as_deref().unwrap_or(default.as_ref()))?;
+    /// The layers are `--config` or else the recipe `auto`, then the seed and `flags`, then `--set`.
+    pub fn recipe(&self, flags: impl FnOnce(&mut Recipe) -> Result<()>) -> Result<Recipe> {
+        let mut recipe = Recipe::load(self.config.as_deref().unwrap_or("auto".as_ref()))?;
         set_given(&mut recipe, "seed", self.seed)?;
         flags(&mut recipe)?;
         self.assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;

@@ -2,7 +2,8 @@
 
 use crate::data::{Dataset, Note};
 use crate::util::text::{self, aligned, counted};
-use crate::util::workers::Progress;
+use crate::util::wording::FrontEnd;
+use crate::util::workers::{self, Progress};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
@@ -14,6 +15,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, format::Wri
 /// The bar that is on the screen, which a log line must step around.
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
+/// Prints as `--json` and `--quiet` ask.
 pub struct Console {
     json: bool,
     quiet: bool,
@@ -39,11 +41,12 @@ impl Console {
         Self { json, quiet }
     }
 
+    /// Prints a command's result, as `text` or as `json`.
     pub fn result(&self, text: &str, json: impl FnOnce() -> Value) -> Result<()> {
         if self.json { print(&format!("{:#}\n", json())) } else { print(text) }
     }
 
-    /// What was inferred, each with the flag that overrides it.
+    /// Prints what was inferred, each with the flag that overrides it.
     pub fn notes(&self, heading: &str, notes: &[Note]) -> Result<()> {
         if self.json || self.quiet || (heading.is_empty() && notes.is_empty()) {
             return Ok(());
@@ -56,9 +59,10 @@ impl Console {
         print(&format!("{heading}{}", aligned(&notes.iter().map(line).collect::<Vec<_>>())))
     }
 
-    /// What was read, and how.
+    /// Prints what was read, and how.
     pub fn introduce(&self, data: &Dataset) -> Result<()> {
-        let (rows, shape) = (counted(data.rows.count(), "row"), text::shape(&data.schema.shape));
+        let rows = counted(data.rows.count(), "row");
+        let shape = text::shape(&data.schema.shape);
         self.notes(&format!("{}: {rows} of {shape} values\n", data.name), &data.notes)
     }
 
@@ -67,7 +71,7 @@ impl Console {
     }
 
     pub fn warn(&self, data: &Dataset, warnings: &[String]) {
-        warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", data.name));
+        warnings.iter().for_each(|warning| workers::warn(format!("{}: {warning}", data.name)));
     }
 
     /// Runs `job` under a progress bar, which shows only on a terminal.
@@ -90,7 +94,7 @@ impl Console {
     }
 }
 
-/// Plain lines on standard error, with `warning:` before those that are.
+/// Writes the log as plain lines on standard error. A warning begins with `warning:`.
 struct Log;
 
 impl Write for Log {
@@ -118,7 +122,8 @@ where
         if *event.metadata().level() <= Level::WARN {
             out.write_str("warning: ")?;
         }
-        context.format_fields(out.by_ref(), event)?;
-        writeln!(out)
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        writeln!(out, "{}", FrontEnd::Command.word(&message))
     }
 }

@@ -2,11 +2,12 @@
 
 use super::args::{Export, Format, Import};
 use super::console::Console;
-use super::{apply, inspect};
+use super::inspect::inspect;
+use super::output::check_output;
 use crate::config::{Recipe, Settings};
 use crate::exchange::folder::{self, Destination};
 use crate::exchange::{self, Known, Portable};
-use crate::model::{Body, Method, Model};
+use crate::model::{Method, Model};
 use crate::util::files;
 use crate::util::text::require;
 use crate::util::workers;
@@ -17,43 +18,49 @@ use std::path::Path;
 pub fn import(args: &Import, console: &Console) -> Result<()> {
     let destination = Destination::claim(&args.folder.out, args.folder.force)?;
     destination.check_spares(&args.weights)?;
-    // A model's folder, or the one that its own config.yaml lies in, has the columns.
-    let model_of = |config: &Path| {
-        let is_own =
-            |parent: &&Path| folder::own_files(parent).iter().any(|name| config.ends_with(name));
-        Some(config)
-            .filter(|config| folder::is_model(config))
-            .or(config.parent().filter(is_own))
-            .map(Model::load)
-    };
-    let origin = args.config.as_deref().and_then(model_of).transpose()?;
-    // Where PCA was kept, config.yaml describes the network that was not.
-    let file = args.config.as_ref().filter(|config| {
-        origin.as_ref().is_none_or(|model| config.is_file() && model.method != Method::Pca)
-    });
-    let keeps_layers = origin.is_some() && file.is_none();
-    // Convolutions and LSTMs are always those of the model, also when its config.yaml is named.
-    let has_fixed_layers = origin
-        .as_ref()
-        .is_some_and(|model| model.codec().is_ok_and(|codec| !codec.network.plan().is_dense()));
-    let sets_layers = args.assignments.iter().any(|assignment| assignment.starts_with("model"));
-    let is_ignored =
-        (keeps_layers && !args.assignments.is_empty()) || (has_fixed_layers && sets_layers);
-    require!(!is_ignored, "--set cannot change the layers of the model in --config");
-    let mut recipe = file.map_or(Ok(Recipe::default()), Recipe::load)?;
-    args.assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;
-    let Settings { model, objective, .. } = recipe.settings()?;
-    let given = recipe.given("model");
-    let latent_is_given = recipe.given("objective").iter().any(|key| key == "latent");
-    let known = (!keeps_layers).then_some(Known { model, objective, given, latent_is_given });
+    let origin = args.config.as_deref().and_then(model_folder_of).map(Model::load).transpose()?;
     let import = exchange::Import {
         path: &args.weights,
         key: args.key.as_deref(),
-        known,
+        known: known_settings(args, origin.as_ref())?,
         origin: origin.as_ref(),
     };
     destination.write(&import.model()?, &[])?;
-    inspect::inspect(&args.folder.out, console)
+    inspect(&args.folder.out, console)
+}
+
+/// The model that `--config` points to, by its folder or by its own `config.yaml`. The weights were
+/// then fine-tuned from that model, and have its columns.
+fn model_folder_of(config: &Path) -> Option<&Path> {
+    if folder::is_model(config) {
+        return Some(config);
+    }
+    let parent = config.parent()?;
+    folder::own_files(parent).iter().any(|name| config.ends_with(name)).then_some(parent)
+}
+
+/// What `--config` and `--set` say of the network. `None` if it has the layers of its `origin`.
+fn known_settings(args: &Import, origin: Option<&Model>) -> Result<Option<Known>> {
+    const FIXED: &str = "--set cannot change the layers of the model in --config";
+    // Where PCA was kept, config.yaml describes the network that was not.
+    let describes_weights =
+        |config: &Path| origin.is_none_or(|model| config.is_file() && model.method != Method::Pca);
+    let file = args.config.as_deref().filter(|config| describes_weights(config));
+    if origin.is_some() && file.is_none() {
+        require!(args.assignments.is_empty(), "{FIXED}");
+        return Ok(None);
+    }
+    // Convolutions and LSTMs are always those of the model, also when its config.yaml is named.
+    let network = origin.and_then(|model| model.encoder_decoder().ok()).map(|model| &model.network);
+    if network.is_some_and(|network| !network.plan().is_dense()) {
+        require!(!args.assignments.iter().any(|it| it.starts_with("model")), "{FIXED}");
+    }
+    let mut recipe = file.map_or(Ok(Recipe::default()), Recipe::load)?;
+    args.assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;
+    let Settings { model, objective, .. } = recipe.settings()?;
+    let given = recipe.origins().filter_map(|(key, _)| key.strip_prefix("model."));
+    let latent_is_given = recipe.get("objective.latent").is_some();
+    Ok(Some(Known { model, objective, given: given.map(str::to_owned).collect(), latent_is_given }))
 }
 
 pub fn export(args: &Export, console: &Console) -> Result<()> {
@@ -72,7 +79,7 @@ pub fn export(args: &Export, console: &Console) -> Result<()> {
         }
     };
     for (path, bytes) in &outputs {
-        apply::check_output(path, &[])?;
+        check_output(path, &[])?;
         let harmless = !path.exists() || std::fs::read(path).is_ok_and(|old| old == *bytes);
         ensure!(args.force || harmless, "{} exists; give --force to replace it", path.display());
     }
@@ -85,7 +92,7 @@ pub fn export(args: &Export, console: &Console) -> Result<()> {
 /// Writes a model folder that says nothing of any one training row.
 fn export_shareable(model: &Model, args: &Export, console: &Console) -> Result<()> {
     require!(
-        !matches!(model.body, Body::Neighbors(_)),
+        !matches!(model, Model::NeighborMap(_)),
         "a model of {} holds its training rows and cannot work without them, so it has no shareable form",
         model.method.name()
     );

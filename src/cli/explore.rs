@@ -1,9 +1,9 @@
 //! `compare` and `dim`.
 
-use super::apply::check_output;
 use super::args::{Compare, Dim, set_given};
 use super::console::Console;
-use super::train::load;
+use super::input::read_labelled;
+use super::output::check_output;
 use crate::data::Dataset;
 use crate::report::{self, COMPARISON_FILES};
 use crate::study::{Comparison, Dimensions};
@@ -14,17 +14,14 @@ use anyhow::Result;
 use serde_json::json;
 
 pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Result<()> {
-    let recipe = args.config.recipe("auto", |recipe| {
+    let recipe = args.config.recipe(|recipe| {
         set_given(recipe, "threads", threads)?;
-        set_given(
-            recipe,
-            "compare.methods",
-            Some(&args.methods).filter(|methods| !methods.is_empty()),
-        )?;
+        let methods = Some(&args.methods).filter(|methods| !methods.is_empty());
+        set_given(recipe, "compare.methods", methods)?;
         args.preparing.apply(recipe)?;
         args.reading.apply(recipe)
     })?;
-    let (settings, progress) = (recipe.settings()?, Progress::default());
+    let settings = recipe.settings()?;
     let folder =
         Marked { path: &args.folder.out, marker: ".autoenc-comparison", names: &COMPARISON_FILES };
     let _lock = Lock::take(folder.path)?;
@@ -32,7 +29,7 @@ pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Res
     for name in COMPARISON_FILES {
         check_output(&folder.path.join(name), &[&args.data])?;
     }
-    let (data, test) = load(&args.data, &args.labelled, &settings.data, None, console)?;
+    let (data, test) = read_labelled(&args.data, &args.labelled, &settings.data, None, console)?;
     console.introduce(&data)?;
     let features = data.rows.features();
     let dims = if args.dim.is_empty() {
@@ -40,24 +37,29 @@ pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Res
     } else {
         args.dim.clone()
     };
-    let comparison = console.watch(&progress, || {
-        workers::run(settings.threads.get(), || {
-            Comparison::run(&settings, &data, test.as_ref(), &dims, &progress)
-        })
-    })?;
+    let progress = Progress::default();
+    let compare = || Comparison::run(&settings, &data, test.as_ref(), &dims, &progress);
+    let comparison = console.watch(&progress, || workers::run(settings.threads.get(), compare))?;
     console.warn(&data, &comparison.warnings);
     console.notes("", &comparison.notes)?;
-    folder.write(&report::of_comparison(&comparison)?)?;
+    folder.write(&report::comparison_files(&comparison)?)?;
     let text = format!(
         "\n{comparison}Saved in {}: report.html, comparison.csv and the figures.\n",
         folder.path.display()
     );
-    console.result(&text, || json!({"recommendation": comparison.recommendation(), "entries": comparison.entries, "neighbors": comparison.neighbors}))
+    console.result(&text, || {
+        json!({
+            "recommendation": comparison.recommendation(),
+            "entries": comparison.scores,
+            "neighbors": comparison.neighbors,
+        })
+    })
 }
 
 pub fn dim(args: &Dim, console: &Console) -> Result<()> {
-    let recipe = args.config.recipe("auto", |recipe| {
-        args.preparing.apply(recipe).and_then(|()| args.reading.apply(recipe))
+    let recipe = args.config.recipe(|recipe| {
+        args.preparing.apply(recipe)?;
+        args.reading.apply(recipe)
     })?;
     if let Some(out) = &args.out {
         require!(
@@ -73,6 +75,8 @@ pub fn dim(args: &Dim, console: &Console) -> Result<()> {
     console.introduce(&data)?;
     let dimensions = Dimensions::of(&data, &settings, &Progress::default())?;
     console.notes("", &dimensions.notes)?;
-    args.out.iter().try_for_each(|out| files::replace_with(out, report::l_curve(&dimensions)))?;
+    args.out
+        .iter()
+        .try_for_each(|out| files::replace_with(out, report::l_curve_svg(&dimensions)))?;
     console.result(&format!("\n{dimensions}"), || json!(dimensions))
 }

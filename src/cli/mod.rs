@@ -1,59 +1,18 @@
-//! The `autoenc` command: parse, run, and print a result or one line of error.
+//! The `autoenc` command: its arguments, and what it prints.
 
 mod apply;
 mod args;
 mod console;
+mod dispatch;
 mod exchange;
 mod explore;
+mod fit;
+mod grid;
+mod input;
 mod inspect;
 mod interrupt;
-mod train;
+mod output;
+mod probe;
+mod score;
 
-use crate::util::text::WrongCall;
-use crate::util::workers::{self, Progress};
-use anyhow::Result;
-use args::{Cli, Command};
-use clap::{CommandFactory, Parser};
-use console::Console;
-use std::ffi::OsString;
-
-/// Gives the exit status: 0, 1 for a failed job, or 2 for a wrong call.
-pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let cli = match Cli::try_parse_from(arguments) {
-        Ok(cli) => cli,
-        Err(message) => {
-            message.print().ok();
-            return if message.use_stderr() { 2 } else { 0 };
-        }
-    };
-    let console = Console::new(cli.json, cli.quiet);
-    let training = Progress::default();
-    let outcome = interrupt::listening(&training, || run(&cli, &training, &console));
-    let Err(why) = outcome else { return 0 };
-    eprintln!("error: {}", format!("{why:#}").replace('\n', " "));
-    if why.downcast_ref::<WrongCall>().is_some() { 2 } else { 1 }
-}
-
-/// Only `fit` reports to `training`, since no other command has a model to keep when it is stopped.
-fn run(cli: &Cli, training: &Progress, console: &Console) -> Result<()> {
-    workers::run(cli.threads, || match &cli.command {
-        Command::Fit(args) => train::fit(args, cli.threads, training, console),
-        Command::Probe(args) => train::probe(args, cli.threads, console),
-        Command::Compare(args) => explore::compare(args, cli.threads, console),
-        Command::Dim(args) => explore::dim(args, console),
-        Command::Run(args) => train::run(args, cli.threads, console),
-        Command::Encode(args) => apply::encode(args, console),
-        Command::Decode(args) => apply::decode(args, console),
-        Command::Reconstruct(args) => apply::reconstruct(args, console),
-        Command::Score(args) => apply::score(args, console),
-        Command::Sample(args) => apply::sample(args, console),
-        Command::Import(args) => exchange::import(args, console),
-        Command::Export(args) => exchange::export(args, console),
-        Command::Inspect { model } => inspect::inspect(model, console),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(*shell, &mut Cli::command(), "autoenc", &mut script);
-            console::print(&String::from_utf8_lossy(&script))
-        }
-    })
-}
+pub use dispatch::main;

@@ -1,9 +1,17 @@
-//! Settings and recipes.
+//! What the user asks for, and what that becomes for given data.
+//!
+//! A [`Recipe`] stacks layers of YAML, and gives [`Settings`], in which many keys may be `auto`.
+//! [`resolve`] turns those into the `*Spec` types that training takes, which cannot hold an `auto`.
 
-pub(crate) mod choices;
-pub(crate) mod recipe;
+mod checks;
+mod keys;
+mod recipe;
+mod request;
+pub mod resolve;
 mod settings;
-mod yaml;
+mod words;
+pub mod yaml;
 
 pub use recipe::Recipe;
-pub use settings::Settings;
+pub use request::{EarlierFit, Request};
+pub use settings::{Settings, VerdictSettings};

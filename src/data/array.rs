@@ -280,7 +280,7 @@ impl<R: Read + Seek> Npz<R> {
         ensure!(!names.is_empty(), "a zip file with no .npy arrays; unpack it first");
         ensure!(
             tables.len() == 1,
-            "it has the arrays {choices}; choose one with --sheet NAME, or as FILE:NAME"
+            "it has the arrays {choices}; choose one with <data.sheet=NAME>, or as FILE:NAME"
         );
         Ok(tables.remove(0))
     }

@@ -28,7 +28,7 @@ impl Dataset<'_> {
                 _ if cell.is_infinite() => format!("{cell}, which is not finite"),
                 _ if cell.abs() > MAX_MAGNITUDE => format!("{cell:e}, beyond the limit of ±1e30"),
                 _ if cell.is_nan() && missing == Missing::Refuse => {
-                    "NaN or empty; a model fitted with --missing fill takes such cells".into()
+                    "NaN or empty; a model fitted with <data.missing=fill> takes such cells".into()
                 }
                 _ => continue,
             };

@@ -18,7 +18,8 @@ pub struct Classes {
 impl Dataset<'_> {
     /// Every row's label, and those of `rows` that have one.
     pub fn labelled(&self, rows: &[usize]) -> Result<(Vec<&str>, Vec<usize>)> {
-        let advice = || format!("{}: no labels; give --label COLUMN or --labels FILE", self.name);
+        let advice =
+            || format!("{}: no labels; give <data.label=COLUMN> or <labels=FILE>", self.name);
         let labels: Vec<_> =
             self.labels.as_ref().with_context(advice)?.cells.iter().map(canonical).collect();
         let rows: Vec<_> = rows.iter().copied().filter(|&row| !labels[row].is_empty()).collect();

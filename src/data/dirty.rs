@@ -101,7 +101,7 @@ impl Screened<'_> {
                 FLAG,
             ));
             self.warnings.push(format!(
-                "{value} is read as missing, in {cells} of {names}; --na none keeps it as a number"
+                "{value} is read as missing, in {cells} of {names}; <data.na=none> keeps it as a number"
             ));
         }
     }

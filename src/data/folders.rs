@@ -65,7 +65,7 @@ pub fn media(found: Vec<PathBuf>) -> Result<(Medium, Vec<PathBuf>)> {
     if !others.is_empty() {
         let names = text::listed(others.iter().map(|path| path.to_string_lossy()));
         let kinds = if medium == Medium::Sound { "WAV" } else { IMAGE_FORMATS };
-        tracing::warn!("passed over files that are not {kinds}: {names}");
+        crate::util::workers::warn(format!("passed over files that are not {kinds}: {names}"));
     }
     Ok((medium, wanted))
 }

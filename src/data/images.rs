@@ -76,7 +76,7 @@ fn shrinking_warning(sizes: impl Iterator<Item = [u32; 2]>, target: [u32; 2]) ->
     let shrunk: Vec<_> = sizes.filter(|size| size[0] > height || size[1] > width).collect();
     let largest = shrunk.iter().max_by_key(|size| u64::from(size[0]) * u64::from(size[1]))?;
     Some(format!(
-        "shrank {} of up to {}x{} to {height}x{width}, so small details and defects may be missed; to keep them, fit with a larger --resize",
+        "shrank {} of up to {}x{} to {height}x{width}, so small details and defects may be missed; to keep them, fit with a larger <data.resize>",
         text::counted(shrunk.len(), "image"),
         largest[0],
         largest[1],
@@ -96,7 +96,7 @@ impl Dataset<'static> {
         }
         let (&[old_height, old_width], None) = (&self.schema.shape[..], &self.schema.framing)
         else {
-            anyhow::bail!("--resize takes image files, or an array of rows x height x width");
+            anyhow::bail!("<data.resize> takes image files, or an array of rows x height x width");
         };
         files::check_size(
             (4 * self.rows.count() as u64).saturating_mul(u64::from(height) * u64::from(width)),
@@ -159,7 +159,7 @@ impl Layout {
         let width = (self.size[0] * self.size[1]) as usize * self.channels;
         let bytes = paths.len() * width * size_of::<T>();
         files::check_size(bytes as u64)?;
-        crate::util::memory::check("reading the images", bytes, "give a smaller --resize")?;
+        crate::util::memory::check("reading the images", bytes, "give a smaller <data.resize>")?;
         let mut cells = vec![T::default(); paths.len() * width];
         let rows = cells.par_chunks_mut(width).zip(paths).zip(headers);
         rows.try_for_each(|((row, path), header)| -> Result<()> {

@@ -63,7 +63,7 @@ impl Dataset<'static> {
                 let wanted = table::columns_named_in(settings);
                 if let (None, Some(column)) = (fitted, wanted.first()) {
                     bail!(
-                        "not a table, so it has no column {column:?}; an array takes --labels FILE"
+                        "not a table, so it has no column {column:?}; an array takes <labels=FILE>"
                     );
                 }
                 data.labels.take_if(|_| settings.label.get().as_deref() == Some("none"));
@@ -234,7 +234,7 @@ fn read_npz(
         Err(error) if fitted.is_some() => {
             data.warnings.push(format!("{subject} gives no labels: {error:#}"));
         }
-        Err(error) => bail!("{subject}: {error:#}; or do without it, by --label none"),
+        Err(error) => bail!("{subject}: {error:#}; or do without it, by <data.label=none>"),
     }
     Ok(data)
 }

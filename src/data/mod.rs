@@ -225,7 +225,7 @@ impl<'a> Dataset<'a> {
         let names: Vec<_> = self.numbers_left_out.iter().map(|name| text::quoted(name)).collect();
         let left_out = (!names.is_empty()).then(|| {
             let names = names.join(", ");
-            format!("left out {names} as ids or times; --keep COLUMN makes one a feature")
+            format!("left out {names} as ids or times; <data.keep=COLUMN> makes one a feature")
         });
         self.warnings.iter().cloned().chain(left_out).collect()
     }

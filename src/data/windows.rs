@@ -68,7 +68,7 @@ impl<'a> Dataset<'a> {
             let own = fitted.framing.as_ref().map(|_| fitted.shape[0]);
             require!(
                 own == Some(length),
-                "the model takes {}; leave out --window",
+                "the model takes {}; leave out <data.window>",
                 own.map_or("no windows".into(), |own| format!("windows of {own}"))
             );
         }
@@ -130,7 +130,7 @@ impl<'a> Dataset<'a> {
         let categories = self.schema.columns.iter().filter(|column| !column.levels.is_empty());
         require!(
             !self.schema.has_categories(),
-            "{}: a window holds only numbers; --drop {}, or give --group for one that names the series",
+            "{}: a window holds only numbers; <data.drop={}>, or give <data.group> for one that names the series",
             self.name,
             text::listed(categories.map(|column| &column.name))
         );

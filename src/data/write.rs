@@ -26,7 +26,7 @@ impl Format {
             "csv" => Ok(Self::Csv),
             "ark" => Ok(Self::Archive),
             _ => bail!(WrongCall(format!(
-                "--out {} must end in .npy or .csv, or for speech in .ark",
+                "<out> {} must end in .npy or .csv, or for speech in .ark",
                 path.display()
             ))),
         }

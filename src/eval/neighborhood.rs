@@ -9,15 +9,16 @@ use crate::util::workers::Progress;
 use anyhow::{Result, ensure};
 
 /// Rows, ready to be searched for neighbours.
-pub struct Space(Index);
+pub struct NeighborSpace(Index);
 
-impl Space {
-    /// With distances in the data's own units.
+impl NeighborSpace {
+    /// Distances are in the data's own units.
     pub fn of(data: &Dataset) -> Result<Self> {
         data.check_cells(Missing::Refuse)?;
         Self::scaled(data, &centring(data))
     }
 
+    /// Distances are in the units that `preprocess` gives.
     pub(crate) fn scaled(data: &Dataset, preprocess: &Preprocess) -> Result<Self> {
         Ok(Self(Index::new(preprocess.points(data, &data.rows.all())?)))
     }
@@ -52,7 +53,8 @@ impl Space {
             .into_iter()
             .map(|rank| u64::from(rank).saturating_sub(count as u64))
             .sum();
-        let (n, k) = (rows as f64, count as f64);
+        let n = rows as f64;
+        let k = count as f64;
         Ok(1.0 - 2.0 * excess as f64 / (n * k * (2.0 * n - 3.0 * k - 1.0)))
     }
 }
@@ -69,15 +71,15 @@ pub fn nearest_label_hits(
     test: &Dataset,
     progress: &Progress,
 ) -> Result<Vec<Option<bool>>> {
-    let ((known, train_rows), (wanted, test_rows)) =
-        (train.labelled(&train.rows.all())?, test.labelled(&test.rows.all())?);
+    let (train_labels, train_rows) = train.labelled(&train.rows.all())?;
+    let (test_labels, test_rows) = test.labelled(&test.rows.all())?;
     let preprocess = centring(train);
     let queries: Matrix = preprocess.points(test, &test_rows)?;
     let nearest =
         Index::new(preprocess.points(train, &train_rows)?).nearest(Some(&queries), 1, progress)?;
     let mut hits = vec![None; test.rows.count()];
     for (found, row) in nearest.iter().zip(test_rows) {
-        hits[row] = Some(known[train_rows[found.point as usize]] == wanted[row]);
+        hits[row] = Some(train_labels[train_rows[found.point as usize]] == test_labels[row]);
     }
     Ok(hits)
 }

@@ -1,45 +1,16 @@
-//! Whether the autoencoder beats PCA by more than the noise of the comparison.
+//! Whether the autoencoder beats PCA: a paired comparison of their errors, as `metrics.json` has it.
 
-use crate::data::Share;
-use crate::util::auto::Auto;
-use ndarray::{Array1, aview1};
+use super::paired::{Measure, PairedComparison, Winner};
+use ndarray::aview1;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-/// A network must gain this share of PCA's error even at the low end of the gain's interval. It
-/// can squeeze half as much out of pure noise.
-const WORTHWHILE: f64 = 0.01;
-/// Below this share of the column means' error, PCA is exact but for rounding.
-const EXACT: f64 = 1e-7;
-
-/// The `verdict` section of the settings.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct VerdictSettings {
-    /// Rows that neither train nor choose the epoch.
-    pub holdout: Auto<Share>,
-    /// Repeats the whole fit this many times, and judges each row by the fit that left it out.
-    pub folds: Auto<usize>,
-    /// Keeps PCA unless the network wins.
-    pub fallback: bool,
-    /// A PCA that is kept is fitted again on all rows.
-    pub refit: Auto<bool>,
-}
-
-impl Default for VerdictSettings {
-    fn default() -> Self {
-        Self {
-            holdout: Auto::Is(Share::Rows(0)),
-            folds: Auto::Is(0),
-            fallback: false,
-            refit: Auto::Is(false),
-        }
-    }
-}
+/// Below this share of the column means' error, a difference is only rounding.
+const ROUNDING: f64 = 1e-7;
 
 /// Each method's error on each of the same rows. A method that took no part has none.
 #[derive(Default)]
-pub struct HeldOut {
+pub struct RowErrors {
     pub autoencoder: Vec<f64>,
     pub pca: Vec<f64>,
     pub clamped_pca: Vec<f64>,
@@ -48,7 +19,7 @@ pub struct HeldOut {
     pub groups: Vec<usize>,
 }
 
-impl HeldOut {
+impl RowErrors {
     pub fn append(&mut self, other: Self) {
         self.autoencoder.extend(other.autoencoder);
         self.pca.extend(other.pca);
@@ -56,100 +27,121 @@ impl HeldOut {
         self.column_means.extend(other.column_means);
         self.groups.extend(other.groups);
     }
+
+    /// The autoencoder against the better of the two PCAs.
+    fn compare(&self) -> Option<PairedComparison> {
+        let pca = aview1(&self.pca).mean()?;
+        let clamp_helps = aview1(&self.clamped_pca).mean().is_some_and(|clamped| clamped < pca);
+        let rival = if clamp_helps { &self.clamped_pca } else { &self.pca };
+        PairedComparison::new(Measure::Loss, &self.autoencoder, rival, &self.groups)
+    }
 }
 
+/// The rows that a [`Verdict`] rests on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum JudgedOn {
+    /// Rows that neither trained the network nor chose its epoch.
     Holdout,
+    /// All rows, each under a fit that left it out.
     CrossValidation,
+    /// The test rows.
     Test,
-    /// These rows also chose the epoch.
+    /// The rows that also chose the epoch, which favours the network.
     Validation,
 }
 
+/// Which side a [`Verdict`] is for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
+    /// The autoencoder's error is lower by at least 1%, allowing for the noise.
     Autoencoder,
+    /// Neither is clearly better.
     Tie,
+    /// PCA's error is lower by as much.
     Pca,
 }
 
+/// The comparison of an autoencoder with PCA. Errors are squared, summed over a row and averaged
+/// over the rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Verdict {
+    /// Which side is better.
     pub outcome: Outcome,
+    /// Which rows were judged.
     pub judged_on: JudgedOn,
+    /// How many rows were judged.
     pub rows: usize,
     /// The independent groups that those rows make.
     #[serde(default)]
     pub groups: usize,
+    /// The autoencoder's error.
     pub autoencoder: f64,
+    /// PCA's error.
     pub pca: f64,
-    /// PCA with the network's clamp, if it has one.
+    /// The error of PCA with the network's clamp, if that has one.
     pub clamped_pca: Option<f64>,
+    /// The error of guessing each column's mean.
     pub column_means: f64,
-    /// The error of the better PCA less the autoencoder's, with the allowance of [`Self::cross_validated`].
+    /// The error of the better PCA less the autoencoder's. Under cross-validation, it allows for
+    /// the saved network having more rows than the folds.
     pub gain: f64,
-    /// Half the width of the gain's 95% interval, as a share of the better PCA's error, times that
-    /// error. It comes from the paired differences of the groups.
+    /// Half the width of the gain's 95% interval.
     pub margin: f64,
 }
 
 impl Verdict {
-    /// Each contender's name and error.
-    pub fn errors(&self) -> impl Iterator<Item = (&'static str, f64)> {
-        let all = [
-            ("autoencoder", Some(self.autoencoder)),
-            ("PCA", Some(self.pca)),
-            ("PCA, clamped", self.clamped_pca),
-            ("column means", Some(self.column_means)),
-        ];
-        all.into_iter().filter_map(|(name, error)| Some((name, error?)))
-    }
-
     /// `None` if there is no autoencoder, or fewer than two rows.
-    pub fn new(errors: &HeldOut, judged_on: JudgedOn) -> Option<Self> {
-        let rows = Some(errors.autoencoder.len()).filter(|&rows| rows >= 2)?;
-        let mean = |errors: &[f64]| aview1(errors).mean();
-        let (pca, clamped_pca, column_means) =
-            (mean(&errors.pca)?, mean(&errors.clamped_pca), mean(&errors.column_means)?);
-        let rival =
-            if clamped_pca.is_some_and(|it| it < pca) { &errors.clamped_pca } else { &errors.pca };
-        let gains: Array1<f64> = &aview1(rival) - &aview1(&errors.autoencoder);
-        let gain = gains.mean()?;
-        // The claim is the ratio gain / rival. By the delta method, its noise is that of these.
-        let ratio = gain / mean(rival)?.max(f64::MIN_POSITIVE);
-        let residuals = gains - ratio * &aview1(rival);
-        let margin = margin(residuals.as_slice()?, &errors.groups);
-        let verdict = Self {
-            outcome: Outcome::Tie,
-            judged_on,
-            rows,
-            groups: errors.groups.iter().collect::<BTreeSet<_>>().len(),
-            autoencoder: mean(&errors.autoencoder)?,
-            pca,
-            clamped_pca,
-            column_means,
-            gain,
-            margin,
-        };
-        Some(verdict.decided())
+    pub(crate) fn new(errors: &RowErrors, judged_on: JudgedOn) -> Option<Self> {
+        Self::of_comparison(errors.compare()?, errors, judged_on)
     }
 
-    /// From the errors of several `folds` on the rows that each `held_out`, and on those it `fitted`.
+    /// Takes the errors of several `folds` on the rows that each `held_out`, and on those it `fitted`.
     ///
     /// The saved network has more rows than theirs, and so tends to do better. About half of the gap
     /// between a network's gains on its own rows and on others is the cost of having few, which falls
     /// as 1 / rows. That share is added to the gain, and also to the margin since it was not measured.
     /// So the interval's low end, which decides, stays where the folds put it.
-    pub fn cross_validated(held_out: &HeldOut, fitted: &HeldOut, folds: usize) -> Option<Self> {
-        let verdict = Self::new(held_out, JudgedOn::CrossValidation)?;
-        let on_own = Self::new(fitted, JudgedOn::CrossValidation)?;
-        let gap = (on_own.gain / on_own.rival() - verdict.gain / verdict.rival()).clamp(0.0, 1.0);
-        let allowance = gap / (2 * folds) as f64 * verdict.rival();
-        let gain = verdict.gain + allowance;
-        Some(Self { gain, margin: verdict.margin + allowance, ..verdict }.decided())
+    pub(crate) fn cross_validated(
+        held_out: &RowErrors,
+        fitted: &RowErrors,
+        folds: usize,
+    ) -> Option<Self> {
+        let mut comparison = held_out.compare()?;
+        let gap = (fitted.compare()?.relative_gain() - comparison.relative_gain()).clamp(0.0, 1.0);
+        let allowance = gap / (2 * folds) as f64 * comparison.rival.max(f64::MIN_POSITIVE);
+        comparison.gain += allowance;
+        comparison.margin += allowance;
+        Self::of_comparison(comparison, held_out, JudgedOn::CrossValidation)
+    }
+
+    fn of_comparison(
+        comparison: PairedComparison,
+        errors: &RowErrors,
+        judged_on: JudgedOn,
+    ) -> Option<Self> {
+        let mean = |errors: &[f64]| aview1(errors).mean();
+        let column_means = mean(&errors.column_means)?;
+        let outcome = match comparison.winner() {
+            _ if comparison.gain.abs() <= ROUNDING * column_means => Outcome::Tie,
+            Winner::Candidate => Outcome::Autoencoder,
+            Winner::Tie => Outcome::Tie,
+            Winner::Rival => Outcome::Pca,
+        };
+        Some(Self {
+            outcome,
+            judged_on,
+            rows: errors.autoencoder.len(),
+            groups: errors.groups.iter().collect::<BTreeSet<_>>().len(),
+            autoencoder: mean(&errors.autoencoder)?,
+            pca: mean(&errors.pca)?,
+            clamped_pca: mean(&errors.clamped_pca),
+            column_means,
+            gain: comparison.gain,
+            margin: comparison.margin,
+        })
     }
 
     /// The error of the better PCA.
@@ -157,46 +149,18 @@ impl Verdict {
         self.clamped_pca.unwrap_or(self.pca).min(self.pca).max(f64::MIN_POSITIVE)
     }
 
-    fn decided(self) -> Self {
-        let bar = (self.margin + WORTHWHILE * self.rival()).max(EXACT * self.column_means);
-        let outcome = match self.gain {
-            gain if gain > bar => Outcome::Autoencoder,
-            gain if gain < -bar => Outcome::Pca,
-            _ => Outcome::Tie,
-        };
-        Self { outcome, ..self }
+    pub(crate) fn clamp_helps_pca(&self) -> bool {
+        self.clamped_pca.is_some_and(|clamped| clamped < self.pca)
+    }
+
+    pub(crate) fn pca_is_exact(&self) -> bool {
+        self.rival() <= ROUNDING * self.column_means
     }
 
     /// For rows that are too few, or too unlike later ones, to show that a network is better.
-    pub fn without_win(self) -> Self {
+    pub(crate) fn without_win(self) -> Self {
         let outcome = if self.outcome == Outcome::Pca { Outcome::Pca } else { Outcome::Tie };
         Self { outcome, ..self }
-    }
-}
-
-/// Half the width of the 95% interval for the mean of two or more `values`, which are independent
-/// only between their `groups`. A lone group counts as its two halves.
-pub fn margin(values: &[f64], groups: &[usize]) -> f64 {
-    let count = values.len();
-    let mean = values.iter().sum::<f64>() / count as f64;
-    let is_lone = groups.iter().all(|&group| group == groups[0]);
-    let mut excesses = BTreeMap::<usize, f64>::new();
-    for (at, (value, &group)) in values.iter().zip(groups).enumerate() {
-        *excesses.entry(if is_lone { 2 * at / count } else { group }).or_default() += value - mean;
-    }
-    let freedom = excesses.len().max(2) - 1;
-    let squares: f64 = excesses.values().map(|excess| excess * excess).sum();
-    let spread = squares * (freedom + 1) as f64 / freedom as f64;
-    student_975(freedom) * spread.sqrt() / count as f64
-}
-
-/// The 97.5% quantile of Student's t: two table values, then its series in 1 / freedom.
-fn student_975(freedom: usize) -> f64 {
-    let inverse = (freedom as f64).recip();
-    match freedom {
-        1 => 12.706,
-        2 => 4.303,
-        _ => 1.96 + inverse * (2.372 + inverse * (2.823 + inverse * (2.556 + inverse * 1.59))),
     }
 }
 
@@ -205,25 +169,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn quantiles_match_the_tables() {
-        for (freedom, quantile) in [(3, 3.182), (9, 2.262), (30, 2.042), (1000, 1.962)] {
-            assert!((student_975(freedom) - quantile).abs() < 0.005);
-        }
-    }
-
-    #[test]
-    fn repeating_each_row_within_its_group_does_not_narrow_the_interval() {
-        let values = [1.0, 4.0, 2.0, 8.0, 5.0];
-        let wanted = student_975(4) * aview1(&values).std(1.0) / 5.0_f64.sqrt();
-        let groups = [0, 1, 2, 3, 4];
-        assert!((margin(&values, &groups) - wanted).abs() < 1e-12);
-        assert!((margin(&values.repeat(30), &groups.repeat(30)) - wanted).abs() < 1e-12);
-    }
-
-    #[test]
     fn a_win_must_clear_the_noise_and_the_clamped_pca() {
         let outcome = |autoencoder: [f64; 4], clamped_pca: &[f64]| {
-            let errors = HeldOut {
+            let errors = RowErrors {
                 autoencoder: autoencoder.into(),
                 pca: vec![2.0; 4],
                 clamped_pca: clamped_pca.into(),

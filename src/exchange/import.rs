@@ -14,7 +14,7 @@ use super::steps::{Step, steps};
 use super::structured::{Assigned, Modules};
 use crate::data::{Precision, Schema};
 use crate::methods::words::WordVectors;
-use crate::model::{Body, Codec, Method, Model};
+use crate::model::{EncoderDecoder, Model};
 use crate::nn::objective::{Latent, ObjectiveSettings};
 use crate::nn::{Activation, Architecture, Layer, ModelSettings, Output, Plan, Preprocess};
 use crate::util::auto::Auto;
@@ -107,14 +107,19 @@ impl Import<'_> {
         let bytes = Source::open(self.path)?.into_bytes()?;
         if WordVectors::is_text(&bytes[..bytes.len().min(4096)]) {
             let words = WordVectors::from_text(&files::decode_text(&bytes)?)?;
-            return Ok(Model { method: Method::SkipGram, body: Body::Words(words) });
+            return Ok(Model::SkipGram(words));
         }
         let checkpoint = Checkpoint::read(&bytes, self.key)?;
-        if let Some(Model { method, body: Body::Words(words) }) = self.origin {
-            let words = checkpoint.state.into_words(words.vocabulary.clone())?;
-            return Ok(Model { method: *method, body: Body::Words(words) });
+        match self.origin {
+            Some(Model::SkipGram(words)) => {
+                return checkpoint.state.into_words(words.vocabulary.clone()).map(Model::SkipGram);
+            }
+            Some(Model::Cbow(words)) => {
+                return checkpoint.state.into_words(words.vocabulary.clone()).map(Model::Cbow);
+            }
+            _ => {}
         }
-        let origin = self.origin.map(Model::codec).transpose()?;
+        let origin = self.origin.map(Model::encoder_decoder).transpose()?;
         let (plan, state) = self.layers(checkpoint, origin)?;
         let schema = self.schema(&state, &plan, origin)?;
         let objective = self
@@ -122,14 +127,15 @@ impl Import<'_> {
             .map(|known| known.objective)
             .or(origin.map(|it| it.objective.clone()))
             .unwrap_or_default();
-        Ok(Model {
-            method: Method::Autoencoder,
-            body: Body::Codec(Codec::new(state.into_network(schema, plan)?, objective)),
-        })
+        Ok(Model::Autoencoder(EncoderDecoder::new(state.into_network(schema, plan)?, objective)))
     }
 
     /// The plan, and the tensors under their names in it.
-    fn layers(&mut self, checkpoint: Checkpoint, origin: Option<&Codec>) -> Result<(Plan, State)> {
+    fn layers(
+        &mut self,
+        checkpoint: Checkpoint,
+        origin: Option<&EncoderDecoder>,
+    ) -> Result<(Plan, State)> {
         let Checkpoint { mut state, is_ordered, modules: saved, module_paths, .. } = checkpoint;
         let listing = state.describe();
         saved.iter().try_for_each(residual::check_classes)?;
@@ -173,7 +179,12 @@ impl Import<'_> {
         Ok((plan, state))
     }
 
-    fn schema(&self, buffers: &State, plan: &Plan, origin: Option<&Codec>) -> Result<Schema> {
+    fn schema(
+        &self,
+        buffers: &State,
+        plan: &Plan,
+        origin: Option<&EncoderDecoder>,
+    ) -> Result<Schema> {
         let has = |name: &str| buffers.0.iter().find(|entry| entry.name == name);
         if let Some(preprocess) = origin.map(|it| it.network.preprocess()) {
             let lost: Vec<_> = preprocess
@@ -275,10 +286,10 @@ fn saved_stride(steps: &[Step]) -> Option<usize> {
 fn mirrored(modules: &Modules, known: &Known, steps: &[Step]) -> Result<Plan> {
     let mut model = known.model.clone();
     let variational = known.is_variational();
-    modules.measure(&mut model, variational)?;
+    let mut spec = modules.measure(&mut model, variational)?;
     known.check_against(&model)?;
     if let Some(stride) = saved_stride(steps).filter(|_| !known.has("stride")) {
-        model.stride = stride;
+        spec.stride = stride;
     }
     let dense = model.architecture == Architecture::Dense;
     known.activations(
@@ -291,7 +302,7 @@ fn mirrored(modules: &Modules, known: &Known, steps: &[Step]) -> Result<Plan> {
             .into(),
     ))?;
     let features = shape.iter().fold(1, |size: usize, &side| size.saturating_mul(side));
-    model.plan(features, model.layout(&shape, features)?, variational)
+    spec.plan(features, model.layout(&shape, features)?, variational)
 }
 
 /// The plan of linear layers that are in order. Its halves need not mirror each other.

@@ -2,7 +2,7 @@
 
 use super::State;
 use crate::data::{Precision, Schema};
-use crate::model::{Body, Model};
+use crate::model::Model;
 use crate::nn::{Layout, Operation, Plan};
 use anyhow::Result;
 
@@ -16,7 +16,7 @@ pub struct Portable {
 
 impl Portable {
     pub fn of(model: &Model) -> Result<Self> {
-        if let Body::Words(words) = &model.body {
+        if let Some(words) = model.word_vectors() {
             let (plan, operations) =
                 (words.plan(), [vec![Operation::Arrange(Layout::Symbol)], Vec::new()]);
             let schema = Schema::of_array(vec![plan.outputs()], Precision::Float32);
@@ -27,7 +27,7 @@ impl Portable {
                 operations,
             });
         }
-        let network = &model.codec()?.network;
+        let network = &model.encoder_decoder()?.network;
         let (plan, [mut before, mut after]) =
             (network.plan().clone(), network.preprocess().operations());
         if plan.layout != Layout::Flat {

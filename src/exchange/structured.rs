@@ -6,7 +6,7 @@ use super::names::{Side, number_precedes, side_of, side_precedes};
 use super::order::{Chain, FileOrder, Linear};
 use super::state::{Entry, State};
 use crate::nn::objective::Latent;
-use crate::nn::{Architecture, Buffer, ModelSettings, Plan};
+use crate::nn::{Architecture, Buffer, ModelSettings, NetworkSpec, Output, Plan};
 use crate::util::auto::Auto;
 use crate::util::text::{listed, natural};
 use anyhow::{Context, Result, bail, ensure};
@@ -174,8 +174,8 @@ impl Modules {
         }
     }
 
-    /// Sets the sizes in `model` that the encoder's shapes tell.
-    pub fn measure(&self, model: &mut ModelSettings, variational: bool) -> Result<()> {
+    /// Sets the sizes in `model` that the encoder's shapes tell, and gives the network that results.
+    pub fn measure(&self, model: &mut ModelSettings, variational: bool) -> Result<NetworkSpec> {
         let weighted: Vec<_> = self.modules.iter().filter(|it| it.width().is_some()).collect();
         let count = |side| weighted.iter().filter(|module| side_of(&module.name) == side).count();
         let depth = if let Some(head) = weighted.iter().position(|module| module.is_head) {
@@ -192,7 +192,8 @@ impl Modules {
             earlier.iter().partition(|module| module.is_convolution());
         let widths =
             |modules: &[&Module]| modules.iter().filter_map(|module| module.width()).collect();
-        model.dim = Auto::Is(code.width().unwrap_or(0) / (1 + usize::from(variational)));
+        let dim = code.width().unwrap_or(0) / (1 + usize::from(variational));
+        model.dim = Auto::Is(dim);
         model.architecture = self.architecture();
         model.hidden = Auto::Is(widths(&others));
         model.channels = Auto::Is(widths(&convolutions));
@@ -202,7 +203,8 @@ impl Modules {
             model.kernel = height.max(width);
         }
         model.bias = self.has_biases();
-        Ok(())
+        let output = model.output.get().unwrap_or(Output::Linear);
+        Ok(model.spec(dim, widths(&others), widths(&convolutions), output))
     }
 
     /// The inputs of the first linear layer.

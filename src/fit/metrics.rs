@@ -1,62 +1,81 @@
-//! `metrics.json`, and the same figures as text.
+//! What a fit has measured, which `metrics.json` holds. `report/summary.rs` puts it into words.
 
-use crate::data::{Basis, GroupSummary};
-use crate::eval::{JudgedOn, Likelihood, Outcome, Verdict};
+use crate::data::GroupSummary;
+use crate::eval::{Likelihood, Verdict};
 use crate::methods::Variances;
-use crate::model::Method;
 use crate::model::anomaly::Threshold;
+use crate::model::{Method, Model};
 use crate::train::Engine;
-use crate::util::text::{aligned, counted, figure, without_empty_columns};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::fmt;
-
-/// With fewer independent rows than this behind it, a verdict says so.
-const FEW_ROWS: usize = 100;
 
 /// The squared error, summed over a row and averaged over the rows of each set that there is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Errors {
+    /// On the rows that the model was fitted on.
     pub train: f64,
+    /// On the rows that chose the epoch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub validation: Option<f64>,
-    /// The holdout, or each row under the fold that left it out.
+    /// On the holdout, or on each row under the fold that left it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_out: Option<f64>,
+    /// On the test rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test: Option<f64>,
 }
 
 impl Errors {
-    pub(crate) fn is_finite(&self) -> bool {
+    /// The error on the training, the validation, the held-out and the test rows.
+    pub(crate) fn all(&self) -> [Option<f64>; 4] {
         [Some(self.train), self.validation, self.held_out, self.test]
-            .into_iter()
-            .flatten()
-            .all(f64::is_finite)
+    }
+
+    pub(crate) fn is_finite(&self) -> bool {
+        self.all().into_iter().flatten().all(f64::is_finite)
+    }
+
+    /// The test error, or else the most honest one that there is.
+    pub(crate) fn most_honest(&self) -> f64 {
+        self.test.or(self.held_out).or(self.validation).unwrap_or(self.train)
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LikelihoodOn {
-    /// Which rows.
+    /// The name of the set of rows, such as `test`.
     pub on: String,
     #[serde(flatten)]
     pub figures: Likelihood,
 }
 
+/// What word vectors have in place of errors.
+#[derive(Clone, Copy, Debug)]
+pub struct WordCounts {
+    pub symbols: usize,
+    pub tokens: usize,
+    /// The mean loss of a prediction in the last epoch, in nats.
+    pub loss: f64,
+}
+
+/// What a fit has measured. It prints as the command shows it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Metrics {
-    /// Of the saved model.
+    /// The method of the model that was kept.
     pub method: Method,
     /// Whether training went on from an earlier model.
     pub continued: bool,
+    /// The number of codes a row.
     pub dim: usize,
     /// The values that a row's error is summed over.
     #[serde(default)]
     pub features: usize,
-    /// Of the saved model. LLE and Isomap cannot decode, and have neither this nor the next.
+    /// The errors of the model that was kept. LLE and Isomap cannot decode, and have none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Errors>,
-    /// Of plain PCA on the same rows and scaling.
+    /// The errors of plain PCA on the same rows and scaling.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pca_error: Option<Errors>,
     /// The connected parts of the neighbour graph of LLE or Isomap.
@@ -64,62 +83,114 @@ pub struct Metrics {
     pub graph_parts: Option<usize>,
     /// Whether errors are in the data's units, and not in scaled ones.
     pub in_data_units: bool,
+    /// Whether the network beats PCA, if there were rows to judge that on.
     pub verdict: Option<Verdict>,
     /// Which rows were kept together in every split.
     #[serde(default)]
     pub groups: GroupSummary,
-    /// Of the anomaly scores.
+    /// The threshold of the anomaly scores.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threshold: Option<Threshold>,
     /// Whether the network was trained for more than a small error.
     #[serde(default)]
     pub other_objective: bool,
+    /// The ELBO and the log-likelihood of a variational model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub likelihood: Option<LikelihoodOn>,
-    /// These four describe the network that was trained, whether or not it was kept.
+    /// What trained the network. This and the next three describe it whether or not it was kept.
     pub engine: Option<Engine>,
+    /// The epochs that were trained.
     pub epochs: usize,
+    /// The epoch whose weights the network has.
     pub best_epoch: usize,
+    /// The epoch in which the loss blew up, if it did.
     pub diverged_in_epoch: Option<usize>,
     /// Whether training was stopped early, by Ctrl-C.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
+    /// The rows that the kept model was fitted on.
     pub training_rows: usize,
+    /// The variance that each of PCA's components explains.
     #[serde(flatten)]
     pub pca: Variances,
-    /// Of the whole fit.
+    /// How long the whole fit took.
     pub seconds: f64,
+    /// The size of the corpus and the last loss, for word vectors.
+    #[serde(skip)]
+    pub words: Option<WordCounts>,
+}
+
+/// The `metrics.json` of word vectors, which has none of the entries about errors.
+#[derive(Serialize, Deserialize)]
+struct WordMetricsFile {
+    method: Method,
+    dim: usize,
+    symbols: usize,
+    tokens: usize,
+    epochs: usize,
+    loss: f64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    interrupted: bool,
+    seconds: f64,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum MetricsFile<'a> {
+    Rows(&'a Metrics),
+    Words(WordMetricsFile),
 }
 
 impl Metrics {
-    pub(crate) fn bare(method: Method, dim: usize, features: usize, training_rows: usize) -> Self {
-        Self { method, dim, features, training_rows, ..Self::default() }
+    /// The entries that every model of rows has.
+    pub(super) fn of(model: &Model, features: usize, training_rows: usize) -> Self {
+        Self {
+            method: model.method,
+            dim: model.dim(),
+            threshold: model.threshold(),
+            features,
+            training_rows,
+            ..Self::default()
+        }
     }
 
-    /// A header, the model's errors and PCA's, on each set of rows that there is.
-    pub fn error_table(&self) -> Option<Vec<Vec<String>>> {
-        let line = |name: &str, errors: &Errors| {
-            let cells = [Some(errors.train), errors.validation, errors.held_out, errors.test]
-                .map(|it| it.map_or(String::new(), figure));
-            std::iter::once(name.to_owned()).chain(cells).collect()
+    /// In the form of `metrics.json`.
+    #[doc(hidden)]
+    pub fn as_file(&self) -> impl Serialize {
+        let Self { method, dim, epochs, interrupted, seconds, .. } = *self;
+        match self.words {
+            Some(WordCounts { symbols, tokens, loss }) => MetricsFile::Words(WordMetricsFile {
+                method,
+                dim,
+                symbols,
+                tokens,
+                epochs,
+                loss,
+                interrupted,
+                seconds,
+            }),
+            None => MetricsFile::Rows(self),
+        }
+    }
+
+    /// Reads a stored `metrics.json`.
+    pub(crate) fn from_file(json: &[u8]) -> Result<Self> {
+        let Ok(file) = serde_json::from_slice(json) else {
+            return Ok(serde_json::from_slice(json)?);
         };
-        let header =
-            ["error", "train", "validation", "held out", "test"].map(str::to_owned).to_vec();
-        Some(without_empty_columns(vec![
-            header,
-            line("model", self.error.as_ref()?),
-            line("PCA", self.pca_error.as_ref()?),
-        ]))
+        let WordMetricsFile { method, dim, symbols, tokens, epochs, loss, interrupted, seconds } =
+            file;
+        let words = Some(WordCounts { symbols, tokens, loss });
+        Ok(Self { method, dim, epochs, interrupted, seconds, words, ..Self::default() })
     }
 
-    /// What was done about a neighbour graph that is not connected.
+    /// A warning about a neighbour graph that is not connected, which says what was done about it.
     pub fn split_graph(&self) -> Option<String> {
-        let remedy = if self.method == Method::Isomap {
-            "which were bridged at their closest rows"
-        } else {
-            "and the first codes only tell them apart"
-        };
         let parts = self.graph_parts.filter(|&parts| parts > 1)?;
+        let remedy = match self.method {
+            Method::Isomap => "which were bridged at their closest rows",
+            _ => "and the first codes only tell them apart",
+        };
         Some(format!(
             "the neighbour graph has {parts} parts, {remedy}; more model.neighbors would join them"
         ))
@@ -128,183 +199,12 @@ impl Metrics {
     /// Why the fit failed although it has a model.
     pub fn failure(&self) -> Option<String> {
         let epoch = self.diverged_in_epoch?;
-        let kept = if self.method == Method::Pca {
-            "PCA".into()
-        } else {
-            format!("the weights of epoch {}", self.best_epoch)
+        let kept = match self.method {
+            Method::Pca => "PCA".into(),
+            _ => format!("the weights of epoch {}", self.best_epoch),
         };
         Some(format!(
             "training diverged in epoch {epoch}, and kept {kept}; lower train.lr, or scale the data"
         ))
-    }
-
-    fn write_verdict(&self, out: &mut fmt::Formatter, verdict: &Verdict) -> fmt::Result {
-        let Verdict { gain, margin, .. } = *verdict;
-        let rival = verdict.rival();
-        let against = if verdict.clamped_pca.is_some_and(|it| it < verdict.pca) {
-            "clamped PCA's"
-        } else {
-            "PCA's"
-        };
-        let direction = if gain >= 0.0 { "below" } else { "above" };
-        let (percent, codes) = (|error: f64| 100.0 * error / rival, counted(self.dim, "code"));
-        let difference =
-            format!("{:.1}% ± {:.1}% {direction} {against}", percent(gain.abs()), percent(margin));
-        let caveat = match gain {
-            _ if gain.abs() <= margin || percent(gain.abs()) < 0.05 => ": within the noise",
-            _ if gain > 0.0 => ": allowing for the noise, under the 1% that a network must gain",
-            _ => "",
-        };
-        match verdict.outcome {
-            Outcome::Autoencoder => writeln!(
-                out,
-                "Verdict: the autoencoder beats PCA at {codes}. Its error is {difference}."
-            )?,
-            _ if rival <= 1e-7 * verdict.column_means => {
-                writeln!(out, "Verdict: use PCA at {codes}. It is exact but for rounding.")?
-            }
-            _ if self.groups.drifts => writeln!(
-                out,
-                "Verdict: use PCA at {codes}. The series drifts, so no part of it can show that a network would do better later."
-            )?,
-            _ if self.groups.too_few => writeln!(
-                out,
-                "Verdict: use PCA at {codes}. The series has too few independent stretches to tell whether a network is better."
-            )?,
-            _ if self.best_epoch == 0 && percent(gain.abs() + margin) < 0.1 => writeln!(
-                out,
-                "Verdict: use PCA at {codes}. Training did not help: the autoencoder starts as PCA, and no epoch improved on that."
-            )?,
-            Outcome::Tie | Outcome::Pca => writeln!(
-                out,
-                "Verdict: use PCA at {codes}. The autoencoder's error is {difference}{caveat}."
-            )?,
-        }
-        let rows: Vec<_> = verdict
-            .errors()
-            .map(|(name, error)| vec![format!("  {name}"), figure(error)])
-            .collect();
-        write!(out, "\n{}\n", aligned(&rows))?;
-        let basis = match verdict.judged_on {
-            JudgedOn::Holdout => {
-                "held-out rows that played no part in training or in choosing the epoch"
-            }
-            JudgedOn::CrossValidation => {
-                "rows by cross-validation, each by a fit that never saw it"
-            }
-            JudgedOn::Test => "test rows",
-            JudgedOn::Validation => {
-                "validation rows, which also chose the epoch and so favour the network"
-            }
-        };
-        writeln!(out, "Judged on {} {basis}; ± is a 95% interval.", verdict.rows)?;
-        let measured = percent(rival - verdict.autoencoder);
-        if measured > 0.0 && percent(gain) - measured >= 0.1 && !self.groups.too_few {
-            writeln!(
-                out,
-                "The folds gained {measured:.1}%. The verdict allows for the saved network having more rows than theirs."
-            )?;
-        }
-        let is_grouped = (1..verdict.rows).contains(&verdict.groups);
-        if is_grouped && verdict.judged_on != JudgedOn::Test {
-            let groups = self.groups.by.describe(verdict.groups);
-            writeln!(out, "The interval counts {groups}, since related rows were kept together.")?;
-        }
-        if let Some((basis, count)) = &self.groups.covers_only {
-            let groups = basis.describe(*count);
-            let remedy = match basis {
-                Basis::Column(_) => "; --group judges on new ones",
-                _ => "",
-            };
-            writeln!(out, "The verdict covers only new rows of these {groups}{remedy}.")?;
-        }
-        if verdict.rows < FEW_ROWS || (is_grouped && verdict.groups < FEW_ROWS / 4) {
-            writeln!(
-                out,
-                "That is very little to rest on: only a large gain can show in so few rows."
-            )?;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Metrics {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match (&self.verdict, self.method) {
-            (Some(verdict), _) => self.write_verdict(out, verdict)?,
-            (None, Method::Autoencoder) if self.dim > self.features && self.features > 0 => {
-                writeln!(
-                    out,
-                    "No verdict: {} codes for {} features reduce nothing, and PCA would be exact.",
-                    self.dim, self.features
-                )?
-            }
-            (None, _) if self.continued => writeln!(
-                out,
-                "No verdict: the earlier model may have seen these rows. Give unseen ones as --test."
-            )?,
-            (None, Method::Autoencoder) => {
-                writeln!(out, "No verdict: it needs validation rows (data.validation).")?
-            }
-            (None, _) => {}
-        }
-        let (codes, rows) = (counted(self.dim, "code"), counted(self.training_rows, "row"));
-        let explained = 100.0 * self.pca.explained_variance_ratio.iter().sum::<f64>();
-        match self.method {
-            Method::Autoencoder => writeln!(
-                out,
-                "The model is the autoencoder of epoch {} of {}, trained on {rows}.",
-                self.best_epoch, self.epochs
-            )?,
-            method @ (Method::Lda
-            | Method::Lle
-            | Method::Isomap
-            | Method::SkipGram
-            | Method::Cbow) => writeln!(
-                out,
-                "The model is {} with {codes}, fitted on {rows}. `compare` judges it against the other methods.",
-                method.name()
-            )?,
-            Method::Pca => writeln!(
-                out,
-                "The model is PCA with {codes}, explaining {explained:.1}% of the variance of {rows}."
-            )?,
-        }
-        if self.method == Method::Autoencoder
-            && self.verdict.as_ref().is_some_and(|it| it.outcome != Outcome::Autoencoder)
-        {
-            let why = if self.other_objective {
-                "the verdict is on error alone, and it was trained for more"
-            } else {
-                "verdict.fallback is off"
-            };
-            writeln!(out, "It was kept because {why}; --method pca gives PCA.")?;
-        }
-        let is_grouped = |it: &Threshold| it.held_out_groups < it.held_out_rows;
-        if let Some(threshold) = self.threshold.filter(is_grouped) {
-            writeln!(out, "The anomaly threshold has {threshold}.")?;
-        }
-        if let Some(LikelihoodOn { on, figures: it }) = &self.likelihood {
-            let (elbo, estimate) = (figure(it.elbo), figure(it.log_likelihood));
-            writeln!(
-                out,
-                "On {} {on} rows the ELBO is {elbo} nats, and the log-likelihood {estimate} by {} importance samples.",
-                it.rows, it.samples
-            )?;
-            if !it.normalized {
-                writeln!(
-                    out,
-                    "Values between 0 and 1 make those no true likelihood; objective.binarize gives one."
-                )?;
-            }
-        }
-        if let Some(remark) = self.split_graph() {
-            writeln!(out, "Note: {remark}.")?;
-        }
-        let Some(mut table) = self.error_table() else { return Ok(()) };
-        table.iter_mut().for_each(|row| row[0].insert_str(0, "  "));
-        write!(out, "\n{}\n", aligned(&table))?;
-        let units = if self.in_data_units { "the data's units" } else { "scaled units" };
-        writeln!(out, "Errors are squared, summed over a row and averaged over rows, in {units}.")
     }
 }

@@ -1,19 +1,24 @@
-//! From settings and rows to a fitted model.
+//! From settings and data to a fitted model. [`Fitting::run`] is the one way in.
+//!
+//! `autoencoder.rs` has the stages of the usual fit, which trains a network and judges it against
+//! PCA. `lda.rs`, `neighbor_map.rs`, `words.rs` and `online.rs` have the other kinds.
 
 mod alarm;
-mod baseline;
-pub(crate) mod blueprint;
+mod autoencoder;
+mod candidates;
 mod fitting;
-mod footprint;
-mod goal;
+mod inputs;
+mod judging;
+mod lda;
 mod metrics;
+mod neighbor_map;
 mod online;
-mod records;
-mod screening;
-mod trial;
+mod preprocessing;
+mod result;
+mod setup;
 mod words;
 
-pub use fitting::{Fit, Fitting};
-pub use metrics::{Errors, Metrics};
-pub use records::{Records, settings_as_json, summary, with_report};
-pub use words::{WordFit, WordMetrics};
+pub use fitting::{Fitting, TrainingData};
+pub use metrics::{Errors, LikelihoodOn, Metrics, WordCounts};
+pub use preprocessing::Preprocessor;
+pub use result::Fit;

@@ -1,117 +1,103 @@
 //! Learning from a stream, one batch of rows at a time.
 
-use super::Fitting;
-use crate::config::choices::Size;
-use crate::config::{Settings, choices};
-use crate::data::{Share, Statistics};
-use crate::eval::VerdictSettings;
+use crate::config::Settings;
+use crate::config::resolve::{Screening, check_probabilities, resolve_online_training};
+use crate::data::{Dataset, Statistics};
 use crate::model::anomaly::{Calibration, Detector};
-use crate::model::{Body, Codec, Method, Model};
+use crate::model::{EncoderDecoder, Model};
 use crate::nn::Network;
-use crate::nn::objective::{Loss, Objective};
-use crate::train::{Examples, Schedule, Target, Training};
-use crate::util::auto::Auto;
+use crate::nn::objective::{Loss, Objective, ObjectiveChoices, ObjectiveSpec};
+use crate::train::{Examples, Target, Training};
 use crate::util::rng::Rng;
 use crate::util::text::require;
 use crate::util::workers::{self, Progress};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 /// With fewer rows than this, or than twice the codes, a batch leaves the anomaly scores' scale as it is.
 const MIN_DETECTOR_ROWS: usize = 50;
 
-impl Settings {
-    /// For one pass over all the rows, at a steady rate.
-    pub fn online(mut self) -> Self {
-        (self.data.validation, self.verdict) =
-            (Auto::Is(Share::Rows(0)), VerdictSettings::default());
-        (self.train.epochs, self.train.schedule, self.train.warmup) =
-            (Some(1), Schedule::Constant, 0.0);
-        self.train.lr.settle(|| choices::CONTINUING_RATE);
-        self
+/// Trains `start` on one more batch of rows.
+pub fn adapt(
+    settings: Settings,
+    batch: &Dataset,
+    start: &EncoderDecoder,
+    progress: &Progress,
+) -> Result<Model> {
+    let screening = Screening::new(settings, batch, Some(start));
+    screening.warnings().into_iter().for_each(workers::warn);
+    let settings = &screening.settings;
+    let can_fill = start.network.preprocess().fill.is_some();
+    let data = if can_fill || !screening.hides_cells() {
+        screening.data()
+    } else {
+        &batch.select(&rows_without_hidden_cells(screening.data())?)?
+    };
+
+    let mut model = train(settings, data, start, progress)?;
+    let rows = data.rows.all();
+    if model.is_imported() || rows.len() >= MIN_DETECTOR_ROWS.max(2 * model.network.dim()) {
+        model.detector = Some(Detector::fit(&model.network, data, &rows, &settings.score)?);
+        model.fit_prototypes(data, &rows)?;
     }
+    // The old threshold was set for the old weights, and no unseen rows are there to set another.
+    if let Some(detector) = &mut model.detector {
+        detector.calibration = Calibration::default();
+    }
+    Ok(Model::Autoencoder(model))
 }
 
-impl Fitting<'_> {
-    /// Trains `from` on all the rows, with the optimiser's state that it has. Unlike [`Self::run`]
-    /// it fits no PCA and measures nothing, so it suits small batches.
-    pub fn adapt(mut self) -> Result<Model> {
-        self.settings.check()?;
-        let Some(screened) = self.screen() else { return self.adapt_to_clean_cells() };
-        screened.warnings.iter().for_each(workers::warn);
-        if self.from.is_some_and(|it| it.preprocess().is_ok_and(|it| it.fill.is_some())) {
-            return Fitting { data: &screened.data, ..self }.adapt_to_clean_cells();
-        }
-        // The model cannot fill a gap, so a row with a bad cell is skipped.
-        let rows = &screened.data.rows;
-        let mut clean = rows.all();
-        clean.retain(|&row| rows.mask().hidden(rows, row).next().is_none());
-        ensure!(!clean.is_empty(), "every row has a missing cell, and the model takes none");
-        Fitting { data: &self.data.select(&clean)?, ..self }.adapt_to_clean_cells()
-    }
+fn rows_without_hidden_cells(data: &Dataset) -> Result<Vec<usize>> {
+    let mut clean = data.rows.all();
+    clean.retain(|&row| data.rows.mask().hidden(&data.rows, row).next().is_none());
+    ensure!(!clean.is_empty(), "every row has a missing cell, and the model takes none");
+    Ok(clean)
+}
 
-    fn adapt_to_clean_cells(mut self) -> Result<Model> {
-        require!(
-            self.settings.method == Method::Autoencoder,
-            "only an autoencoder learns batch by batch"
-        );
-        let old = self.from.context("there is no model to adapt")?.codec()?;
-        let (plan, preprocess, data, rows) =
-            (old.network.plan(), old.network.preprocess(), self.data, &self.data.rows.all());
-        data.check_cells(preprocess.missing())?;
-        require!(
-            self.settings.objective == old.objective,
-            "the objective cannot change from one batch to the next; fit with warm_start instead"
-        );
-        let statistics = Statistics::of(&data.rows, rows);
-        let preprocess = &preprocess.clone().admitting(&statistics);
-        if old.objective.loss == Auto::Is(Loss::CrossEntropy) {
-            self.check_probabilities(preprocess, &statistics)?;
-        }
-        choices::training(&mut self.settings, Size::of_rows(rows.len()), plan, true);
-        let (settings, unwatched) = (&self.settings, Progress::default());
-        workers::run(settings.threads.get(), || {
-            let objective = &Objective::new(
-                &old.objective,
-                preprocess,
-                &statistics,
-                plan.layout,
-                settings.seed,
-            );
-            let training = Training {
-                plan,
-                examples: Examples {
-                    rows: &data.rows,
-                    preprocess,
-                    target: Target::Input,
-                    objective,
-                },
-                train: rows,
-                validation: &[],
-                settings: &settings.train,
-                momentum: old.momentum.as_ref(),
-                checkpoint: None,
-                progress: self.progress.unwrap_or(&unwatched),
-            };
-            let earlier = old.momentum.as_ref().map_or(0, |it| it.steps as u64);
-            let run = training.fit(
-                old.network.weights().clone(),
-                &mut Rng::new(settings.seed.wrapping_add(earlier)),
-            )?;
-            ensure!(
-                run.diverged.is_none(),
-                "training diverged, and the model is as it was; lower train.lr"
-            );
-            let network = Network::new(preprocess.clone(), plan.clone(), run.weights)?;
-            let mut codec = Codec { network, momentum: run.momentum, ..old.clone() };
-            if codec.detector.is_none() || rows.len() >= MIN_DETECTOR_ROWS.max(2 * plan.dim()) {
-                codec.detector = Some(Detector::fit(&codec.network, data, rows, &settings.score)?);
-                codec = codec.with_prototypes(data, rows)?;
-            }
-            codec
-                .detector
-                .iter_mut()
-                .for_each(|detector| detector.calibration = Calibration::default());
-            Ok(Model { method: Method::Autoencoder, body: Body::Codec(codec) })
-        })
+/// `start`, with the weights and the optimiser's state that it has after the rows of `data`.
+fn train(
+    settings: &Settings,
+    data: &Dataset,
+    start: &EncoderDecoder,
+    progress: &Progress,
+) -> Result<EncoderDecoder> {
+    data.check_cells(start.network.preprocess().missing())?;
+    require!(
+        settings.objective == start.objective,
+        "the objective cannot change from one batch to the next; fit with warm_start instead"
+    );
+    let plan = start.network.plan();
+    let rows = data.rows.all();
+    let statistics = Statistics::of(&data.rows, &rows);
+    let preprocess = start.network.preprocess().clone().admitting(&statistics);
+    // Only an imported model can have left an amount of its objective open.
+    let bandwidth = preprocess.common_scale().unwrap_or(1.0);
+    let choices = ObjectiveChoices { bandwidth, ..ObjectiveChoices::default() };
+    let spec = ObjectiveSpec::new(&start.objective, choices);
+    if spec.loss == Loss::CrossEntropy {
+        check_probabilities(&preprocess, &statistics, true)?;
     }
+    let training = Training {
+        plan,
+        examples: Examples {
+            rows: &data.rows,
+            preprocess: &preprocess,
+            target: Target::Input,
+            objective: &Objective::new(&spec, &preprocess, &statistics, plan.layout, settings.seed),
+        },
+        train: &rows,
+        validation: &[],
+        settings: &resolve_online_training(&settings.train, plan, rows.len()),
+        momentum: start.momentum.as_ref(),
+        checkpoint: None,
+        progress,
+    };
+    let earlier_steps = start.momentum.as_ref().map_or(0, |state| state.steps as u64);
+    let mut rng = Rng::new(settings.seed.wrapping_add(earlier_steps));
+    let run = training.fit(start.network.weights().clone(), &mut rng)?;
+    ensure!(
+        run.diverged.is_none(),
+        "training diverged, and the model is as it was; lower train.lr"
+    );
+    let network = Network::new(preprocess, plan.clone(), run.weights)?;
+    Ok(EncoderDecoder { network, momentum: run.momentum, ..start.clone() })
 }

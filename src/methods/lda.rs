@@ -7,7 +7,6 @@ use super::Sample;
 use super::spectrum::{Centred, Spectrum, fix_sign, leading};
 use crate::data::Scale;
 use crate::nn::{self, Network, Plan};
-use crate::util::auto::Auto;
 use anyhow::{Result, ensure};
 use faer::{Mat, MatRef};
 use ndarray::{Array1, Array2, Axis, aview1};
@@ -18,6 +17,14 @@ const MIN_VARIANCE: f64 = 1e-8;
 /// The smaller of the rows and the features is decomposed whole.
 const MAX_RANK: usize = 10_000;
 
+/// How far the covariance within the classes moves towards a sphere.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shrinkage {
+    Fixed(f64),
+    /// Estimated from the rows, by Ledoit and Wolf's rule.
+    LedoitWolf,
+}
+
 pub struct Lda {
     pub network: Network,
     /// The one that was used.
@@ -27,7 +34,7 @@ pub struct Lda {
 impl Sample<'_> {
     /// `classes` has that of each of the rows `which`, from 0 up with none left out. The decoder is
     /// the linear one with the least error.
-    pub fn lda(&self, classes: &[usize], dim: usize, shrinkage: Auto<f64>) -> Result<Lda> {
+    pub fn lda(&self, classes: &[usize], dim: usize, shrinkage: Shrinkage) -> Result<Lda> {
         let rows = self.which.len();
         let features = self.rows.features();
         ensure!(
@@ -42,7 +49,7 @@ impl Sample<'_> {
         let (sizes, means, variances) = class_moments(classes, features, &read);
         let mean = sizes.dot(&means) / rows as f64;
         let spread_of_means = sizes.dot(&(&means - &mean).pow2()) / rows as f64;
-        let gains = self.gains(&variances, &spread_of_means, shrinkage != Auto::Is(0.0));
+        let gains = self.gains(&variances, &spread_of_means, shrinkage != Shrinkage::Fixed(0.0));
         let read_within = |at: usize, out: &mut [f64]| {
             read(at, out);
             let own = means.row(classes[at]);
@@ -58,8 +65,10 @@ impl Sample<'_> {
         let mut covariance = within.spectrum(rows.min(features))?;
         covariance.values.iter_mut().for_each(|value| *value /= rows as f64);
         let varying = gains.iter().filter(|&&gain| gain > 0.0).count().max(1);
-        let shrinkage =
-            shrinkage.get().unwrap_or_else(|| ledoit_wolf(&within, &covariance.values, varying));
+        let shrinkage = match shrinkage {
+            Shrinkage::Fixed(shrinkage) => shrinkage,
+            Shrinkage::LedoitWolf => ledoit_wolf(&within, &covariance.values, varying),
+        };
         let sphere = shrinkage * covariance.values.iter().sum::<f64>() / varying as f64;
         let shrunk = |variance: f64| (1.0 - shrinkage) * variance + sphere;
         let rank = match sphere > MIN_VARIANCE {

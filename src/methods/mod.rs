@@ -15,7 +15,7 @@ pub mod words;
 
 pub use dimension::IntrinsicDimension;
 pub use isomap::Isomap;
-pub use lda::Lda;
+pub use lda::{Lda, Shrinkage};
 pub use map::{Mapped, Mapping, NeighborMap, Placement};
 pub use moments::Moments;
 pub use pca::{Pca, Sample, Variances};

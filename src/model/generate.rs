@@ -7,6 +7,7 @@ use crate::nn::objective::{Latent, ObjectiveSettings};
 use crate::nn::torch::Module;
 use crate::util::noise::Noise;
 use crate::util::text::require;
+use crate::util::{files, memory};
 use anyhow::Result;
 use std::collections::HashSet;
 use tch::{Kind, Tensor};
@@ -14,6 +15,7 @@ use tch::{Kind, Tensor};
 const MAX_PROTOTYPES: usize = 100;
 /// Rows that a prototype is the mean of, at least, so that a model file holds no single row.
 const MIN_MEMBERS: i64 = 10;
+const K_MEANS_ROUNDS: usize = 10;
 /// The length of a step along the Jacobian, over that of the row.
 const STEP: f64 = 0.3;
 
@@ -25,24 +27,25 @@ pub fn prototypes(network: &Network, data: &Dataset, rows: &[usize]) -> Result<V
     // Copies count once, since the mean of ten copies of a row is that row.
     let mut seen = HashSet::new();
     let is_new = |code: &&[f32]| seen.insert(bytemuck::cast_slice::<f32, u32>(code).to_vec());
-    let rows: Vec<_> = codes.chunks(network.dim()).filter(is_new).collect();
-    let codes = Tensor::from_slice(&rows.concat()).view([rows.len() as i64, -1]);
-    let count = (rows.len() / (3 * MIN_MEMBERS as usize)).clamp(1, MAX_PROTOTYPES);
-    let mut means = codes.slice(0, 0, None, rows.len().div_ceil(count) as i64);
-    for _ in 0..10 {
+    let distinct: Vec<_> = codes.chunks(network.dim()).filter(is_new).collect();
+    let codes = Tensor::from_slice(&distinct.concat()).view([distinct.len() as i64, -1]);
+    let clusters = (distinct.len() / (3 * MIN_MEMBERS as usize)).clamp(1, MAX_PROTOTYPES);
+    let mut means = codes.slice(0, 0, None, distinct.len().div_ceil(clusters) as i64);
+    for _ in 0..K_MEANS_ROUNDS {
         let members = Tensor::cdist(&codes, &means, 2.0, None)
             .argmin(1, false)
             .one_hot(means.size()[0])
             .to_kind(Kind::Float)
             .tr();
         let sizes = members.sum_dim_intlist(1, true, Kind::Float);
-        let large = sizes.ge(MIN_MEMBERS.min(rows.len() as i64)).squeeze_dim(1);
+        let large = sizes.ge(MIN_MEMBERS.min(distinct.len() as i64)).squeeze_dim(1);
         means = (members.mm(&codes) / sizes).index(&[Some(large)]);
     }
     Ok(kernels::cells(&mut means.contiguous()).chunks(network.dim()).map(<[f32]>::to_vec).collect())
 }
 
-/// `[count, dim]`, row-major. The first rows do not depend on `count`.
+/// The codes of `count` new rows, row-major. They come from the prior, or for a contractive model
+/// from small steps away from the rows `near` or from its prototypes. The first rows do not depend on `count`.
 pub fn codes(
     network: &Network,
     objective: &ObjectiveSettings,
@@ -51,56 +54,63 @@ pub fn codes(
     count: usize,
     seed: u64,
 ) -> Result<Vec<f32>> {
-    let (noise, dim) = (Noise::new(seed), network.dim());
-    require!(count > 0, "the count is 0; it must be at least 1");
-    crate::util::files::check_size(
-        (count as u64).saturating_mul(8 * (network.plan().inputs + dim) as u64),
-    )?;
-    let cell_bytes =
-        if network.preprocess().schema.precision == Precision::Float64 { 8 } else { 4 };
-    let row_bytes =
-        cell_bytes * network.plan().inputs + size_of::<f32>() * dim + size_of::<usize>();
-    crate::util::memory::check(&format!("drawing {count} rows"), count * row_bytes, "draw fewer")?;
+    check_count(network, count)?;
+    let noise = Noise::new(seed);
     let rows = Vec::from_iter(0..count);
-    if objective.latent != Latent::Plain && near.is_none() {
-        return Ok(noise.normal_rows(&rows, dim).view().iter().copied().collect());
+    let is_contractive = objective.contraction > 0.0;
+    if let Some(near) = near {
+        require!(is_contractive, "only a contractive model samples near given rows");
+        return codes_near(network, near, |row| row, &rows, noise);
+    }
+    if objective.latent != Latent::Plain {
+        return Ok(noise.normal_rows(&rows, network.dim()).view().iter().copied().collect());
     }
     require!(
-        objective.contraction > 0.0,
-        "{}",
-        if near.is_some() {
-            "only a contractive model samples near given rows"
-        } else {
-            "only a variational, adversarial or contractive model can be sampled; fit one with --config variational"
-        }
+        is_contractive,
+        "only a variational, adversarial or contractive model can be sampled; fit one with <config=variational>"
     );
     require!(
-        near.is_some() || !prototypes.is_empty(),
-        "this model has not seen rows; give some to sample near, with --near"
+        !prototypes.is_empty(),
+        "this model has not seen rows; give some to sample near, with <near>"
     );
-    let (module, preprocess, mut codes) =
-        (Module::new(network.plan(), network.weights()), network.preprocess(), Vec::new());
-    let typical;
-    let starts = match near {
-        Some(data) => data,
-        None => {
-            let rows = network.rebuild(prototypes.concat())?;
-            typical = Dataset::described(Values::F64(rows.into()), preprocess.schema.clone())?;
-            &typical
-        }
-    };
+    let cells = Values::F64(network.rebuild(prototypes.concat())?.into());
+    let typical = Dataset::described(cells, network.preprocess().schema.clone())?;
+    let at_random = |row: usize| noise.child(!(row as u64)).bits() as usize;
+    codes_near(network, &typical, at_random, &rows, noise)
+}
+
+/// Refuses more rows than a file or the memory can hold.
+fn check_count(network: &Network, count: usize) -> Result<()> {
+    require!(count > 0, "the count is 0; it must be at least 1");
+    let features = network.plan().inputs;
+    files::check_size((count as u64).saturating_mul(8 * (features + network.dim()) as u64))?;
+    let is_double = network.preprocess().schema.precision == Precision::Float64;
+    let cell_bytes = if is_double { size_of::<f64>() } else { size_of::<f32>() };
+    let row_bytes = cell_bytes * features + size_of::<f32>() * network.dim() + size_of::<usize>();
+    memory::check(&format!("drawing {count} rows"), count * row_bytes, "draw fewer")
+}
+
+/// `pick` says which of the `starts` each of the new `rows` lies near, and wraps around.
+fn codes_near(
+    network: &Network,
+    starts: &Dataset,
+    pick: impl Fn(usize) -> usize,
+    rows: &[usize],
+    noise: Noise,
+) -> Result<Vec<f32>> {
+    let module = Module::new(network.plan(), network.weights());
+    let preprocess = network.preprocess();
     starts.check_cells(preprocess.missing())?;
+    let mut codes = Vec::new();
     for block in rows.chunks(256) {
         let mut inputs = Matrix::zeros(block.len(), network.plan().inputs);
-        for (at, &row) in block.iter().enumerate() {
-            let turn =
-                if near.is_some() { row } else { noise.child(!(row as u64)).bits() as usize };
-            preprocess.target(&starts.rows, turn % starts.rows.count(), inputs.row_mut(at));
-            preprocess.impute(inputs.row_mut(at));
+        for (position, &row) in block.iter().enumerate() {
+            let input = inputs.row_mut(position);
+            preprocess.target(&starts.rows, pick(row) % starts.rows.count(), input);
+            preprocess.impute(input);
         }
-        codes.extend_from_slice(kernels::cells(
-            &mut stepped(&module, &inputs, &noise.normal_rows(block, dim)).contiguous(),
-        ));
+        let moved = stepped(&module, &inputs, &noise.normal_rows(block, network.dim()));
+        codes.extend_from_slice(kernels::cells(&mut moved.contiguous()));
     }
     Ok(codes)
 }

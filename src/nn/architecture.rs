@@ -4,6 +4,21 @@ use super::{Activation, Architecture, Filter, Layer, Layout, Link, ModelSettings
 use crate::util::text::{self, WrongCall, require};
 use anyhow::{Result, bail};
 
+/// The `model` settings that decide the layers, with a value in place of each `auto`.
+pub struct NetworkSpec {
+    pub dim: usize,
+    pub hidden: Vec<usize>,
+    /// Empty unless the rows are images.
+    pub channels: Vec<usize>,
+    pub activation: Activation,
+    pub code_activation: Activation,
+    pub output: Activation,
+    pub tied: bool,
+    pub bias: bool,
+    pub kernel: usize,
+    pub stride: usize,
+}
+
 impl ModelSettings {
     /// How the architecture sees `features` values that the data has in `shape`.
     pub fn layout(&self, shape: &[usize], features: usize) -> Result<Layout> {
@@ -30,10 +45,40 @@ impl ModelSettings {
         }
     }
 
-    /// Every `auto` must be settled.
+    /// Takes what the keys `dim`, `hidden`, `channels` and `output` were resolved to.
+    pub fn spec(
+        &self,
+        dim: usize,
+        hidden: Vec<usize>,
+        channels: Vec<usize>,
+        output: Output,
+    ) -> NetworkSpec {
+        let Self { activation, code_activation, tied, bias, kernel, stride, .. } = *self;
+        let output = output.activation();
+        NetworkSpec {
+            dim,
+            hidden,
+            channels,
+            activation,
+            code_activation,
+            output,
+            tied,
+            bias,
+            kernel,
+            stride,
+        }
+    }
+}
+
+impl NetworkSpec {
+    /// One linear layer each way.
+    #[cfg(test)]
+    pub fn linear(dim: usize) -> Self {
+        ModelSettings::default().spec(dim, Vec::new(), Vec::new(), Output::Linear)
+    }
+
     pub fn plan(&self, features: usize, layout: Layout, variational: bool) -> Result<Plan> {
-        let (dim, hidden) = (self.dim.get().unwrap_or(1), self.hidden.get().unwrap_or_default());
-        let output = self.output.get().map_or(Activation::Linear, Output::activation);
+        let Self { dim, ref hidden, output, .. } = *self;
         let code = if variational { dim.saturating_mul(2) } else { dim };
         let mirrored: Vec<_> = hidden.iter().rev().copied().collect();
         let dense = |width: usize, last: Activation| {
@@ -76,7 +121,7 @@ impl ModelSettings {
                 let head = |widths: [usize; 2], last| Layer::stack(&widths, last, last);
                 (
                     [
-                        lstms(width, &hidden),
+                        lstms(width, hidden),
                         vec![Layer::Last],
                         head([mirrored[0], code], self.code_activation),
                     ]
@@ -112,8 +157,7 @@ impl ModelSettings {
         mut shape: [usize; 3],
         output: Activation,
     ) -> Result<(Vec<Layer>, Vec<Layer>, [usize; 3])> {
-        let (mut down, mut up, channels) =
-            (Vec::new(), Vec::new(), self.channels.get().unwrap_or_default());
+        let (mut down, mut up, channels) = (Vec::new(), Vec::new(), self.channels.clone());
         require!(!channels.is_empty(), "model.channels needs at least one layer");
         for outputs in channels {
             let [inputs, sides @ ..] = shape;

@@ -17,6 +17,7 @@ mod settings;
 pub(crate) mod torch;
 
 pub use activation::Activation;
+pub use architecture::NetworkSpec;
 pub use bounds::Bounds;
 pub(crate) use entrance::rest_of;
 pub use fill::Fill;

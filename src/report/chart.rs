@@ -8,47 +8,58 @@ pub const PALETTE: [&str; 20] = [
     "#b5b821", "#17b8cf", "#12306b", "#ffc488", "#165a22", "#ff9d9a", "#cdb4ee", "#4a2a22",
     "#8f1d68", "#b9bec7", "#6d6f0c", "#0b6875",
 ];
-const SIZE: [f64; 2] = [460.0, 280.0];
-/// Left, right and bottom. The top depends on the legend.
-const MARGINS: [f64; 3] = [58.0, 14.0, 42.0];
+/// The index of the grey in [`PALETTE`].
+const GREY: usize = 7;
+const WIDTH: f64 = 460.0;
+const HEIGHT: f64 = 280.0;
+/// There is no margin at the top, where the legend takes what it needs.
+const LEFT_MARGIN: f64 = 58.0;
+const RIGHT_MARGIN: f64 = 14.0;
+const BOTTOM_MARGIN: f64 = 42.0;
 
+/// One line of a chart.
 #[derive(Default)]
 pub struct Series {
     pub name: String,
     pub points: Vec<[f64; 2]>,
     pub dashed: bool,
-    /// A place in [`PALETTE`].
+    /// An index into [`PALETTE`].
     pub colour: usize,
+}
+
+impl Series {
+    /// A dashed grey line to compare the others with.
+    pub fn reference(name: String, points: Vec<[f64; 2]>) -> Self {
+        Self { name, points, dashed: true, colour: GREY }
+    }
 }
 
 struct Axis {
     low: f64,
     high: f64,
     logarithmic: bool,
-    whole: bool,
+    is_integer: bool,
 }
 
 impl Axis {
-    /// Logarithmic for positive values that span more than a factor of `reach`.
+    /// The axis is logarithmic for positive values that span more than a factor of `reach`.
     fn covering(values: impl Iterator<Item = f64> + Clone, reach: f64) -> Self {
-        let (low, high) = values
-            .clone()
-            .fold((f64::MAX, f64::MIN), |(low, high), it| (low.min(it), high.max(it)));
-        let (logarithmic, whole) =
-            (low > 0.0 && high > reach * low, values.clone().all(|it| it.fract() == 0.0));
+        let low = values.clone().fold(f64::MAX, f64::min);
+        let high = values.clone().fold(f64::MIN, f64::max);
+        let logarithmic = low > 0.0 && high > reach * low;
+        let is_integer = values.clone().all(|value| value.fract() == 0.0);
         let [low, high] = [low, high].map(|end| if logarithmic { end.log10() } else { end });
-        let margin = 0.04
-            * Some(high - low)
-                .filter(|&span| span > 1e-6 * high.abs())
-                .unwrap_or(high.abs().max(1e-9));
-        Self { low: low - margin, high: high + margin, logarithmic, whole }
+        let is_flat = high - low <= 1e-6 * high.abs();
+        let margin = 0.04 * if is_flat { high.abs().max(1e-9) } else { high - low };
+        Self { low: low - margin, high: high + margin, logarithmic, is_integer }
     }
 
-    /// From 0 to 1.
+    /// Where `value` lies along the axis, from 0 to 1.
     fn place(&self, value: f64) -> f64 {
         (if self.logarithmic { value.log10() } else { value } - self.low) / (self.high - self.low)
     }
 
+    /// The place and the label of each tick.
     fn ticks(&self) -> Vec<(f64, String)> {
         let span = self.high - self.low;
         let values: Vec<f64> = if self.logarithmic {
@@ -65,10 +76,10 @@ impl Axis {
                 .map(|lead| lead * unit)
                 .find(|step| span / step <= 6.5)
                 .unwrap_or(unit);
-            let step = if self.whole { step.max(1.0) } else { step };
+            let step = if self.is_integer { step.max(1.0) } else { step };
             (0..8).map(|at| ((self.low / step).ceil() + f64::from(at)) * step + 0.0).collect()
         };
-        // Through f32, whose shortest decimal drops the rounding of the steps.
+        // Labels go through f32, whose shortest decimal drops the rounding of the steps.
         let label = |value: f64| {
             if value == 0.0 || (1e-4..1e6).contains(&value.abs()) {
                 format!("{}", value as f32)
@@ -106,13 +117,19 @@ pub fn legend<'a>(
     left: f64,
     width: f64,
 ) -> (Html, f64) {
-    let (mut x, mut y, mut marks) = (left, 14.0, Vec::new());
+    let mut x = left;
+    let mut y = 14.0;
+    let mut marks = Vec::new();
     for (name, colour) in entries.filter(|(name, _)| !name.is_empty()) {
         let length = 28.0 + 6.4 * caption(name).chars().count() as f64;
         if x > left && x + length > width {
-            (x, y) = (left, y + 17.0);
+            x = left;
+            y += 17.0;
         }
-        marks.push(html! { circle cx=(x + 4.0) cy=(y - 4.0) r="4" fill=(colour) {} text x=(x + 13.0) y=(y) { (caption(name)) } });
+        marks.push(html! {
+            circle cx=(x + 4.0) cy=(y - 4.0) r="4" fill=(colour) {}
+            text x=(x + 13.0) y=(y) { (caption(name)) }
+        });
         x += length;
     }
     (html! { @for mark in &marks { (mark) } }, if marks.is_empty() { 8.0 } else { y + 10.0 })
@@ -127,42 +144,39 @@ pub fn lines([x_name, y_name]: [&str; 2], series: &[Series]) -> Html {
     };
     let all: Vec<_> = series.iter().flat_map(finite).collect();
     if all.is_empty() {
-        return svg(SIZE, html! {});
+        return svg([WIDTH, HEIGHT], html! {});
     }
-    let (across, up) = (
-        Axis::covering(all.iter().map(|it| it[0]), 20.0),
-        Axis::covering(all.iter().map(|it| it[1]), 30.0),
-    );
+    let x_axis = Axis::covering(all.iter().map(|[x, _]| *x), 20.0);
+    let y_axis = Axis::covering(all.iter().map(|[_, y]| *y), 30.0);
     let colour = |series: &Series| PALETTE[series.colour % PALETTE.len()];
     let (legend, top) =
-        legend(series.iter().map(|it| (it.name.as_str(), colour(it))), MARGINS[0], SIZE[0]);
-    let (left, right, bottom) =
-        (MARGINS[0], SIZE[0] - MARGINS[1], top + SIZE[1] - 24.0 - MARGINS[2]);
+        legend(series.iter().map(|it| (it.name.as_str(), colour(it))), LEFT_MARGIN, WIDTH);
+    let left = LEFT_MARGIN;
+    let right = WIDTH - RIGHT_MARGIN;
+    let bottom = top + HEIGHT - 24.0 - BOTTOM_MARGIN;
     let round = |value: f64| (10.0 * value).round() / 10.0;
-    let (x, y) = (
-        |place: f64| round(left + place * (right - left)),
-        |place: f64| round(bottom - place * (bottom - top)),
-    );
+    let x = |place: f64| round(left + place * (right - left));
+    let y = |place: f64| round(bottom - place * (bottom - top));
     let body = html! {
         (legend)
-        @for (place, label) in up.ticks() {
+        @for (place, label) in y_axis.ticks() {
             line x1=(left) x2=(right) y1=(y(place)) y2=(y(place)) stroke="#e8ebf0" {}
             text x=(left - 6.0) y=(y(place) + 4.0) text-anchor="end" fill="#5d6878" { (label) }
         }
         line x1=(left) x2=(right) y1=(bottom) y2=(bottom) stroke="#9aa3b1" {}
-        @for (place, label) in across.ticks() {
+        @for (place, label) in x_axis.ticks() {
             line x1=(x(place)) x2=(x(place)) y1=(bottom) y2=(bottom + 4.0) stroke="#9aa3b1" {}
             text x=(x(place)) y=(bottom + 17.0) text-anchor="middle" fill="#5d6878" { (label) }
         }
         text x=(x(0.5)) y=(bottom + 35.0) text-anchor="middle" { (x_name) }
         text transform=(format!("translate(12 {}) rotate(-90)", y(0.5))) text-anchor="middle" { (y_name) }
         @for series in series {
-            @let points: Vec<_> = finite(series).into_iter().map(|[a, b]| (x(across.place(a)), y(up.place(b)))).collect();
+            @let points: Vec<_> = finite(series).into_iter().map(|[a, b]| (x(x_axis.place(a)), y(y_axis.place(b)))).collect();
             polyline points=(points.iter().map(|(x, y)| format!("{x},{y} ")).collect::<String>()) fill="none" stroke=(colour(series)) stroke-width="1.8" stroke-linejoin="round" stroke-dasharray=[series.dashed.then_some("5 4")] {}
             @if points.len() <= 20 && !series.dashed {
                 @for (x, y) in points { circle cx=(x) cy=(y) r="2.8" fill=(colour(series)) {} }
             }
         }
     };
-    svg([SIZE[0], bottom + MARGINS[2]], body)
+    svg([WIDTH, bottom + BOTTOM_MARGIN], body)
 }

@@ -1,113 +1,231 @@
-//! The report of an experiment.
+//! The files of an experiment: `results.csv`, the table of means over the seeds, and the page.
 
 use super::chart::{self, Series};
-use super::{bars, page, table};
-use crate::fit::Records;
-use crate::study::{Results, Run};
-use crate::util::text::{counted, figure};
+use super::page::{Files, bars, markup_file, page, table};
+use crate::data::write;
+use crate::fit::Fit;
+use crate::study::{GridResults, Reporter, ResultRow, Run, SeedGroup};
+use crate::util::text::{counted, figure, without_empty_columns};
+use crate::util::wording::FrontEnd;
+use anyhow::Result;
 use maud::{Html, html};
+use ndarray::Array1;
+use serde_json::Value;
 
-/// Every name that [`of_grid`] may give.
-pub const GRID_FILES: [&str; 3] = ["report.html", "error.svg", "accuracy.svg"];
+/// Gives a grid's runs their usual files.
+pub struct GridReporter;
 
-/// One case at one point of the grid.
-struct Cell {
-    /// The case, and then the value of each key.
-    names: Vec<String>,
-    /// Over its seeds: the error, the accuracy, PCA's error, and the ratio of the errors.
-    means: [Option<f64>; 4],
+impl Reporter for GridReporter {
+    fn fit_files(&self, fit: &Fit) -> Result<Files> {
+        fit.files(None)
+    }
+
+    fn grid_files(&self, results: &GridResults) -> Result<Files> {
+        let mut files = page_files(results);
+        files.push(("results.csv".into(), to_csv(results)?.into()));
+        Ok(files)
+    }
+
+    fn grid_file_names(&self) -> &[&str] {
+        &["results.csv", "report.html", "error.svg", "accuracy.svg"]
+    }
 }
 
-pub fn of_grid(results: &Results, subject: &str) -> Records {
-    let (keys, mut files) = (&results.grid.keys, Vec::new());
-    let cell = |group: crate::study::Group| Cell {
-        names: [std::slice::from_ref(&group.run.case), &group.run.values[..]].concat(),
-        means: ["error", "accuracy", "pca_error", "error_over_pca"]
-            .map(|name| group.values(name).mean()),
+fn to_csv(results: &GridResults) -> Result<Vec<u8>> {
+    let rows = results.named_rows(FrontEnd::Command);
+    let cell = |value: &Value| match value {
+        Value::Null => String::new(),
+        Value::String(text) => write::inert(text).into_owned(),
+        other => other.to_string(),
     };
-    let cells: Vec<_> = results.groups().into_iter().map(cell).collect();
-    // Without the key at `skip`.
-    let name = |cell: &Cell, skip: Option<usize>| {
-        let pairs =
-            keys.iter().zip(&cell.names[1..]).enumerate().filter(|(at, _)| Some(*at) != skip);
-        let values = pairs
-            .map(|(_, (key, value))| format!("{} {value}", key.rsplit('.').next().unwrap_or(key)));
-        std::iter::once(cell.names[0].clone())
-            .filter(|case| !case.is_empty())
-            .chain(values)
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    let number = |cell: &Cell, key: usize| cell.names[key + 1].parse::<f64>().ok();
-    let numeric = (0..keys.len()).find(|&key| cells.iter().all(|cell| number(cell, key).is_some()));
+    let names: Vec<_> = rows[0].keys().cloned().collect();
+    let mut out = Vec::new();
+    write::csv(&mut out, &[], &names, rows.len(), |index, record| {
+        record.extend(rows[index].values().map(cell));
+    })?;
+    Ok(out)
+}
 
-    let (mut findings, mut figures): (Vec<String>, Vec<Html>) = Default::default();
-    // Runs that scale the data differently have errors in different units.
-    let scale = |run: &Run| run.settings.data.scale;
-    let runs = &results.grid.runs;
-    let in_one_unit = runs.iter().all(|run| scale(run) == scale(&runs[0]));
-    let error = if in_one_unit { (0, "error", 1.0) } else { (3, "error / PCA's", 1.0) };
-    for (file, (measure, axis, sign)) in
-        GRID_FILES[1..].iter().zip([error, (1, "accuracy, %", -1.0)])
-    {
-        let measured: Vec<_> =
-            cells.iter().filter_map(|cell| Some((cell, cell.means[measure]?))).collect();
-        let Some(lead) = (0..measured.len())
-            .min_by(|&a, &b| (sign * measured[a].1).total_cmp(&(sign * measured[b].1)))
-        else {
-            continue;
-        };
-        let (best, value) = measured[lead];
-        let whose = Some(name(best, None))
-            .filter(|name| !name.is_empty())
-            .map_or(String::new(), |name| format!(", for {name}"));
-        findings.push(match best.means[2].filter(|_| measure == 0) {
-            Some(pca) => {
-                let (least, pca) = (figure(value), figure(pca));
+/// A header, and then the means over the seeds of each case and point of the grid.
+pub fn means_table(results: &GridResults) -> Vec<Vec<String>> {
+    let measures = [
+        "runs",
+        "error",
+        "paper",
+        "PCA",
+        "error / PCA",
+        "frozen %",
+        "accuracy %",
+        "paper",
+        "epochs",
+        "seconds",
+    ];
+    let mut header = vec!["case".to_owned()];
+    header.extend(results.grid.keys.iter().cloned().chain(measures.map(str::to_owned)));
+    let rows = results.seed_groups().into_iter().map(|group| means_row(&group));
+    without_empty_columns(std::iter::once(header).chain(rows).collect())
+}
+
+fn means_row(group: &SeedGroup) -> Vec<String> {
+    let fixed_mean = |values: Array1<f64>, digits: usize| {
+        values.mean().map(|mean| format!("{mean:.digits$}")).unwrap_or_default()
+    };
+    let published = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
+    let mut row = vec![group.run.case.clone()];
+    row.extend(group.run.values.iter().cloned());
+    row.extend([
+        group.values(|row| row.seconds).len().to_string(),
+        mean_and_deviation(group.values(|row| row.error)),
+        published(group.run.paper.error),
+        group.values(|row| row.pca_error).mean().map(figure).unwrap_or_default(),
+        fixed_mean(group.values(|row| row.error_over_pca), 3),
+        mean_and_deviation(group.values(|row| row.frozen_accuracy)),
+        mean_and_deviation(group.values(|row| row.accuracy)),
+        published(group.run.paper.accuracy),
+        fixed_mean(group.values(|row| Some(row.epochs? as f64)), 0),
+        fixed_mean(group.values(|row| row.seconds), 1),
+    ]);
+    row
+}
+
+/// The standard deviation gets as many decimals as the mean.
+fn mean_and_deviation(values: Array1<f64>) -> String {
+    let mean = values.mean().map(figure).unwrap_or_default();
+    if values.len() < 2 {
+        return mean;
+    }
+    let deviation = values.std(1.0);
+    if mean.contains('e') {
+        return format!("{mean} ± {deviation:.1e}");
+    }
+    let decimals = mean.split_once('.').map_or(0, |(_, decimals)| decimals.len());
+    format!("{mean} ± {deviation:.decimals$}")
+}
+
+/// What a figure of the page shows.
+#[derive(Clone, Copy, PartialEq)]
+enum Quantity {
+    Error,
+    ErrorOverPca,
+    Accuracy,
+}
+
+impl Quantity {
+    fn of(self, row: &ResultRow) -> Option<f64> {
+        match self {
+            Self::Error => row.error,
+            Self::ErrorOverPca => row.error_over_pca,
+            Self::Accuracy => row.accuracy,
+        }
+    }
+
+    fn axis(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::ErrorOverPca => "error / PCA's",
+            Self::Accuracy => "accuracy, %",
+        }
+    }
+
+    /// The index of the best among the `means`.
+    fn best(self, means: &[(&SeedGroup, f64)]) -> Option<usize> {
+        let badness =
+            |index: usize| if self == Self::Accuracy { -means[index].1 } else { means[index].1 };
+        (0..means.len()).min_by(|&a, &b| badness(a).total_cmp(&badness(b)))
+    }
+
+    /// A sentence on the best group, which has this `name` and `mean`.
+    fn finding(self, group: &SeedGroup, name: &str, mean: f64) -> String {
+        let whose = if name.is_empty() { String::new() } else { format!(", for {name}") };
+        match self {
+            Self::Error => {
+                let least = figure(mean);
+                let pca = group.values(|row| row.pca_error).mean().map(figure).unwrap_or_default();
                 let beside = if least == pca { "the same" } else { &pca };
                 format!("The least error is {least}{whose}; PCA's is {beside}.")
             }
-            None if measure == 3 => {
-                format!("The least error is {value:.3} times PCA's in the same units{whose}.")
+            Self::ErrorOverPca => {
+                format!("The least error is {mean:.3} times PCA's in the same units{whose}.")
             }
-            None => format!("The best accuracy is {value:.2}%{whose}."),
-        });
-        let Some(key) = numeric else {
-            let values: Vec<_> =
-                measured.iter().map(|&(cell, value)| (name(cell, None), value)).collect();
-            figures.push(html! { div { p.faint { (axis) } (bars(&values, lead)) } });
-            continue;
-        };
-        let mut series: Vec<Series> = Vec::new();
-        for &(cell, value) in &measured {
-            let (name, x) = (name(cell, numeric), number(cell, key).unwrap_or(0.0));
-            match series.iter_mut().find(|it| it.name == name) {
-                Some(own) => own.points.push([x, value]),
-                None => series.push(Series {
-                    name,
-                    points: vec![[x, value]],
-                    colour: series.len(),
-                    dashed: false,
-                }),
+            Self::Accuracy => format!("The best accuracy is {mean:.2}%{whose}."),
+        }
+    }
+}
+
+/// The case of `run`, and its value for each of the grid's `keys` but the one at `skipped`.
+fn label(run: &Run, keys: &[String], skipped: Option<usize>) -> String {
+    let mut parts = Vec::from_iter((!run.case.is_empty()).then(|| run.case.clone()));
+    for (index, (key, value)) in keys.iter().zip(&run.values).enumerate() {
+        if Some(index) != skipped {
+            parts.push(format!("{} {value}", key.rsplit('.').next().unwrap_or(key)));
+        }
+    }
+    parts.join(", ")
+}
+
+/// The `means` against the key at the index `across`, with a line for each choice of the others.
+fn line_chart(means: &[(&SeedGroup, f64)], keys: &[String], across: usize, axis: &str) -> Html {
+    let mut lines: Vec<Series> = Vec::new();
+    for &(group, mean) in means {
+        let name = label(group.run, keys, Some(across));
+        let point = [group.run.values[across].parse().unwrap_or(0.0), mean];
+        match lines.iter_mut().find(|line| line.name == name) {
+            Some(line) => line.points.push(point),
+            None => {
+                lines.push(Series { name, points: vec![point], colour: lines.len(), dashed: false })
             }
         }
-        series.iter_mut().for_each(|it| it.points.sort_by(|a, b| a[0].total_cmp(&b[0])));
-        let chart = chart::lines([&keys[key], axis], &series);
-        files.push((file.to_string(), chart.clone().into_string().into()));
-        figures.push(chart);
+    }
+    lines.iter_mut().for_each(|line| line.points.sort_by(|a, b| a[0].total_cmp(&b[0])));
+    chart::lines([&keys[across], axis], &lines)
+}
+
+/// The page and its charts. Where no key of the grid is a number, bars take the place of charts.
+fn page_files(results: &GridResults) -> Files {
+    let keys = &results.grid.keys;
+    let runs = &results.grid.runs;
+    let groups = results.seed_groups();
+    let is_numeric = |&key: &usize| runs.iter().all(|run| run.values[key].parse::<f64>().is_ok());
+    let numeric_key = (0..keys.len()).find(is_numeric);
+    // Runs that scale the data differently have errors in different units.
+    let share_units = runs.iter().all(|run| run.settings.data.scale == runs[0].settings.data.scale);
+    let error = if share_units { Quantity::Error } else { Quantity::ErrorOverPca };
+
+    let mut files = Files::new();
+    let mut findings = Vec::new();
+    let mut figures = Vec::new();
+    for (file, quantity) in [("error.svg", error), ("accuracy.svg", Quantity::Accuracy)] {
+        let means = groups
+            .iter()
+            .filter_map(|group| Some((group, group.values(|row| quantity.of(row)).mean()?)));
+        let means: Vec<_> = means.collect();
+        let Some(best) = quantity.best(&means) else { continue };
+        let (best_group, best_mean) = means[best];
+        findings.push(quantity.finding(best_group, &label(best_group.run, keys, None), best_mean));
+        if let Some(across) = numeric_key {
+            let chart = line_chart(&means, keys, across, quantity.axis());
+            files.push(markup_file(file, &chart));
+            figures.push(chart);
+        } else {
+            let named: Vec<_> =
+                means.iter().map(|&(group, mean)| (label(group.run, keys, None), mean)).collect();
+            figures.push(html! { div { p.faint { (quantity.axis()) } (bars(&named, best)) } });
+        }
+    }
+    if findings.is_empty() {
+        findings.push("No run has an error or an accuracy.".into());
     }
     let body = html! {
         div.pair { @for figure in figures { (figure) } }
         h2 { "Means over the seeds" }
-        p.faint { "With standard deviations. results.csv has the " (counted(results.grid.runs.len(), "run")) ", each with its folder." }
-        (table(&results.table()))
-        @for failure in results.failures() { p { "Failed: " (failure) } }
+        p.faint {
+            "With standard deviations. results.csv has the " (counted(runs.len(), "run"))
+            ", each with its folder."
+        }
+        (table(&means_table(results)))
+        @for failure in results.failures() { p { "Failed: " (FrontEnd::Command.word(&failure)) } }
     };
-    let headline = if findings.is_empty() {
-        "No run has an error or an accuracy.".into()
-    } else {
-        findings.join(" ")
-    };
-    files.push(page(subject, &headline, body));
+    let subject = format!("{} · experiment", results.grid.files.train.display());
+    files.push(page(&subject, &findings.join(" "), body));
     files
 }

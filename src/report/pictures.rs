@@ -1,7 +1,7 @@
 //! Rows and weights as images.
 
 use crate::data::{Dataset, Schema};
-use crate::nn::{Layer, Layout, Network};
+use crate::nn::{Filter, Layer, Layout, Network};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use image::codecs::png::{CompressionType, FilterType, PngEncoder};
@@ -9,22 +9,26 @@ use image::{DynamicImage, Rgb, RgbImage, imageops};
 use rayon::prelude::*;
 use serde::Serialize;
 
-/// In all the thumbnails of a map.
+/// The most pixels in all the thumbnails of a scatter plot.
 const SHEET_PIXELS: usize = 12_000_000;
+/// The most units whose weights are drawn.
 const MAX_UNITS: usize = 48;
+/// The pixels between two tiles.
+const GAP: u32 = 4;
 
-/// How a row is an image.
+/// How to draw a row as an image.
 #[derive(Clone, Copy)]
-pub struct Picture {
+pub struct ImageLayout {
+    /// Channels, height and width.
     shape: [usize; 3],
     channels_last: bool,
     /// The values of black and of white.
     range: [f64; 2],
 }
 
-/// Thumbnails in rows of `across`.
+/// One sheet of thumbnails, in rows of `across`. The size is that of one thumbnail.
 #[derive(Serialize)]
-pub struct Sheet {
+pub struct Thumbnails {
     source: String,
     width: u32,
     height: u32,
@@ -48,31 +52,29 @@ pub fn data_url(image: impl Into<DynamicImage>) -> Result<String> {
 /// `tiles` in rows of `across` on white, enlarged so that each is at least about 84 pixels high.
 pub fn mosaic(tiles: &[RgbImage], across: usize) -> RgbImage {
     let zoom = (84 / tiles[0].width().max(tiles[0].height())).max(1);
-    let (width, height) = (tiles[0].width() * zoom + 4, tiles[0].height() * zoom + 4);
-    let mut whole = RgbImage::from_pixel(
-        across as u32 * width - 4,
-        tiles.len().div_ceil(across) as u32 * height - 4,
-        Rgb([255; 3]),
-    );
-    for (at, tile) in tiles.iter().enumerate() {
-        let large = imageops::resize(tile, width - 4, height - 4, imageops::FilterType::Nearest);
-        imageops::replace(
-            &mut whole,
-            &large,
-            ((at % across) as u32 * width).into(),
-            ((at / across) as u32 * height).into(),
-        );
+    let width = tiles[0].width() * zoom;
+    let height = tiles[0].height() * zoom;
+    let total_width = across as u32 * (width + GAP) - GAP;
+    let total_height = tiles.len().div_ceil(across) as u32 * (height + GAP) - GAP;
+    let mut whole = RgbImage::from_pixel(total_width, total_height, Rgb([255; 3]));
+    for (index, tile) in tiles.iter().enumerate() {
+        let enlarged = imageops::resize(tile, width, height, imageops::FilterType::Nearest);
+        let left = (index % across) as u32 * (width + GAP);
+        let top = (index / across) as u32 * (height + GAP);
+        imageops::replace(&mut whole, &enlarged, left.into(), top.into());
     }
     whole
 }
 
-impl Picture {
+impl ImageLayout {
     /// `layout` is the network's, if there is one. A flat row counts only in MNIST's size.
     pub fn of(schema: &Schema, layout: Layout, range: [f64; 2]) -> Option<Self> {
         let is_shaped = schema.framing.is_none()
             && schema.columns.is_empty()
             && (schema.shape.len() > 1 || schema.width() == 784);
-        match if layout == Layout::Flat && is_shaped { layout.or_image(schema)? } else { layout } {
+        let layout =
+            if layout == Layout::Flat && is_shaped { layout.or_image(schema)? } else { layout };
+        match layout {
             Layout::Image { shape, channels_last }
                 if shape[1].min(shape[2]) >= 4 && !schema.has_categories() =>
             {
@@ -104,27 +106,26 @@ impl Picture {
     }
 
     pub fn row(&self, data: &Dataset, row: usize) -> RgbImage {
-        let (low, gain) = (self.range[0], (self.range[1] - self.range[0]).recip());
+        let [low, high] = self.range;
+        let gain = (high - low).recip();
         self.paint(|at| data.rows.cell(row, at), |values| values.map(|value| (value - low) * gain))
     }
 
-    /// Small enough for a page to hold all of `rows`, in sixteen levels, which compress well.
-    pub fn sheet(&self, data: &Dataset, rows: &[usize]) -> Result<Sheet> {
+    /// The thumbnails are small enough for a page to hold all of `rows`. They have sixteen levels,
+    /// which compress well.
+    pub fn thumbnails(&self, data: &Dataset, rows: &[usize]) -> Result<Thumbnails> {
         let [channels, height, width] = self.shape;
         let room = (SHEET_PIXELS / channels.min(3) / rows.len()).min(64 * 64);
         let shrink =
             (1..).find(|by| height.div_ceil(*by) * width.div_ceil(*by) <= room).unwrap_or(1);
-        let (across, height, width) =
-            (rows.len().isqrt(), height.div_ceil(shrink) as u32, width.div_ceil(shrink) as u32);
+        let across = rows.len().isqrt();
+        let height = height.div_ceil(shrink) as u32;
+        let width = width.div_ceil(shrink) as u32;
         let strip = |rows: &[usize]| {
             let mut strip = RgbImage::new(across as u32 * width, height);
             for (at, &row) in rows.iter().enumerate() {
-                imageops::replace(
-                    &mut strip,
-                    &imageops::thumbnail(&self.row(data, row), width, height),
-                    i64::from(width) * at as i64,
-                    0,
-                );
+                let thumbnail = imageops::thumbnail(&self.row(data, row), width, height);
+                imageops::replace(&mut strip, &thumbnail, i64::from(width) * at as i64, 0);
             }
             strip
                 .into_raw()
@@ -132,15 +133,15 @@ impl Picture {
                 .step_by(if channels >= 3 { 1 } else { 3 })
                 .map(|level| level / 16 * 17)
         };
-        let (levels, size): (Vec<_>, _) = (
-            rows.par_chunks(across).flat_map_iter(strip).collect(),
-            (across as u32 * width, rows.len().div_ceil(across) as u32 * height),
-        );
+        let levels: Vec<_> = rows.par_chunks(across).flat_map_iter(strip).collect();
+        let sheet_width = across as u32 * width;
+        let sheet_height = rows.len().div_ceil(across) as u32 * height;
         let image = match channels {
-            3.. => RgbImage::from_raw(size.0, size.1, levels).map(DynamicImage::from),
-            _ => image::GrayImage::from_raw(size.0, size.1, levels).map(DynamicImage::from),
+            3.. => RgbImage::from_raw(sheet_width, sheet_height, levels).map(DynamicImage::from),
+            _ => image::GrayImage::from_raw(sheet_width, sheet_height, levels)
+                .map(DynamicImage::from),
         };
-        Ok(Sheet {
+        Ok(Thumbnails {
             source: data_url(image.expect("the strips fill the sheet"))?,
             width,
             height,
@@ -150,8 +151,8 @@ impl Picture {
 
     /// The first layer's first units, each on its own scale: red above zero and blue below, or in colour.
     pub fn weights(&self, network: &Network) -> Option<RgbImage> {
-        let picture = match *network.plan().encoder.first()? {
-            Layer::Conv { link, filter: crate::nn::Filter { kernel: [height, width], .. } } => {
+        let layout = match *network.plan().encoder.first()? {
+            Layer::Conv { link, filter: Filter { kernel: [height, width], .. } } => {
                 Self { shape: [link.inputs, height, width], channels_last: false, ..*self }
             }
             Layer::Linear(_) => *self,
@@ -163,10 +164,10 @@ impl Picture {
                 all.index_axis(ndarray::Axis(0), at).iter().map(|&it| f64::from(it)),
             );
             let largest = weights.iter().fold(f64::MIN_POSITIVE, |most, it| most.max(it.abs()));
-            picture.paint(
+            layout.paint(
                 |at| weights[at] / largest,
                 |values| match values[0] {
-                    _ if picture.shape[0] >= 3 => values.map(|value| 0.5 + value / 2.0),
+                    _ if layout.shape[0] >= 3 => values.map(|value| 0.5 + value / 2.0),
                     value if value > 0.0 => [0.25, 0.9, 0.85].map(|fall| 0.97 - fall * value),
                     value => [0.88, 0.62, 0.25].map(|fall| 0.97 + fall * value),
                 },

@@ -1,13 +1,12 @@
 //! Rows beside their reconstructions: some typical ones, and the worst.
 
 use super::chart::{self, Series};
-use super::pictures::{self, Picture};
-use super::table;
+use super::page::{Files, table};
+use super::pictures::{self, ImageLayout};
 use crate::data::{Dataset, Framing, spread};
-use crate::fit::Records;
 use crate::model::Model;
 use crate::model::anomaly::Culprit;
-use crate::util::text::figure;
+use crate::util::text::{figure, without_empty_columns};
 use anyhow::Result;
 use maud::{Html, html};
 
@@ -15,33 +14,36 @@ const SHOWN: usize = 12;
 /// A wider table is drawn as curves.
 const MAX_LISTED: usize = 40;
 
-pub struct Exhibit<'a> {
+/// The part of a fit's page that shows rows.
+pub struct Reconstructions<'a> {
     pub model: &'a Model,
     pub data: &'a Dataset<'a>,
-    pub picture: Option<Picture>,
+    /// How to draw a row, if the rows are images.
+    pub image: Option<ImageLayout>,
 }
 
-impl Exhibit<'_> {
+impl Reconstructions<'_> {
     /// Adds the figure of images, if there is one, to `files`.
-    pub fn html(&self, files: &mut Records) -> Result<Html> {
-        let errors = self.model.codec()?.network.errors(self.data, &self.data.rows.all())?;
+    pub fn html(&self, files: &mut Files) -> Result<Html> {
+        let errors =
+            self.model.encoder_decoder()?.network.errors(self.data, &self.data.rows.all())?;
         let mut ranked = self.data.rows.all();
         ranked.sort_by(|&a, &b| errors[b].total_cmp(&errors[a]));
-        let (worst, count) = (&ranked[..ranked.len().min(SHOWN)], ranked.len());
-        let middle = |shown: usize| {
-            Vec::from_iter(
-                (0..shown.min(count))
-                    .map(|at| ranked[count - 1 - (2 * at + 1) * count / (2 * shown.min(count))]),
-            )
+        let count = ranked.len();
+        let worst = &ranked[..count.min(SHOWN)];
+        // The rows at the middles of so many equal parts of the ranking, the best first.
+        let middle = |parts: usize| -> Vec<usize> {
+            let parts = parts.min(count);
+            (0..parts)
+                .map(|part| ranked[count - 1 - (2 * part + 1) * count / (2 * parts)])
+                .collect()
         };
-        let (typical, worst) = match self.picture {
-            Some(picture) => {
-                let (typical, tiles) = self.strip(picture, &middle(SHOWN), &errors)?;
-                files.push((
-                    "reconstructions.png".into(),
-                    pictures::png(&pictures::mosaic(&tiles, tiles.len() / 2).into())?.into(),
-                ));
-                (typical, self.strip(picture, worst, &errors)?.0)
+        let (typical, worst) = match self.image {
+            Some(image) => {
+                let (typical, tiles) = self.strip(image, &middle(SHOWN), &errors)?;
+                let mosaic = pictures::mosaic(&tiles, tiles.len() / 2);
+                files.push(("reconstructions.png".into(), pictures::png(&mosaic.into())?.into()));
+                (typical, self.strip(image, worst, &errors)?.0)
             }
             None if (1..=MAX_LISTED).contains(&self.data.schema.columns.len()) => {
                 (self.listing(&middle(3))?, self.culprits(worst, &errors)?)
@@ -49,7 +51,7 @@ impl Exhibit<'_> {
             None => (self.curves(&middle(4))?, self.culprits(worst, &errors)?),
         };
         let order =
-            if self.picture.is_some() { ", each above what the model makes of it" } else { "" };
+            if self.image.is_some() { ", each above what the model makes of it" } else { "" };
         Ok(html! {
             h2 { "Reconstructions" }
             p.faint { "Rows from across the range of errors, the best first" (order) "." }
@@ -72,22 +74,23 @@ impl Exhibit<'_> {
         Ok([given, rebuilt])
     }
 
-    /// Also gives the images of the rows, followed by those of their reconstructions.
+    /// Images, each above its reconstruction. Also gives the images of the rows, followed by those of their reconstructions.
     fn strip(
         &self,
-        picture: Picture,
+        image: ImageLayout,
         rows: &[usize],
         errors: &[f64],
     ) -> Result<(Html, Vec<image::RgbImage>)> {
         let tiles: Vec<_> = self
             .pairs(rows)?
             .iter()
-            .flat_map(|data| (0..rows.len()).map(|at| picture.row(data, at)))
+            .flat_map(|data| (0..rows.len()).map(|at| image.row(data, at)))
             .collect();
         let markup = html! {
             div.strip { @for (at, &row) in rows.iter().enumerate() {
+                @let pair = [tiles[at].clone(), tiles[rows.len() + at].clone()];
                 figure {
-                    img alt="" src=(pictures::data_url(pictures::mosaic(&[tiles[at].clone(), tiles[rows.len() + at].clone()], 1))?);
+                    img alt="" src=(pictures::data_url(pictures::mosaic(&pair, 1))?);
                     figcaption { (self.name(row)) br; (figure(errors[row])) }
                 }
             } }
@@ -95,29 +98,31 @@ impl Exhibit<'_> {
         Ok((markup, tiles))
     }
 
-    fn shown(&self, column: usize, value: f64) -> String {
+    fn cell_text(&self, column: usize, value: f64) -> String {
         let shown = || self.data.schema.spell(column, value, str::to_owned);
         if value.is_nan() { String::new() } else { shown() }
     }
 
+    /// A table with a line for each column, in which each row stands beside its reconstruction.
     fn listing(&self, rows: &[usize]) -> Result<Html> {
         let pairs = self.pairs(rows)?;
         let header = std::iter::once("column".into())
             .chain(rows.iter().flat_map(|&row| [self.name(row), "rebuilt".into()]));
         let line = |column: usize| {
             let cells = (0..rows.len()).flat_map(|at| {
-                pairs.each_ref().map(|data| self.shown(column, data.rows.cell(at, column)))
+                pairs.each_ref().map(|data| self.cell_text(column, data.rows.cell(at, column)))
             });
             std::iter::once(self.data.schema.name(column)).chain(cells).collect()
         };
-        Ok(table(&Vec::from_iter(
-            std::iter::once(header.collect()).chain((0..self.data.rows.columns()).map(line)),
-        )))
+        let mut lines = vec![header.collect()];
+        lines.extend((0..self.data.rows.columns()).map(line));
+        Ok(table(&lines))
     }
 
-    /// Of a series or a sequence its first feature, and otherwise all the columns in their order.
+    /// Draws the first feature of a series or a sequence, and otherwise all the columns in their order.
     fn curves(&self, rows: &[usize]) -> Result<Html> {
-        let (pairs, schema) = (self.pairs(rows)?, &self.data.schema);
+        let pairs = self.pairs(rows)?;
+        let schema = &self.data.schema;
         let stride = if schema.shape.len() == 2 { schema.shape[1] } else { 1 };
         let value = match &schema.framing {
             Some(Framing::Series { step, .. }) => chart::caption(&step.name(0)),
@@ -140,13 +145,14 @@ impl Exhibit<'_> {
         Ok(html! { div.pair { @for chart in rows.iter().enumerate().map(chart) { (chart) } } })
     }
 
+    /// A table of `rows`, each with the cells that are most to blame for its error.
     fn culprits(&self, rows: &[usize], errors: &[f64]) -> Result<Html> {
         let reason = |&Culprit { column, observed, expected }: &Culprit| {
             format!(
                 "{} is {}, expected {}",
                 self.data.schema.name(column),
-                self.shown(column, observed),
-                self.shown(column, expected)
+                self.cell_text(column, observed),
+                self.cell_text(column, expected)
             )
         };
         let line = |(&row, culprits): (&usize, Vec<Culprit>)| {
@@ -161,6 +167,6 @@ impl Exhibit<'_> {
         let header = ["row", "label", "error", "most to blame"].map(str::to_owned).to_vec();
         let lines = std::iter::once(header)
             .chain(rows.iter().zip(self.model.blame(self.data, rows)?).map(line));
-        Ok(table(&crate::util::text::without_empty_columns(lines.collect())))
+        Ok(table(&without_empty_columns(lines.collect())))
     }
 }

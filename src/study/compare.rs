@@ -1,104 +1,78 @@
 //! Every method at each number of codes, measured on the same held-out rows.
 
-use crate::config::Settings;
+use crate::config::resolve::{PreprocessSpec, Screening};
+use crate::config::{Settings, VerdictSettings};
 use crate::data::{
     Dataset, Division, Grouping, Note, Schema, Share, Statistics, Values, spread, thinned,
 };
-use crate::eval::{Probe, Space, VerdictSettings, nearest_label_hits};
-use crate::fit::Fitting;
-use crate::model::{Method, Model};
-use crate::nn::Preprocess;
+use crate::eval::{NeighborSpace, Probe, nearest_label_hits};
+use crate::fit::{Fit, Fitting, Preprocessor};
+use crate::model::Method;
+use crate::nn::{Network, Preprocess};
 use crate::util::auto::Auto;
 use crate::util::neighbors::Neighbor;
 use crate::util::text::{keyword, require};
+use crate::util::wording::FrontEnd;
 use crate::util::workers::Progress;
 use anyhow::Result;
 use ndarray::{aview1, s};
-use serde::{Deserialize, Serialize};
-use std::time::Instant;
+use serde::Serialize;
+use std::borrow::Cow;
 
-/// The most held-out rows, whose neighbourhoods cost their square.
-const MAX_JUDGED: usize = 10_000;
+/// The most held-out rows. Their neighbourhoods cost the square of their number.
+const MAX_HELD_OUT: usize = 10_000;
 const NEIGHBORS: usize = 10;
 
-/// The `compare` section of the settings.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct CompareSettings {
-    pub methods: Vec<Method>,
-    /// Where there are no test rows.
-    pub holdout: Share,
-    /// Of trustworthiness and continuity.
-    pub neighbors: Auto<usize>,
-}
-
-impl Default for CompareSettings {
-    fn default() -> Self {
-        let methods =
-            vec![Method::Pca, Method::Autoencoder, Method::Lda, Method::Lle, Method::Isomap];
-        Self { methods, holdout: Share::Fraction(0.2), neighbors: Auto::Auto }
-    }
-}
-
-/// One method at one number of codes. What does not apply is `None`.
+/// The figures of one method at one number of codes, which are a row of `comparison.csv`. What does
+/// not apply to the method is `None`.
 #[derive(Clone, Default, Serialize)]
-pub struct Entry {
+pub struct MethodScores {
     pub method: Method,
     pub dim: usize,
     pub error: Option<f64>,
     pub trustworthiness: Option<f64>,
     pub continuity: Option<f64>,
-    /// In percent, as is the next.
+    /// The percentage of held-out rows whose nearest training row has their label.
     pub neighbor_accuracy: Option<f64>,
+    /// The percentage of held-out rows that a classifier on the codes gets right.
     pub probe_accuracy: Option<f64>,
-    /// Of the fit.
+    /// How long the fit took.
     pub seconds: Option<f64>,
     /// Why there are no figures, or what to know about them.
     pub remark: Option<String>,
-    /// Of the held-out rows, as are the next two.
+    /// The codes of the held-out rows. A method that could not be fitted has none.
     #[serde(skip)]
     pub codes: Option<Dataset<'static>>,
+    /// The error of each held-out row.
     #[serde(skip)]
     pub errors: Vec<f64>,
+    /// For each held-out row, 1 if it counts towards `neighbor_accuracy`, and otherwise 0.
     #[serde(skip)]
-    pub hits: Vec<Option<bool>>,
+    pub hits: Vec<f64>,
 }
 
+/// The result of the command `compare`.
 pub struct Comparison {
-    /// By number of codes, and then in the settings' order of methods.
-    pub entries: Vec<Entry>,
+    /// They are sorted by the number of codes, and then in the settings' order of methods.
+    pub scores: Vec<MethodScores>,
     pub held_out: Dataset<'static>,
-    /// The place of each held-out row in its file.
-    pub places: Vec<usize>,
+    /// The position of each held-out row in its file.
+    pub positions: Vec<usize>,
     /// For each held-out row, a number that those of its group share.
     pub groups: Vec<usize>,
     pub training_rows: usize,
+    /// The neighbours that trustworthiness and continuity count.
     pub neighbors: usize,
     pub in_data_units: bool,
     /// Why the labels cannot be used, if there are some and they cannot.
-    pub unlabelled: Option<String>,
+    pub label_problem: Option<String>,
     pub notes: Vec<Note>,
-    /// The cells that were not taken as they stand.
+    /// They say which cells were not taken as they stand.
     pub warnings: Vec<String>,
 }
 
-/// What all entries are measured with.
-struct Bench<'a> {
-    settings: Settings,
-    train: &'a Dataset<'a>,
-    test: &'a Dataset<'a>,
-    /// Errors and distances are in these units, whatever rows a method scaled itself by.
-    preprocess: Preprocess,
-    space: Space,
-    nearest: Vec<Neighbor>,
-    count: usize,
-    /// Why the labels cannot be used, if they cannot.
-    unlabelled: Option<String>,
-    progress: &'a Progress,
-}
-
 impl Comparison {
-    /// With no `test` rows, some of `data` are held out. Runs on the current pool of threads.
+    /// With no `test` rows, some of `data` are held out. It runs on the current pool of threads.
     pub fn run(
         settings: &Settings,
         data: &Dataset,
@@ -106,206 +80,253 @@ impl Comparison {
         dims: &[usize],
         progress: &Progress,
     ) -> Result<Self> {
-        let (methods, mut dims, mut notes) = (&settings.compare.methods, dims.to_vec(), Vec::new());
-        dims.sort_unstable();
-        dims.dedup();
-        let features = data.rows.features();
+        let dims = checked_dims(dims, data.rows.features())?;
+        let methods = &settings.compare.methods;
         require!(
-            !dims.is_empty() && dims[0] > 0 && dims[dims.len() - 1] <= features,
-            "the numbers of codes must be from 1 to the data's {features} features"
-        );
-        require!(
-            !methods.is_empty() && !methods.iter().any(|it| it.is_of_words()),
+            !methods.is_empty() && !methods.iter().any(|method| method.is_of_words()),
             "compare.methods takes some of autoencoder, pca, lda, lle and isomap"
         );
-        let mut fitting = Fitting::new(Settings { method: Method::Pca, ..settings.clone() }, data);
-        fitting.test = test;
-        let screened = fitting.screen();
-        notes.extend(screened.iter().flat_map(|it| it.notes.clone()));
-        let warnings = screened.as_ref().map_or(Vec::new(), |it| it.warnings.clone());
-        let data = screened.as_ref().map_or(data, |it| &it.data);
-        let mut fitting = Fitting { data, ..fitting };
-        fitting.settle_missing(&mut notes)?;
-        let own;
-        let (train, places, grouping) = match test {
-            Some(test) => {
-                let grouping = Grouping::of_test(test, &settings.data)?;
-                (data, spread(test.rows.count(), MAX_JUDGED), grouping)
-            }
-            None => {
-                let mut grouping = Grouping::of(data, &mut settings.data.clone(), &mut notes)?;
-                if data.labels.is_some() {
-                    grouping = grouping.interleaved();
-                }
-                let Division { kept, held_out } = grouping.hold_out(
-                    settings.compare.holdout,
-                    &data.rows.all(),
-                    settings.seed.wrapping_add(3),
-                    "compare.holdout",
-                )?;
-                require!(!held_out.is_empty(), "compare.holdout takes no rows");
-                own = data.select(&kept)?;
-                (&own, thinned(&held_out, MAX_JUDGED), grouping)
-            }
-        };
-        let held_out = test.unwrap_or(data).select(&places)?;
-        let count = settings
-            .compare
-            .neighbors
-            .get()
-            .unwrap_or(NEIGHBORS.min((held_out.rows.count() - 1) / 2));
+        let screening =
+            Screening::new(Settings { method: Method::Pca, ..settings.clone() }, data, None);
+        let data = screening.data();
+        let mut resolver = screening.resolver()?;
+        let missing = resolver.missing(test)?;
+        let TrainTestSplit { train, positions, grouping } =
+            TrainTestSplit::new(settings, data, test, &mut resolver.notes)?;
+        let held_out = test.unwrap_or(data).select(&positions)?;
+        let most_neighbors = (positions.len() - 1) / 2;
+        let neighbors = settings.compare.neighbors.get().unwrap_or(NEIGHBORS.min(most_neighbors));
         require!(
-            count > 0,
+            neighbors > 0,
             "{} held-out rows are too few to compare methods on",
-            held_out.rows.count()
+            positions.len()
         );
+
         let statistics = Statistics::of(&train.rows, &train.rows.all());
-        fitting.settle_centred_scale(&statistics, &mut notes);
-        let preprocess = fitting.design(progress).preprocess(&statistics);
-        let space = Space::scaled(&held_out, &preprocess)?;
-        let unlabelled = train
-            .classes(&train.rows.all())
-            .and_then(|_| held_out.labelled(&held_out.rows.all()))
-            .err()
-            .map(|why| why.to_string());
-        let mut settings = Settings { verdict: VerdictSettings::default(), ..settings.clone() };
-        settings.data.missing = fitting.settings.data.missing;
-        let bench = Bench {
-            settings,
-            train,
-            test: &held_out,
-            nearest: space.neighbors(count, progress)?,
+        let spec = PreprocessSpec { scale: resolver.centred_scale(&statistics), missing };
+        let preprocess =
+            Preprocessor { data, spec, inherited: None, progress }.filling_by_means(&statistics);
+        let space = NeighborSpace::scaled(&held_out, &preprocess)?;
+        let label_problem = label_problem(&train, &held_out);
+        let mut fit_settings = Settings { verdict: VerdictSettings::default(), ..settings.clone() };
+        fit_settings.data.missing = Auto::Is(missing);
+        let scorer = Scorer {
+            settings: &fit_settings,
+            train: &train,
+            held_out: &held_out,
+            preprocess: &preprocess,
+            nearest_rows: space.neighbors(neighbors, progress)?,
             space,
-            preprocess,
-            count,
-            unlabelled,
+            neighbors,
+            has_labels: label_problem.is_none(),
             progress,
         };
-        let mut entries = Vec::new();
+        let mut scores = Vec::new();
         for &method in methods {
             tracing::info!("fitting {}", keyword(&method));
-            entries.extend(bench.entries(method, &dims)?);
+            scores.extend(scorer.score_method(method, &dims)?);
         }
-        entries.sort_by_key(|entry| entry.dim);
-        let (training_rows, in_data_units) =
-            (train.rows.count(), bench.preprocess.common_scale().is_some());
-        let unlabelled = bench.unlabelled.filter(|_| data.labels.is_some());
+        scores.sort_by_key(|scores| scores.dim);
         Ok(Self {
-            entries,
+            scores,
             held_out,
-            groups: grouping.groups_of(&places),
-            places,
-            unlabelled,
-            training_rows,
-            neighbors: count,
-            in_data_units,
-            notes,
-            warnings,
+            groups: grouping.groups_of(&positions),
+            positions,
+            training_rows: train.rows.count(),
+            neighbors,
+            in_data_units: preprocess.common_scale().is_some(),
+            label_problem: label_problem.filter(|_| data.labels.is_some()),
+            notes: resolver.notes,
+            warnings: screening.warnings(),
         })
+    }
+
+    /// The scores of the methods that could be fitted.
+    pub fn fitted(&self) -> impl Iterator<Item = &MethodScores> {
+        self.scores.iter().filter(|scores| scores.codes.is_some())
     }
 }
 
-impl Bench<'_> {
+/// Sorts `dims`, and drops repeats.
+fn checked_dims(dims: &[usize], features: usize) -> Result<Vec<usize>> {
+    require!(
+        !dims.is_empty() && dims.iter().all(|dim| (1..=features).contains(dim)),
+        "the numbers of codes must be from 1 to the data's {features} features"
+    );
+    let mut dims = dims.to_vec();
+    dims.sort_unstable();
+    dims.dedup();
+    Ok(dims)
+}
+
+/// Why no accuracy can be measured, if none can.
+fn label_problem(train: &Dataset, held_out: &Dataset) -> Option<String> {
+    let labels =
+        train.classes(&train.rows.all()).and_then(|_| held_out.labelled(&held_out.rows.all()));
+    labels.err().map(|why| FrontEnd::Command.word_error(&why))
+}
+
+struct TrainTestSplit<'a> {
+    train: Cow<'a, Dataset<'a>>,
+    /// The held-out rows, among the test rows or else among the data.
+    positions: Vec<usize>,
+    /// The groups of whichever of the two the held-out rows come from.
+    grouping: Grouping,
+}
+
+impl<'a> TrainTestSplit<'a> {
+    fn new(
+        settings: &Settings,
+        data: &'a Dataset<'a>,
+        test: Option<&Dataset>,
+        notes: &mut Vec<Note>,
+    ) -> Result<Self> {
+        if let Some(test) = test {
+            let grouping = Grouping::of_test(test, &settings.data)?;
+            let positions = spread(test.rows.count(), MAX_HELD_OUT);
+            return Ok(Self { train: Cow::Borrowed(data), positions, grouping });
+        }
+        let mut grouping = Grouping::of(data, &mut settings.data.clone(), notes)?;
+        if data.labels.is_some() {
+            grouping = grouping.interleaved();
+        }
+        let seed = settings.seed.wrapping_add(3);
+        let Division { kept, held_out } = grouping.hold_out(
+            settings.compare.holdout,
+            &data.rows.all(),
+            seed,
+            "compare.holdout",
+        )?;
+        require!(!held_out.is_empty(), "compare.holdout takes no rows");
+        let positions = thinned(&held_out, MAX_HELD_OUT);
+        Ok(Self { train: Cow::Owned(data.select(&kept)?), positions, grouping })
+    }
+}
+
+/// Fits each method on the same rows, and measures it on the same others.
+struct Scorer<'a> {
+    settings: &'a Settings,
+    train: &'a Dataset<'a>,
+    held_out: &'a Dataset<'a>,
+    /// Errors and distances are in these units, whatever rows a method scaled itself by.
+    preprocess: &'a Preprocess,
+    /// The held-out rows, in those units.
+    space: NeighborSpace,
+    /// The `neighbors` nearest others of each held-out row.
+    nearest_rows: Vec<Neighbor>,
+    neighbors: usize,
+    has_labels: bool,
+    progress: &'a Progress,
+}
+
+impl Scorer<'_> {
     /// A method that cannot be fitted gives its reason in place of figures.
-    fn entries(&self, method: Method, dims: &[usize]) -> Result<Vec<Entry>> {
-        let fit = |dim: usize| {
-            let (clock, mut settings) =
-                (Instant::now(), Settings { method, ..self.settings.clone() });
-            settings.model.dim = Auto::Is(dim);
-            if method != Method::Autoencoder {
-                settings.data.validation = Auto::Is(Share::Rows(0));
-            }
-            let fit =
-                Fitting { progress: Some(self.progress), ..Fitting::new(settings, self.train) }
-                    .run()?;
-            let seconds = clock.elapsed().as_secs_f64();
-            anyhow::Ok((fit.model.encode(self.test)?, fit, seconds))
-        };
-        let (mut entries, mut fitted, mut dims) = (Vec::new(), None, dims.to_vec());
+    fn score_method(&self, method: Method, dims: &[usize]) -> Result<Vec<MethodScores>> {
+        let mut dims = dims.to_vec();
         if let (Method::Lda, Ok(classes)) = (method, self.train.classes(&self.train.rows.all())) {
             dims.iter_mut().for_each(|dim| *dim = (*dim).min(classes.names.len() - 1));
             dims.dedup();
         }
+        // The first codes of LLE and Isomap do not depend on how many more there are.
+        let is_nested = matches!(method, Method::Lle | Method::Isomap);
+        let mut larger_fit = None;
+        let mut all_scores = Vec::new();
         for &dim in dims.iter().rev() {
-            // The first codes of LLE and Isomap do not depend on how many more there are.
-            let reused = fitted.take().filter(|it: &Result<_>| {
-                it.is_ok() && matches!(method, Method::Lle | Method::Isomap)
-            });
-            let entry = match fitted.insert(reused.unwrap_or_else(|| fit(dim))) {
-                Ok((codes, fit, seconds)) => Entry {
-                    seconds: Some(*seconds),
-                    remark: fit.metrics.failure().or(fit.metrics.split_graph()),
-                    ..self.measure(
-                        &fit.model,
-                        &first_codes(&fit.codes, dim)?,
-                        first_codes(codes, dim)?,
-                    )?
-                },
-                Err(why) => Entry { remark: Some(format!("{why:#}")), ..Entry::default() },
+            let scores = match larger_fit.take().map_or_else(|| self.fit(method, dim), Ok) {
+                Ok((fit, held_out_codes)) => {
+                    let scores = self.measure(&fit, &held_out_codes, dim)?;
+                    larger_fit = is_nested.then_some((fit, held_out_codes));
+                    scores
+                }
+                Err(why) => {
+                    let remark = Some(FrontEnd::Command.word_error(&why));
+                    MethodScores { remark, ..MethodScores::default() }
+                }
             };
+            // A fit that failed because the job was cancelled ends the comparison too.
             self.progress.advance(0)?;
-            entries.push(Entry { method, dim, ..entry });
+            all_scores.push(MethodScores { method, dim, ..scores });
         }
-        Ok(entries)
+        Ok(all_scores)
     }
 
-    fn measure(
-        &self,
-        model: &Model,
-        train_codes: &Dataset,
-        codes: Dataset<'static>,
-    ) -> Result<Entry> {
-        let Self { count, progress, .. } = *self;
-        let (code_space, mut entry) = (Space::of(&codes)?, Entry::default());
-        entry.trustworthiness =
-            Some(self.space.agreement(&code_space.neighbors(count, progress)?, count, progress)?);
-        entry.continuity = Some(code_space.agreement(&self.nearest, count, progress)?);
-        if let Ok(codec) = model.codec() {
-            let scale = |preprocess: &Preprocess, at: usize| {
-                preprocess.scaling().map_or(1.0, |it| it.scale[at])
-            };
-            let weight = |at| {
-                (scale(codec.network.preprocess(), at) / scale(&self.preprocess, at)).powi(2)
-                    * self.preprocess.error_factor()
-            };
-            let weights: Vec<_> = (0..self.test.rows.features()).map(weight).collect();
-            entry.errors =
-                codec.network.measure(self.test, &self.test.rows.all(), 1, |pass, error| {
-                    let cells = pass
-                        .target
-                        .iter()
-                        .zip(pass.output)
-                        .zip(&weights)
-                        .filter(|((target, _), _)| !target.is_nan());
-                    error[0] = cells
-                        .map(|((target, output), weight)| {
-                            f64::from(target - output).powi(2) * weight
-                        })
-                        .sum();
-                })?;
-            entry.error = aview1(&entry.errors).mean();
+    /// Also gives the codes of the held-out rows.
+    fn fit(&self, method: Method, dim: usize) -> Result<(Fit, Dataset<'static>)> {
+        let mut settings = Settings { method, ..self.settings.clone() };
+        settings.model.dim = Auto::Is(dim);
+        if method != Method::Autoencoder {
+            settings.data.validation = Auto::Is(Share::Rows(0));
         }
-        if self.unlabelled.is_none() {
-            entry.hits = nearest_label_hits(train_codes, &codes, progress)?;
-            entry.neighbor_accuracy = Some(
-                100.0 * entry.hits.iter().flatten().filter(|&&hit| hit).count() as f64
-                    / entry.hits.iter().flatten().count() as f64,
-            );
-            // The methods' codes differ in size by orders of magnitude.
-            let mut settings = self.settings.probe.clone().unwrap_or_default();
-            settings.standardize.settle(|| true);
-            let probe = Probe {
-                data: train_codes,
-                test: Some(&codes),
-                unused: Share::Rows(0),
-                splitting: &self.settings.data,
-                settings: &settings,
-                seed: self.settings.seed,
-                progress,
-            };
-            entry.probe_accuracy = Some(probe.accuracy(None)?.percent);
+        let fitting =
+            Fitting { progress: Some(self.progress), ..Fitting::new(settings, self.train) };
+        let fit = fitting.run()?;
+        let codes = fit.model.encode(self.held_out)?;
+        Ok((fit, codes))
+    }
+
+    /// Measures the first `dim` codes of `fit`.
+    fn measure(&self, fit: &Fit, held_out_codes: &Dataset, dim: usize) -> Result<MethodScores> {
+        let Self { neighbors, progress, .. } = *self;
+        let codes = first_codes(held_out_codes, dim)?;
+        let code_space = NeighborSpace::of(&codes)?;
+        let nearest_codes = code_space.neighbors(neighbors, progress)?;
+        let mut scores = MethodScores {
+            trustworthiness: Some(self.space.agreement(&nearest_codes, neighbors, progress)?),
+            continuity: Some(code_space.agreement(&self.nearest_rows, neighbors, progress)?),
+            seconds: Some(fit.metrics.seconds),
+            remark: fit.metrics.failure().or(fit.metrics.split_graph()),
+            ..MethodScores::default()
+        };
+        if let Ok(model) = fit.model.encoder_decoder() {
+            scores.errors = self.errors(&model.network)?;
+            scores.error = aview1(&scores.errors).mean();
         }
-        Ok(Entry { codes: Some(codes), ..entry })
+        if self.has_labels {
+            let train_codes = first_codes(&fit.codes, dim)?;
+            let hits = nearest_label_hits(&train_codes, &codes, progress)?;
+            let labelled = hits.iter().flatten().count();
+            scores.hits = hits.iter().map(|&hit| f64::from(hit == Some(true))).collect();
+            scores.neighbor_accuracy =
+                Some(100.0 * scores.hits.iter().sum::<f64>() / labelled as f64);
+            scores.probe_accuracy = Some(self.probe_accuracy(&train_codes, &codes)?);
+        }
+        Ok(MethodScores { codes: Some(codes), ..scores })
+    }
+
+    /// The error of each held-out row, in the units that all methods share.
+    fn errors(&self, network: &Network) -> Result<Vec<f64>> {
+        let scale = |preprocess: &Preprocess, feature: usize| {
+            preprocess.scaling().map_or(1.0, |scaling| scaling.scale[feature])
+        };
+        let weight = |feature: usize| {
+            let ratio = scale(network.preprocess(), feature) / scale(self.preprocess, feature);
+            ratio.powi(2) * self.preprocess.error_factor()
+        };
+        let weights: Vec<_> = (0..self.held_out.rows.features()).map(weight).collect();
+        network.measure(self.held_out, &self.held_out.rows.all(), 1, |pass, error| {
+            error[0] = 0.0;
+            for ((target, output), weight) in pass.target.iter().zip(pass.output).zip(&weights) {
+                if !target.is_nan() {
+                    error[0] += f64::from(target - output).powi(2) * weight;
+                }
+            }
+        })
+    }
+
+    fn probe_accuracy(&self, train_codes: &Dataset, held_out_codes: &Dataset) -> Result<f64> {
+        let mut settings = self.settings.probe.clone().unwrap_or_default();
+        // The methods' codes differ in size by orders of magnitude.
+        settings.standardize.settle(|| true);
+        let probe = Probe {
+            data: train_codes,
+            test: Some(held_out_codes),
+            unused: Share::Rows(0),
+            data_settings: &self.settings.data,
+            settings: &settings,
+            seed: self.settings.seed,
+            progress: self.progress,
+        };
+        Ok(probe.accuracy(None)?.percent)
     }
 }
 

@@ -1,6 +1,6 @@
 //! An experiment file: its data, and every run of its cases, grid and seeds.
 
-use crate::config::recipe::{self, spell};
+use crate::config::yaml::{read_mapping, spell};
 use crate::config::{Recipe, Settings};
 use crate::data::DATASET_NAMES;
 use crate::util::text::{WrongCall, require};
@@ -13,15 +13,16 @@ use std::path::{Path, PathBuf};
 
 const MAX_RUNS: usize = 100_000;
 
+/// An experiment: every case, at every point of a grid of settings, with every seed.
 pub struct Grid {
-    pub files: Files,
+    pub(crate) files: DataFiles,
     /// The settings that `grid:` varies.
-    pub keys: Vec<String>,
-    pub runs: Vec<Run>,
+    pub(crate) keys: Vec<String>,
+    pub(crate) runs: Vec<Run>,
 }
 
-/// Paths are relative to the experiment file.
-pub struct Files {
+/// The files that all the runs read. The experiment file gives their paths from its own folder.
+pub struct DataFiles {
     pub train: PathBuf,
     pub labels: Option<PathBuf>,
     pub test: Option<PathBuf>,
@@ -31,24 +32,26 @@ pub struct Files {
 /// Published figures, to be shown beside ours.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Paper {
+pub struct PublishedFigures {
     pub error: Option<f64>,
     pub accuracy: Option<f64>,
 }
 
+/// One fit of a grid.
 #[derive(Clone)]
 pub struct Run {
     pub case: String,
-    /// One for each of the grid's keys.
+    /// Its value for each of the grid's keys.
     pub values: Vec<String>,
     pub settings: Settings,
     /// False for a probe of the rows themselves.
     pub reduce: bool,
-    pub paper: Paper,
-    /// Within the experiment's output.
+    pub paper: PublishedFigures,
+    /// Its folder within the experiment's, which is also its name.
     pub folder: PathBuf,
 }
 
+/// Removes `key` from `mapping`, and gives its value.
 fn take<T: DeserializeOwned>(mapping: &mut Mapping, key: &str) -> Result<Option<T>> {
     let parse =
         |value| serde_yaml::from_value(value).map_err(|why| WrongCall(format!("{key}: {why}")));
@@ -59,110 +62,139 @@ impl Grid {
     /// `assignments` are `KEY=VALUE`, and override the file's settings in every run.
     pub fn load(path: &Path, assignments: &[String]) -> Result<Self> {
         let attempt =
-            || Self::parse(recipe::read_mapping(path)?, path.parent().unwrap_or(path), assignments);
+            || Self::parse(read_mapping(path)?, path.parent().unwrap_or(path), assignments);
         attempt().with_context(|| path.display().to_string())
     }
 
-    /// Of the runs, which are also their folders.
+    /// The names of the runs, which are also their folders.
     pub fn names(&self) -> Vec<String> {
         self.runs.iter().map(|run| run.folder.display().to_string()).collect()
     }
 
-    /// Drops all runs but one, given by its name or by its place from 1.
-    pub fn keep_only(&mut self, run: &str) -> Result<()> {
-        let is_it =
-            |(at, own): (usize, &Run)| own.folder == Path::new(run) || run.parse() == Ok(at + 1);
-        let absent = format!(
-            "no run {run:?}; give a name from --list, or a number from 1 to {}",
-            self.runs.len()
-        );
-        let at = self.runs.iter().enumerate().position(is_it).ok_or(WrongCall(absent))?;
-        self.runs = vec![self.runs.swap_remove(at)];
+    /// Drops all runs but one, given by its name or by its position from 1.
+    pub fn keep_only(&mut self, wanted: &str) -> Result<()> {
+        let is_wanted = |(index, run): (usize, &Run)| {
+            run.folder == Path::new(wanted) || wanted.parse() == Ok(index + 1)
+        };
+        let Some(index) = self.runs.iter().enumerate().position(is_wanted) else {
+            let count = self.runs.len();
+            bail!(WrongCall(format!(
+                "no run {wanted:?}; give a name from <list>, or a number from 1 to {count}"
+            )));
+        };
+        self.runs = vec![self.runs.swap_remove(index)];
         Ok(())
     }
 
     fn parse(mut file: Mapping, folder: &Path, assignments: &[String]) -> Result<Self> {
-        let files = Files::take(&mut file, folder)?;
+        let files = DataFiles::take(&mut file, folder)?;
         let seeds: Option<Vec<u64>> = take(&mut file, "seeds")?;
         let cases = cases(file.shift_remove("cases"))?;
-        let (mut keys, mut points) = (Vec::new(), vec![Vec::new()]);
-        for (key, values) in take::<Mapping>(&mut file, "grid")?.unwrap_or_default() {
-            let key = spell(&key);
-            let Some(values) = values.as_sequence().filter(|values| !values.is_empty()) else {
-                bail!(WrongCall(format!("grid: {key} needs a list of values")));
-            };
-            check_size(points.len() * values.len())?;
-            points = points
-                .iter()
-                .flat_map(|point| {
-                    values.iter().map(|value| [&point[..], std::slice::from_ref(value)].concat())
-                })
-                .collect();
-            keys.push(key);
-        }
+        let (keys, points) = grid_points(take(&mut file, "grid")?.unwrap_or_default())?;
         check_size(cases.len() * points.len() * seeds.as_ref().map_or(1, Vec::len))?;
         require!(
             seeds.is_none() || !keys.iter().any(|key| key == "seed"),
             "give `seeds`, or `seed` in the grid, not both"
         );
-        let (mut runs, mut folders) = (Vec::new(), HashSet::new());
-        for (case, mut own) in cases {
-            let (paper, reduce) = (
-                take(&mut own, "paper")?.unwrap_or_default(),
-                take(&mut own, "reduce")?.unwrap_or(true),
-            );
-            // A case's own base takes the place of the file's.
-            let mut shared = file.clone();
-            shared.extend(own.shift_remove_entry("base"));
-            let mut common = Recipe::on_its_base(shared, folder)?;
-            common.merge("", own).with_context(|| format!("case {case}"))?;
+        let mut runs = Vec::new();
+        for (name, own_settings) in cases {
+            let case = Case::new(name, own_settings, &file, folder)?;
             for point in &points {
-                let mut recipe = common.clone();
-                keys.iter().zip(point).try_for_each(|(key, value)| recipe.set(key, value))?;
-                assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;
-                let (settings, values) =
-                    (recipe.settings()?, point.iter().map(spell).collect::<Vec<_>>());
-                require!(
-                    !settings.method.is_of_words(),
-                    "case {case}: word vectors have no error to tabulate; fit them one at a time"
-                );
-                require!(
-                    reduce || settings.probe.is_some(),
-                    "case {case}: with `reduce: false` there must be a `probe`"
-                );
-                let pairs = keys.iter().zip(&values).map(|(key, value)| {
-                    format!("{}-{value}", key.rsplit('.').next().unwrap_or(key))
-                });
-                let parts: Vec<_> = std::iter::once(case.clone())
-                    .chain(pairs)
-                    .map(|part| slug(&part))
-                    .filter(|it| !it.is_empty())
-                    .collect();
-                for &seed in seeds.as_deref().unwrap_or(&[settings.seed]) {
-                    let folder = Path::new(&parts.join("_")).join(format!("seed-{seed}"));
-                    require!(
-                        folders.insert(folder.clone()),
-                        "two runs would share the folder {}; is a value or a seed repeated?",
-                        folder.display()
-                    );
-                    let settings = Settings { seed, ..settings.clone() };
-                    runs.push(Run {
-                        case: case.clone(),
-                        values: values.clone(),
-                        settings,
-                        reduce,
-                        paper,
-                        folder,
-                    });
+                let run = case.run_at(&keys, point, assignments)?;
+                for &seed in seeds.as_deref().unwrap_or(&[run.settings.seed]) {
+                    let mut seeded = run.clone();
+                    seeded.settings.seed = seed;
+                    seeded.folder.push(format!("seed-{seed}"));
+                    runs.push(seeded);
                 }
             }
+        }
+        let mut folders = HashSet::new();
+        for Run { folder, .. } in &runs {
+            require!(
+                folders.insert(folder),
+                "two runs would share the folder {}; is a value or a seed repeated?",
+                folder.display()
+            );
         }
         Ok(Self { files, keys, runs })
     }
 }
 
-impl Files {
-    /// Leaves the settings that share the section `data`.
+/// A named variant of the experiment's settings.
+struct Case {
+    name: String,
+    recipe: Recipe,
+    reduce: bool,
+    paper: PublishedFigures,
+}
+
+impl Case {
+    /// Lays the case's `own` settings over those that all cases have `shared`.
+    fn new(name: String, mut own: Mapping, shared: &Mapping, folder: &Path) -> Result<Self> {
+        let paper = take(&mut own, "paper")?.unwrap_or_default();
+        let reduce = take(&mut own, "reduce")?.unwrap_or(true);
+        // A case's own base takes the place of the file's.
+        let mut shared = shared.clone();
+        shared.extend(own.shift_remove_entry("base"));
+        let mut recipe = Recipe::on_its_base(shared, folder)?;
+        recipe.merge(own).with_context(|| format!("case {name}"))?;
+        Ok(Self { name, recipe, reduce, paper })
+    }
+
+    /// The run at one `point` of the grid. Its folder does not have the seed yet.
+    fn run_at(&self, keys: &[String], point: &[Value], assignments: &[String]) -> Result<Run> {
+        let Self { ref name, reduce, paper, .. } = *self;
+        let mut recipe = self.recipe.clone();
+        keys.iter().zip(point).try_for_each(|(key, value)| recipe.set(key, value))?;
+        assignments.iter().try_for_each(|assignment| recipe.assign(assignment))?;
+        let settings = recipe.settings()?;
+        require!(
+            !settings.method.is_of_words(),
+            "case {name}: word vectors have no error to tabulate; fit them one at a time"
+        );
+        require!(
+            reduce || settings.probe.is_some(),
+            "case {name}: with `reduce: false` there must be a `probe`"
+        );
+        let values: Vec<_> = point.iter().map(spell).collect();
+        let mut parts = vec![slug(name)];
+        for (key, value) in keys.iter().zip(&values) {
+            parts.push(slug(&format!("{}-{value}", key.rsplit('.').next().unwrap_or(key))));
+        }
+        parts.retain(|part| !part.is_empty());
+        Ok(Run {
+            case: name.clone(),
+            values,
+            settings,
+            reduce,
+            paper,
+            folder: parts.join("_").into(),
+        })
+    }
+}
+
+/// The keys of `grid`, and every combination of their values. The last key varies fastest.
+fn grid_points(grid: Mapping) -> Result<(Vec<String>, Vec<Vec<Value>>)> {
+    let mut keys = Vec::new();
+    let mut points = vec![Vec::new()];
+    for (key, values) in grid {
+        let key = spell(&key);
+        let Some(values) = values.as_sequence().filter(|values| !values.is_empty()) else {
+            bail!(WrongCall(format!("grid: {key} needs a list of values")));
+        };
+        check_size(points.len() * values.len())?;
+        for point in std::mem::take(&mut points) {
+            let extended = |value| [&point[..], std::slice::from_ref(value)].concat();
+            points.extend(values.iter().map(extended));
+        }
+        keys.push(key);
+    }
+    Ok((keys, points))
+}
+
+impl DataFiles {
+    /// Takes the paths out of the section `data`, and leaves the settings that share it.
     fn take(file: &mut Mapping, folder: &Path) -> Result<Self> {
         let absent =
             || WrongCall("an experiment names its data, as in `data: {train: mnist}`".into());
@@ -180,7 +212,7 @@ impl Files {
     }
 }
 
-/// From a mapping of names to settings, or a list of settings that each have a `name`.
+/// Each case's name and settings, from a mapping of names to settings, or a list of settings that each have a `name`.
 fn cases(cases: Option<Value>) -> Result<Vec<(String, Mapping)>> {
     let settings = |value: Value| match value {
         Value::Null => Ok(Mapping::new()),
@@ -189,13 +221,9 @@ fn cases(cases: Option<Value>) -> Result<Vec<(String, Mapping)>> {
     };
     let named = |value| {
         let mut own = settings(value)?;
-        Ok((
-            spell(
-                &own.shift_remove("name")
-                    .ok_or(WrongCall("cases: each in a list needs a name".into()))?,
-            ),
-            own,
-        ))
+        let name = own.shift_remove("name");
+        let name = name.ok_or(WrongCall("cases: each in a list needs a name".into()))?;
+        Ok((spell(&name), own))
     };
     match cases {
         None => Ok(vec![(String::new(), Mapping::new())]),

@@ -1,4 +1,4 @@
-//! Many fits at once: comparisons of methods, estimates of dimension, and grids.
+//! Studies that are more than one fit: a comparison of methods, estimates of dimension, and grids.
 
 mod advice;
 mod compare;
@@ -7,8 +7,9 @@ mod grid;
 mod results;
 mod runner;
 
-pub use compare::{CompareSettings, Comparison, Entry};
-pub use dimensions::Dimensions;
+pub use advice::{Advice, Purpose};
+pub use compare::{Comparison, MethodScores};
+pub use dimensions::{Dimensions, VARIANCE_SHARES};
 pub use grid::{Grid, Run};
-pub use results::{Group, Results};
-pub use runner::{Duty, Runner};
+pub use results::{GridResults, ResultRow, SeedGroup};
+pub use runner::{Reporter, RunMode, Runner};

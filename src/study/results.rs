@@ -1,192 +1,141 @@
-//! `results.csv`, and the table of means over seeds.
+//! What the runs of a grid gave.
 
-use super::Grid;
-use super::grid::Run;
-use super::runner::Record;
-use crate::data::write;
+use super::grid::{Grid, Run};
 use crate::fit::{Errors, Metrics};
-use crate::util::text::{aligned, figure, keyword, without_empty_columns};
+use crate::model::Method;
+use crate::util::wording::FrontEnd;
 use anyhow::Result;
 use ndarray::Array1;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use std::fmt;
 use std::path::Path;
 
-pub struct Results<'a> {
-    pub grid: &'a Grid,
-    pub(super) out: &'a Path,
-    /// One for each run.
-    pub(super) outcomes: Vec<Result<Record>>,
-    /// Whether they are in `results.csv`.
-    pub(super) is_written: bool,
+/// A run's `run.json`, which is written last and so marks it as finished.
+#[derive(Serialize, Deserialize)]
+pub struct RunRecord {
+    /// A hash of the data, the settings and our version. A run with another one is stale.
+    pub fingerprint: String,
+    pub metrics: Option<Metrics>,
+    pub accuracy: Option<f64>,
+    pub frozen_accuracy: Option<f64>,
+    pub seconds: f64,
+}
+
+/// The columns of `results.csv` that follow the case and the grid's keys.
+#[derive(Default, Serialize)]
+pub struct ResultRow {
+    pub seed: u64,
+    /// On the test rows, or else on the most honest ones that there are.
+    pub error: Option<f64>,
+    pub pca_error: Option<f64>,
+    /// The ratio of those two, which no unit changes.
+    pub error_over_pca: Option<f64>,
+    pub error_per_value: Option<f64>,
+    pub train_error: Option<f64>,
+    pub validation_error: Option<f64>,
+    pub test_error: Option<f64>,
+    pub accuracy: Option<f64>,
+    pub frozen_accuracy: Option<f64>,
+    pub kept: Option<Method>,
+    pub epochs: Option<usize>,
+    pub best_epoch: Option<usize>,
+    pub seconds: Option<f64>,
+    pub folder: String,
+    pub failure: Option<String>,
+}
+
+impl ResultRow {
+    fn new(run: &Run, outcome: Result<RunRecord>, out: &Path) -> Self {
+        let folder = out.join(&run.folder).to_string_lossy().into_owned();
+        let mut row = Self { seed: run.settings.seed, folder, ..Self::default() };
+        match outcome {
+            Ok(record) => {
+                row.accuracy = record.accuracy;
+                row.frozen_accuracy = record.frozen_accuracy;
+                row.seconds = Some(record.seconds);
+                record.metrics.iter().for_each(|metrics| row.add_fit(metrics));
+            }
+            Err(why) => row.failure = Some(format!("{why:#}")),
+        }
+        row
+    }
+
+    fn add_fit(&mut self, metrics: &Metrics) {
+        let errors = metrics.error.as_ref();
+        self.error = errors.map(Errors::most_honest);
+        self.pca_error = metrics.pca_error.as_ref().map(Errors::most_honest);
+        self.error_over_pca = self.error.zip(self.pca_error).map(|(error, pca)| error / pca);
+        self.error_per_value = self.error.map(|error| error / metrics.features as f64);
+        self.train_error = errors.map(|errors| errors.train);
+        self.validation_error = errors.and_then(|errors| errors.validation);
+        self.test_error = errors.and_then(|errors| errors.test);
+        self.kept = Some(metrics.method);
+        self.epochs = Some(metrics.epochs);
+        self.best_epoch = Some(metrics.best_epoch);
+        self.failure = metrics.failure();
+    }
+}
+
+/// The outcome of each run of a grid.
+pub struct GridResults<'a> {
+    pub(crate) grid: &'a Grid,
+    /// One for each run, in their order.
+    rows: Vec<ResultRow>,
 }
 
 /// The runs that differ only in their seeds.
-pub struct Group<'a> {
+pub struct SeedGroup<'a> {
     /// The first of them.
     pub run: &'a Run,
-    rows: Vec<Map<String, Value>>,
+    rows: &'a [ResultRow],
 }
 
-impl Group<'_> {
-    /// The numbers in a column of `results.csv`.
-    pub fn values(&self, column: &str) -> Array1<f64> {
-        self.rows.iter().filter_map(|row| row[column].as_f64()).collect()
+impl SeedGroup<'_> {
+    /// The finite numbers that the seeds have in a `column`.
+    pub fn values(&self, column: impl Fn(&ResultRow) -> Option<f64>) -> Array1<f64> {
+        self.rows.iter().filter_map(column).filter(|value| value.is_finite()).collect()
     }
 }
 
-/// The test error, or else the most honest one that there is.
-fn headline(errors: &Errors) -> f64 {
-    errors.test.or(errors.held_out).or(errors.validation).unwrap_or(errors.train)
-}
+impl<'a> GridResults<'a> {
+    pub(super) fn new(grid: &'a Grid, outcomes: Vec<Result<RunRecord>>, out: &Path) -> Self {
+        let row = |(run, outcome)| ResultRow::new(run, outcome, out);
+        Self { grid, rows: grid.runs.iter().zip(outcomes).map(row).collect() }
+    }
 
-/// The error as a multiple of PCA's on the same rows and scaling, which no unit changes.
-fn over_pca(metrics: &Metrics) -> Option<f64> {
-    Some(headline(metrics.error.as_ref()?) / headline(metrics.pca_error.as_ref()?))
-}
-
-fn failure(outcome: &Result<Record>) -> Option<String> {
-    outcome
-        .as_ref()
-        .map_or_else(|why| Some(format!("{why:#}")), |record| record.metrics.as_ref()?.failure())
-}
-
-impl Results<'_> {
-    pub fn failures(&self) -> Vec<String> {
-        let named = |(run, outcome): (&Run, _)| {
-            Some(format!("{}: {}", run.folder.display(), failure(outcome)?))
+    /// The rows of `results.csv`, each by its columns' names. Failures are worded for `front_end`.
+    pub fn named_rows(&self, front_end: FrontEnd) -> Vec<Map<String, Value>> {
+        let named = |(run, row): (&Run, &ResultRow)| {
+            let mut columns = Map::new();
+            columns.insert("case".into(), json!(run.case));
+            for (key, value) in self.grid.keys.iter().zip(&run.values) {
+                columns.insert(key.clone(), json!(value));
+            }
+            if let Value::Object(figures) = json!(row) {
+                columns.extend(figures);
+            }
+            columns["failure"] = json!(row.failure.as_ref().map(|why| front_end.word(why)));
+            columns
         };
-        self.grid.runs.iter().zip(&self.outcomes).filter_map(named).collect()
+        self.grid.runs.iter().zip(&self.rows).map(named).collect()
     }
 
-    /// The rows of `results.csv`, each by its columns' names.
-    pub fn rows(&self) -> Vec<Map<String, Value>> {
-        let row = |(run, outcome): (&Run, &Result<Record>)| {
-            let record = outcome.as_ref().ok();
-            let metrics = record.and_then(|record| record.metrics.as_ref());
-            let of = |value: fn(&Metrics) -> Value| metrics.map_or(Value::Null, value);
-            let mut row = Map::from_iter([("case".to_owned(), json!(run.case))]);
-            row.extend(
-                self.grid.keys.iter().cloned().zip(run.values.iter().map(|value| json!(value))),
-            );
-            let cells = [
-                ("seed", json!(run.settings.seed)),
-                ("error", of(|it| json!(it.error.as_ref().map(headline)))),
-                ("pca_error", of(|it| json!(it.pca_error.as_ref().map(headline)))),
-                ("error_over_pca", of(|it| json!(over_pca(it)))),
-                (
-                    "error_per_value",
-                    of(|it| {
-                        json!(it.error.as_ref().map(|error| headline(error) / it.features as f64))
-                    }),
-                ),
-                ("train_error", of(|it| json!(it.error.as_ref().map(|error| error.train)))),
-                (
-                    "validation_error",
-                    of(|it| json!(it.error.as_ref().and_then(|error| error.validation))),
-                ),
-                ("test_error", of(|it| json!(it.error.as_ref().and_then(|error| error.test)))),
-                ("accuracy", json!(record.and_then(|record| record.accuracy))),
-                ("frozen_accuracy", json!(record.and_then(|record| record.frozen_accuracy))),
-                ("kept", of(|it| json!(keyword(&it.method)))),
-                ("epochs", of(|it| json!(it.epochs))),
-                ("best_epoch", of(|it| json!(it.best_epoch))),
-                ("seconds", json!(record.map(|record| record.seconds))),
-                ("folder", json!(self.out.join(&run.folder).to_string_lossy())),
-                ("failure", json!(failure(outcome))),
-            ];
-            row.extend(cells.map(|(name, value)| (name.to_owned(), value)));
-            row
+    /// For each run that has failed, its name and the reason.
+    pub(crate) fn failures(&self) -> Vec<String> {
+        let named = |(run, row): (&Run, &ResultRow)| {
+            Some(format!("{}: {}", run.folder.display(), row.failure.as_ref()?))
         };
-        self.grid.runs.iter().zip(&self.outcomes).map(row).collect()
+        self.grid.runs.iter().zip(&self.rows).filter_map(named).collect()
     }
 
-    pub(super) fn to_csv(&self) -> Result<Vec<u8>> {
-        let rows = self.rows();
-        let spell = |value: &Value| match value {
-            Value::Null => String::new(),
-            Value::String(text) => write::inert(text).into_owned(),
-            other => other.to_string(),
-        };
-        let names: Vec<_> = rows[0].keys().cloned().collect();
-        let mut out = Vec::new();
-        write::csv(&mut out, &[], &names, rows.len(), |at, record| {
-            record.extend(rows[at].values().map(spell))
-        })?;
-        Ok(out)
-    }
-
-    pub fn groups(&self) -> Vec<Group<'_>> {
-        let runs: Vec<_> = self.grid.runs.iter().zip(self.rows()).collect();
-        let groups = runs.chunk_by(|(a, _), (b, _)| (&a.case, &a.values) == (&b.case, &b.values));
+    pub(crate) fn seed_groups(&self) -> Vec<SeedGroup<'_>> {
+        let mut groups = Vec::new();
+        let mut rest = &self.rows[..];
+        for runs in self.grid.runs.chunk_by(|a, b| a.case == b.case && a.values == b.values) {
+            let (rows, later) = rest.split_at(runs.len());
+            groups.push(SeedGroup { run: &runs[0], rows });
+            rest = later;
+        }
         groups
-            .map(|seeds| Group {
-                run: seeds[0].0,
-                rows: seeds.iter().map(|(_, row)| row.clone()).collect(),
-            })
-            .collect()
-    }
-
-    /// A header, and then the means over the seeds of each case and point of the grid.
-    pub fn table(&self) -> Vec<Vec<String>> {
-        let header = [
-            "runs",
-            "error",
-            "paper",
-            "PCA",
-            "error / PCA",
-            "frozen %",
-            "accuracy %",
-            "paper",
-            "epochs",
-            "seconds",
-        ]
-        .map(str::to_owned);
-        let mut table = vec![[&["case".to_owned()], &self.grid.keys[..], &header].concat()];
-        for group in self.groups() {
-            let values = |name| group.values(name);
-            let mean = |name, spell: &dyn Fn(f64) -> String| {
-                values(name).mean().map_or(String::new(), spell)
-            };
-            // The deviation gets as many decimals as the mean.
-            let spread = |name| {
-                let (shown, values) = (mean(name, &figure), values(name));
-                match shown.split_once('.').map_or(0, |(_, decimals)| decimals.len()) {
-                    _ if values.len() < 2 => shown,
-                    _ if shown.contains('e') => format!("{shown} ± {:.1e}", values.std(1.0)),
-                    decimals => format!("{shown} ± {:.decimals$}", values.std(1.0)),
-                }
-            };
-            let (run, published) =
-                (group.run, |value: Option<f64>| value.map_or(String::new(), |it| it.to_string()));
-            let cells = [
-                values("seconds").len().to_string(),
-                spread("error"),
-                published(run.paper.error),
-                mean("pca_error", &figure),
-                mean("error_over_pca", &|ratio| format!("{ratio:.3}")),
-                spread("frozen_accuracy"),
-                spread("accuracy"),
-                published(run.paper.accuracy),
-                mean("epochs", &|epochs| format!("{epochs:.0}")),
-                mean("seconds", &|seconds| format!("{seconds:.1}")),
-            ];
-            table.push([std::slice::from_ref(&run.case), &run.values[..], &cells].concat());
-        }
-        without_empty_columns(table)
-    }
-}
-
-impl fmt::Display for Results<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        if !self.is_written {
-            return write!(out, "{}", aligned(&self.table()));
-        }
-        writeln!(
-            out,
-            "{}\nMean ± standard deviation over seeds. Each run is in {}.",
-            aligned(&self.table()),
-            self.out.join("results.csv").display()
-        )
     }
 }

@@ -1,188 +1,217 @@
 //! Does the runs of a grid side by side, and skips those that are already done.
 
-use super::grid::{Files, Run};
-use super::{Grid, Results};
+use super::grid::{DataFiles, Grid, Run};
+use super::results::{GridResults, RunRecord};
+use crate::config::Settings;
 use crate::data::{DataSettings, Dataset, Share};
-use crate::eval::Probe;
+use crate::eval::{Accuracy, Probe};
 use crate::exchange::folder::{self, Destination, Earlier};
-use crate::fit::{Fitting, Metrics};
-use crate::report;
+use crate::fit::{Fit, Fitting};
+use crate::train::Checkpoints;
 use crate::util::auto::Auto;
 use crate::util::files::{self, Lock, Marked};
+use crate::util::store::Store;
 use crate::util::text::counted;
+use crate::util::unwind;
 use crate::util::workers::{self, Progress};
 use anyhow::{Result, anyhow};
-use serde::{Deserialize, Serialize};
 use std::fs;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Instant;
 use xxhash_rust::xxh3::xxh3_128;
 
-/// In a run's folder, written last.
+/// The file in a run's folder that holds its [`RunRecord`].
 const RECORD: &str = "run.json";
-/// In a run's folder, why its last attempt failed.
+/// The file in a run's folder that says why its last attempt failed.
 const FAILURE: &str = ".autoenc-failure";
-/// Marks a folder as an experiment's.
+/// The file that marks a folder as an experiment's.
 const MARKER: &str = ".autoenc-experiment";
 
-#[derive(Serialize, Deserialize)]
-pub struct Record {
-    /// Of the data, the settings and our version. A run with another one is stale.
-    fingerprint: String,
-    pub metrics: Option<Metrics>,
-    pub accuracy: Option<f64>,
-    pub frozen_accuracy: Option<f64>,
-    pub seconds: f64,
+/// Makes the files that a [`Runner`] writes, each with its name. `report/` implements it, and so
+/// this folder need not know of pages.
+pub trait Reporter: Sync {
+    /// The files that go with the model of one run.
+    fn fit_files(&self, fit: &Fit) -> Result<Vec<(String, Store<'static, u8>)>>;
+    /// The files that sum up all the runs.
+    fn grid_files(&self, results: &GridResults) -> Result<Vec<(String, Store<'static, u8>)>>;
+    /// Every name that [`Self::grid_files`] may give. It always gives the first.
+    fn grid_file_names(&self) -> &[&str];
 }
 
 /// Several processes may share a grid's runs, and one then collects the results.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Duty {
-    Runs,
-    Results,
-    Both,
+pub enum RunMode {
+    /// Does the runs, and writes no `results.csv`.
+    RunOnly,
+    /// Writes `results.csv` from the runs that are there, and does none.
+    CollectOnly,
+    /// Does both.
+    RunAndCollect,
 }
 
+/// The runs of a grid, to be done.
 pub struct Runner<'a> {
+    /// The runs, and their data.
     pub grid: &'a Grid,
+    /// The folder for the results, with a subfolder for each run.
     pub out: &'a Path,
-    pub duty: Duty,
+    /// Which part of the work to do.
+    pub mode: RunMode,
+    /// The threads that all the runs share. With none, they take all cores.
     pub threads: Option<usize>,
-    /// Repeats finished runs, and takes a folder that holds other files.
+    /// Whether to repeat finished runs, and to take a folder that holds other files.
     pub force: bool,
+    /// Makes the files.
+    pub reporter: &'a dyn Reporter,
+    /// Counts the steps of all the runs.
     pub progress: &'a Progress,
 }
 
-/// The data as some runs read it.
-struct Inputs {
-    settings: DataSettings,
+/// The grid's data, as the runs with one way of reading them get them.
+struct LoadedData {
+    reading: DataSettings,
     train: Dataset<'static>,
     test: Option<Dataset<'static>>,
     digest: String,
 }
 
-impl Inputs {
-    /// The part of the settings that the readers look at.
-    fn reading(settings: &DataSettings) -> DataSettings {
-        DataSettings {
-            scale: Auto::Auto,
-            validation: Auto::Auto,
-            missing: Auto::Auto,
-            wild: false,
-            ..settings.clone()
-        }
-    }
-
-    fn load(files: &Files, settings: DataSettings) -> Result<Self> {
-        let train = Dataset::load(&files.train, &settings)?.with_labels(files.labels.as_deref())?;
-        let test = files.test.as_ref().map(|path| {
-            Dataset::load_test(path, &settings, &train.schema)?
-                .with_labels(files.test_labels.as_deref())
-        });
-        let test = test.transpose()?;
-        for data in std::iter::once(&train).chain(&test) {
-            data.all_warnings().iter().for_each(|it| tracing::warn!("{}: {it}", data.name));
-        }
-        let digest =
-            std::iter::once(&train).chain(&test).map(Dataset::digest).collect::<Result<_>>()?;
-        Ok(Self { settings, train, test, digest })
-    }
-
-    fn fingerprint(&self, run: &Run) -> String {
-        let given = format!("{} {}", run.settings.given(&self.digest), run.reduce);
-        format!("{:032x}", xxh3_128(given.as_bytes()))
+/// The settings of `run` that the readers look at.
+fn reading_settings(run: &Run) -> DataSettings {
+    DataSettings {
+        scale: Auto::Auto,
+        validation: Auto::Auto,
+        missing: Auto::Auto,
+        wild: false,
+        ..run.settings.data.clone()
     }
 }
 
-impl Runner<'_> {
+impl LoadedData {
+    fn load(files: &DataFiles, reading: DataSettings) -> Result<Self> {
+        let train = Dataset::load(&files.train, &reading)?.with_labels(files.labels.as_deref())?;
+        let load_test = |path: &Path| {
+            Dataset::load_test(path, &reading, &train.schema)?
+                .with_labels(files.test_labels.as_deref())
+        };
+        let test = files.test.as_deref().map(load_test).transpose()?;
+        let mut digest = String::new();
+        for data in std::iter::once(&train).chain(&test) {
+            for warning in data.all_warnings() {
+                workers::warn(format!("{}: {warning}", data.name));
+            }
+            digest += &data.digest()?;
+        }
+        Ok(Self { reading, train, test, digest })
+    }
+
+    fn fingerprint(&self, run: &Run) -> String {
+        let text = format!("{} {}", run.settings.fingerprint(&self.digest), run.reduce);
+        format!("{:032x}", xxh3_128(text.as_bytes()))
+    }
+}
+
+/// One run, with its data and what has come of it so far.
+struct Job<'a> {
+    run: &'a Run,
+    data: &'a LoadedData,
+    outcome: Result<RunRecord>,
+}
+
+impl<'a> Runner<'a> {
     /// A run that fails does not stop the others, and one that was cut short goes on from its checkpoint.
-    pub fn run(&self) -> Result<Results<'_>> {
-        let names = &[&["results.csv"], &report::GRID_FILES[..]].concat();
-        let folder = Marked { path: self.out, marker: MARKER, names };
-        let _lock = (self.duty != Duty::Runs).then(|| Lock::take(self.out)).transpose()?;
+    pub fn run(&self) -> Result<GridResults<'a>> {
+        let collects = self.mode != RunMode::RunOnly;
+        let folder =
+            Marked { path: self.out, marker: MARKER, names: self.reporter.grid_file_names() };
+        let _lock = collects.then(|| Lock::take(self.out)).transpose()?;
         folder.check(|| self.force || folder.is_ours())?;
-        let mut inputs: Vec<Inputs> = Vec::new();
-        let mut jobs = Vec::new();
+        let (loaded, data_of_run) = self.load_data()?;
+        folder.mark()?;
+
+        let job = |(run, index): (&'a Run, usize)| {
+            let data = &loaded[index];
+            Job { run, data, outcome: self.earlier_outcome(run, data) }
+        };
+        let mut jobs: Vec<_> = self.grid.runs.iter().zip(data_of_run).map(job).collect();
+        if self.mode != RunMode::CollectOnly {
+            self.run_pending(&mut jobs);
+        }
+        let outcomes = jobs.into_iter().map(|job| job.outcome).collect();
+        let results = GridResults::new(self.grid, outcomes, self.out);
+        if collects {
+            folder.write(&self.reporter.grid_files(&results)?)?;
+        }
+        Ok(results)
+    }
+
+    /// Reads the data once for each way of reading them. Also gives each run's index among those.
+    fn load_data(&self) -> Result<(Vec<LoadedData>, Vec<usize>)> {
+        let mut loaded: Vec<LoadedData> = Vec::new();
+        let mut data_of_run = Vec::new();
         for run in &self.grid.runs {
-            let reading = Inputs::reading(&run.settings.data);
-            let known = inputs.iter().position(|inputs| inputs.settings == reading);
-            jobs.push((run, known.unwrap_or(inputs.len())));
+            let reading = reading_settings(run);
+            let known = loaded.iter().position(|data| data.reading == reading);
+            data_of_run.push(known.unwrap_or(loaded.len()));
             if known.is_none() {
-                inputs.push(Inputs::load(&self.grid.files, reading)?);
+                loaded.push(LoadedData::load(&self.grid.files, reading)?);
             }
         }
-        folder.mark()?;
-        let mut outcomes: Vec<_> =
-            jobs.iter().map(|&(run, at)| self.earlier_outcome(run, &inputs[at])).collect();
-        let is_pending = |outcome: &Result<Record>| {
-            self.duty != Duty::Results && (self.force || outcome.is_err())
-        };
-        let pending: Vec<_> =
-            jobs.iter().zip(&mut outcomes).filter(|it| is_pending(it.1)).collect();
-        let (total, cores) = (pending.len(), workers::thread_count(self.threads));
-        if self.duty != Duty::Results {
-            tracing::info!(
-                "{} to do, {} already finished",
-                counted(total, "run"),
-                jobs.len() - total
-            );
+        Ok((loaded, data_of_run))
+    }
+
+    /// The record of `run` if it has finished, on the same data and settings, and is still whole.
+    fn earlier_outcome(&self, run: &Run, data: &LoadedData) -> Result<RunRecord> {
+        let folder = self.out.join(&run.folder);
+        let files = folder::own_files(&folder);
+        let has_model = !files.is_empty() && files.iter().all(|name| folder.join(name).exists());
+        match files::read_json::<RunRecord>(&folder.join(RECORD)) {
+            Ok(record)
+                if (has_model || !run.reduce) && record.fingerprint == data.fingerprint(run) =>
+            {
+                Ok(record)
+            }
+            _ => Err(anyhow!(fs::read_to_string(folder.join(FAILURE)).unwrap_or("not run".into()))),
         }
+    }
+
+    /// Does the jobs that are not finished, one on each core.
+    fn run_pending(&self, jobs: &mut [Job]) {
+        let total = jobs.len();
+        let pending: Vec<_> =
+            jobs.iter_mut().filter(|job| self.force || job.outcome.is_err()).collect();
+        let count = pending.len();
+        tracing::info!("{} to do, {} already finished", counted(count, "run"), total - count);
+        let cores = workers::thread_count(self.threads);
         let queue = Mutex::new(pending.into_iter().enumerate());
         let next = || queue.lock().ok()?.next();
         let work = || {
-            while let Some((place, (&(run, at), outcome))) = next() {
+            while let Some((position, job)) = next() {
                 // The runs of a last, incomplete round share the idle cores.
-                let threads = cores / (total - place / cores * cores).min(cores);
-                *outcome = self.attempt(run, &inputs[at], threads);
-                match outcome {
-                    Ok(record) => tracing::info!(
-                        "{} finished in {:.1} s",
-                        run.folder.display(),
-                        record.seconds
-                    ),
-                    Err(why) => tracing::warn!("{} failed: {why:#}", run.folder.display()),
+                let runs_in_round = (count - position / cores * cores).min(cores);
+                job.outcome = self.attempt(job.run, job.data, cores / runs_in_round);
+                let name = job.run.folder.display();
+                match &job.outcome {
+                    Ok(record) => tracing::info!("{name} finished in {:.1} s", record.seconds),
+                    Err(why) => workers::warn(format!("{name} failed: {why:#}")),
                 }
             }
         };
-        std::thread::scope(|scope| (0..cores.min(total)).for_each(|_| _ = scope.spawn(work)));
-        let results = Results {
-            grid: self.grid,
-            out: self.out,
-            outcomes,
-            is_written: self.duty != Duty::Runs,
-        };
-        if !results.is_written {
-            return Ok(results);
-        }
-        let mut written =
-            report::of_grid(&results, &format!("{} · experiment", self.grid.files.train.display()));
-        written.push(("results.csv".into(), results.to_csv()?.into()));
-        folder.write(&written).map(|()| results)
+        std::thread::scope(|scope| {
+            for _ in 0..cores.min(count) {
+                scope.spawn(workers::for_same_caller(work));
+            }
+        });
     }
 
-    fn earlier_outcome(&self, run: &Run, inputs: &Inputs) -> Result<Record> {
-        let folder = self.out.join(&run.folder);
-        let files = folder::own_files(&folder);
-        let whole = !run.reduce
-            || (!files.is_empty() && files.iter().all(|name| folder.join(name).exists()));
-        let record = files::read_json::<Record>(&folder.join(RECORD)).ok();
-        let failure =
-            || anyhow!(fs::read_to_string(folder.join(FAILURE)).unwrap_or("not run".into()));
-        record.filter(|it| whole && it.fingerprint == inputs.fingerprint(run)).ok_or_else(failure)
-    }
-
-    fn attempt(&self, run: &Run, inputs: &Inputs, threads: usize) -> Result<Record> {
+    /// Does `run`, and leaves the reason in its folder if it fails.
+    fn attempt(&self, run: &Run, data: &LoadedData, threads: usize) -> Result<RunRecord> {
         let destination = Destination::claim(&self.out.join(&run.folder), true)?;
-        let perform = AssertUnwindSafe(|| self.perform(run, inputs, threads, &destination));
-        // tch reports libtorch's errors, such as a lack of memory, by a panic.
-        let outcome =
-            catch_unwind(perform).unwrap_or_else(|_| Err(anyhow!("it crashed; see the log")));
-        let note = destination.path().join(FAILURE);
+        let outcome = unwind::catch(|| self.perform(run, data, threads, &destination));
+        let failure = destination.path().join(FAILURE);
         match &outcome {
-            Ok(_) => fs::remove_file(note).ok(),
-            Err(why) => files::replace_with(&note, format!("{why:#}")).ok(),
+            Ok(_) => fs::remove_file(failure).ok(),
+            Err(why) => files::replace_with(&failure, format!("{why:#}")).ok(),
         };
         outcome
     }
@@ -190,56 +219,74 @@ impl Runner<'_> {
     fn perform(
         &self,
         run: &Run,
-        inputs: &Inputs,
+        data: &LoadedData,
         threads: usize,
         destination: &Destination,
-    ) -> Result<Record> {
-        let (clock, folder) = (Instant::now(), destination.path());
+    ) -> Result<RunRecord> {
+        let clock = Instant::now();
         let mut settings = run.settings.clone();
-        let threads = settings.threads.settle(|| threads);
+        settings.threads.settle(|| threads);
         let earlier = if self.force { Earlier::Discard } else { Earlier::ResumeIfSame };
-        let checkpoints = destination.checkpoints(settings.given(&inputs.digest), earlier)?;
-        let fit = run.reduce.then(|| {
-            let fitting = Fitting {
-                test: inputs.test.as_ref(),
-                progress: Some(self.progress),
-                checkpoints: Some(&checkpoints),
-                ..Fitting::new(settings.clone(), &inputs.train)
-            };
-            let fit = fitting.run()?;
-            for warning in fit.warnings.iter().chain(&fit.model.kept_data()) {
-                tracing::warn!("{}: {warning}", run.folder.display());
-            }
-            // The old record must not vouch for the new model.
-            fs::remove_file(folder.join(RECORD)).ok();
-            destination.write(&fit.model, &fit.files(None)?).map(|()| fit)
-        });
-        let fit = fit.transpose()?;
-        let probe = |probe| {
-            let unused = settings.data.validation.get().unwrap_or(Share::Rows(0));
-            let probe = Probe {
-                data: &inputs.train,
-                test: inputs.test.as_ref(),
-                unused,
-                splitting: &settings.data,
-                settings: probe,
-                seed: settings.seed,
-                progress: self.progress,
-            };
-            workers::run(Some(threads), || probe.accuracy(fit.as_ref().map(|fit| &fit.model)))
-        };
-        let accuracy = settings.probe.as_ref().map(probe).transpose()?;
-        let (accuracy, frozen_accuracy) =
-            accuracy.map_or((None, None), |it| (Some(it.percent), it.frozen));
-        let (fingerprint, seconds) = (inputs.fingerprint(run), clock.elapsed().as_secs_f64());
-        let record = Record {
-            fingerprint,
+        let checkpoints = destination.checkpoints(settings.fingerprint(&data.digest), earlier)?;
+        let mut fit = None;
+        if run.reduce {
+            fit = Some(self.fit(run, settings.clone(), data, destination, &checkpoints)?);
+        }
+        let accuracy = self.probe(&settings, data, fit.as_ref())?;
+        let record = RunRecord {
+            fingerprint: data.fingerprint(run),
             metrics: fit.map(|fit| fit.metrics),
-            accuracy,
-            frozen_accuracy,
-            seconds,
+            accuracy: accuracy.as_ref().map(|accuracy| accuracy.percent),
+            frozen_accuracy: accuracy.and_then(|accuracy| accuracy.frozen),
+            seconds: clock.elapsed().as_secs_f64(),
         };
-        files::write_json(&folder.join(RECORD), &record)?;
-        checkpoints.clear().map(|()| record)
+        files::write_json(&destination.path().join(RECORD), &record)?;
+        checkpoints.clear()?;
+        Ok(record)
+    }
+
+    /// Fits the model of `run`, and saves it.
+    fn fit(
+        &self,
+        run: &Run,
+        settings: Settings,
+        data: &LoadedData,
+        destination: &Destination,
+        checkpoints: &Checkpoints,
+    ) -> Result<Fit> {
+        let fitting = Fitting {
+            test: data.test.as_ref(),
+            progress: Some(self.progress),
+            checkpoints: Some(checkpoints),
+            ..Fitting::new(settings, &data.train)
+        };
+        let fit = fitting.run()?;
+        for warning in fit.warnings.iter().chain(&fit.model.kept_data()) {
+            workers::warn(format!("{}: {warning}", run.folder.display()));
+        }
+        // The old record must not vouch for the new model.
+        fs::remove_file(destination.path().join(RECORD)).ok();
+        destination.write(&fit.model, &self.reporter.fit_files(&fit)?)?;
+        Ok(fit)
+    }
+
+    /// Classifies the codes of `fit`, or with none the rows, if the settings have a `probe`.
+    fn probe(
+        &self,
+        settings: &Settings,
+        data: &LoadedData,
+        fit: Option<&Fit>,
+    ) -> Result<Option<Accuracy>> {
+        let Some(probe_settings) = &settings.probe else { return Ok(None) };
+        let probe = Probe {
+            data: &data.train,
+            test: data.test.as_ref(),
+            unused: settings.data.validation.get().unwrap_or(Share::Rows(0)),
+            data_settings: &settings.data,
+            settings: probe_settings,
+            seed: settings.seed,
+            progress: self.progress,
+        };
+        workers::run(settings.threads.get(), || probe.accuracy(fit.map(|fit| &fit.model))).map(Some)
     }
 }

@@ -127,7 +127,7 @@ impl Slot<'_> {
             Ok((serde_yaml::from_str(state.context("it has no state")?)?, arrays))
         });
         let damaged = || {
-            format!("the checkpoint {} is damaged, and only --force starts afresh", path.display())
+            format!("the checkpoint {} is damaged, and only <force> starts afresh", path.display())
         };
         path.exists().then(|| attempt(&fs::read(&path)?).with_context(damaged)).transpose()
     }
@@ -152,7 +152,9 @@ impl<'a> Pace<'a> {
         if let Err(why) = slot.save(state, &arrays)
             && !slot.checkpoints.warned.swap(true, Relaxed)
         {
-            tracing::warn!("training goes on without a new checkpoint: {why:#}");
+            crate::util::workers::warn(format!(
+                "training goes on without a new checkpoint: {why:#}"
+            ));
         }
         self.due = Instant::now() + INTERVAL.max(clock.elapsed() * PAUSES);
     }

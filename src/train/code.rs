@@ -104,7 +104,7 @@ impl<'a> CodeStage<'a> {
         add(settings.neighborhood * self.features as f64, &|| {
             penalty::neighborhood(&codes, settings.radius, settings.attraction)
         });
-        let prior_weight = settings.prior_weight.get().unwrap_or(1.0);
+        let prior_weight = settings.prior_weight;
         if let Some(critic) = &self.critic {
             add(prior_weight, &|| -critic.module.encode(&codes).log_sigmoid().sum(Kind::Float));
         }

@@ -24,7 +24,7 @@ impl Device {
         kernels::load_cuda().ok().context("the device cuda needs a torch with CUDA, and autoenc was built with one for the CPU alone")?;
         ensure!(
             tch::Cuda::is_available(),
-            "the device is cuda, and torch finds no NVIDIA GPU with a driver; use --device cpu"
+            "the device is cuda, and torch finds no NVIDIA GPU with a driver; use <train.device=cpu>"
         );
         Ok(Some(tch::Device::Cuda(0)))
     }

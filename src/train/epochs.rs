@@ -72,7 +72,7 @@ impl Training<'_> {
             let (epoch, clock) = (run.history.len(), Instant::now());
             let (mut loss, mut seen) = (0.0, 0);
             for batch in
-                rng.epoch_order(self.train).chunks(self.settings.batch()).take(total - run.taken)
+                rng.epoch_order(self.train).chunks(self.settings.batch_size).take(total - run.taken)
             {
                 loss += step.train(batch, &Update::new(self.settings, run.taken, total, earlier));
                 (seen, run.taken) = (seen + batch.len(), run.taken + 1);

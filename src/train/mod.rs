@@ -13,6 +13,7 @@ mod learner;
 mod muon;
 mod optimizer;
 mod settings;
+mod spec;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ pub use device::Device;
 pub use examples::{Examples, Target};
 pub(crate) use footprint::Footprint;
 pub use settings::{Engine, Optimizer, Precision, Schedule, TrainSettings};
+pub use spec::{Length, TrainSpec};
 
 use crate::kernels::Bf16;
 use crate::nn::objective::Draw;
@@ -109,7 +111,7 @@ pub struct Training<'a> {
     pub examples: Examples<'a>,
     pub train: &'a [usize],
     pub validation: &'a [usize],
-    pub settings: &'a TrainSettings,
+    pub settings: &'a TrainSpec,
     /// Of an earlier run.
     pub momentum: Option<&'a Momentum>,
     pub progress: &'a Progress,
@@ -118,13 +120,13 @@ pub struct Training<'a> {
 }
 
 /// The engine that `settings` choose for `plan`.
-pub fn engine(settings: &TrainSettings, plan: &Plan, contraction: f64) -> Result<Engine> {
+pub fn engine(settings: &TrainSpec, plan: &Plan, contraction: f64) -> Result<Engine> {
     let applies = DenseStep::applies(plan, contraction) && settings.device == Device::Cpu;
     require!(
-        applies || settings.engine.get() != Some(Engine::Dense),
+        applies || settings.engine != Some(Engine::Dense),
         "the engine dense runs on the CPU, and takes only linear layers and convolutions of up to 128 x 128 pixels, and a contraction only with no hidden layers; leave it at auto"
     );
-    Ok(settings.engine.get().unwrap_or(if applies { Engine::Dense } else { Engine::Autograd }))
+    Ok(settings.engine.unwrap_or(if applies { Engine::Dense } else { Engine::Autograd }))
 }
 
 impl Training<'_> {
@@ -146,14 +148,14 @@ impl Training<'_> {
             (current, best, standing) = (Some(arrays.split_off(count)), arrays, Some(stored));
         }
         let (weights, device) = (current.as_ref().unwrap_or(&best), self.settings.device.open()?);
-        let rounds = self.settings.precision() == Precision::Bf16;
+        let rounds = self.settings.precision == Precision::Bf16;
         let step: &mut dyn Step = match engine {
             Engine::Dense => &mut DenseStep::new(
                 &plan,
                 weights,
                 &momentum,
                 self.examples,
-                (self.train, self.settings.batch().min(self.train.len())),
+                (self.train, self.settings.batch_size.min(self.train.len())),
                 (crate::kernels::arch(), rounds.then(Bf16::new)),
             )?,
             Engine::Autograd => &mut autograd::AutogradStep::new(

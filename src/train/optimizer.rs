@@ -1,7 +1,7 @@
 //! One update of Adam, AdamW, SGD or Muon, as `torch.optim` defines it.
 
 use super::muon::{self, Muon};
-use super::{Optimizer, TrainSettings};
+use super::{Optimizer, TrainSpec};
 use crate::kernels::Lanes;
 use crate::nn::objective::Draw;
 use pulp::Simd;
@@ -33,7 +33,7 @@ pub struct Update {
 
 impl Update {
     /// For `step`, counted from 0, in a run of `total` that follows `earlier` steps.
-    pub fn new(settings: &TrainSettings, step: usize, total: usize, earlier: usize) -> Self {
+    pub fn new(settings: &TrainSpec, step: usize, total: usize, earlier: usize) -> Self {
         let (rate, step) = (settings.rate(step, total), earlier + step);
         let (decay, keep) = match settings.optimizer {
             Optimizer::Adam | Optimizer::Sgd => (settings.weight_decay, 1.0),

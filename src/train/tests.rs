@@ -5,8 +5,7 @@ use super::dense::DenseStep;
 use super::*;
 use crate::data::{Dataset, Scale, Statistics, Values};
 use crate::nn::objective::Objective;
-use crate::nn::{Activation, Architecture, Layer, Layout, ModelSettings, Preprocess, Scaling};
-use crate::util::auto::Auto;
+use crate::nn::{Activation, Layer, Layout, NetworkSpec, Preprocess, Scaling};
 use crate::util::rng::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -33,7 +32,7 @@ fn random_rows(
 }
 
 /// The losses of three updates and of an evaluation, and the weights after them.
-fn exercise(step: &mut dyn Step, rows: &[usize], settings: &TrainSettings) -> (Vec<f64>, Weights) {
+fn exercise(step: &mut dyn Step, rows: &[usize], settings: &TrainSpec) -> (Vec<f64>, Weights) {
     let batches = [rows, &rows[rows.len() / 2..], rows].into_iter().enumerate();
     let mut losses: Vec<_> = batches
         .map(|(at, batch)| {
@@ -75,7 +74,7 @@ proptest! {
         let examples = Examples { rows: &data.rows, preprocess: &preprocess, target, objective: &Objective::default() };
         let moments = &Momentum::none(&weights);
         // SGD shows the gradient itself; Adam would hide a wrong scale.
-        let settings = TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(0.02), momentum: 0.5, weight_decay: 0.1, ..Default::default() };
+        let settings = TrainSpec { optimizer: Optimizer::Sgd, lr: 0.02, momentum: 0.5, weight_decay: 0.1, ..Default::default() };
         let (wanted_losses, wanted) = exercise(&mut AutogradStep::new(&plan, &weights, moments, examples, false, None).unwrap(), &rows, &settings);
         for arch in crate::kernels::instruction_sets() {
             let (losses, found) = exercise(&mut DenseStep::new(&plan, &weights, moments, examples, (&rows, count), (arch, None)).unwrap(), &rows, &settings);
@@ -94,7 +93,7 @@ proptest! {
 fn disagreement(
     plan: &Plan,
     examples: Examples,
-    settings: &TrainSettings,
+    settings: &TrainSpec,
     other: impl Fn(&Weights, &Momentum) -> (Vec<f64>, Weights),
 ) -> f32 {
     let (start, rows) = (plan.draw(&mut Rng::new(5)), examples.rows.all());
@@ -130,12 +129,12 @@ proptest! {
         tied in any::<bool>(),
     ) {
         let (shape, features) = ([shape.0, shape.1, shape.2], shape.0 * shape.1 * shape.2);
-        let model = ModelSettings { architecture: Architecture::Convolutional, dim: Auto::Is(5), hidden: Auto::Is(vec![21]), channels: Auto::Is(channels), activation: Activation::Silu, kernel, stride, tied, ..Default::default() };
+        let model = NetworkSpec { hidden: vec![21], channels: channels, activation: Activation::Silu, kernel, stride, tied, ..NetworkSpec::linear(5) };
         let plan = &model.plan(features, Layout::Image { shape, channels_last: count % 2 == 0 }, false).unwrap();
         let data = random_rows(&mut Rng::new(0), count, features, false, false);
         let (preprocess, rows) = (&Preprocess::new(data.schema.clone(), None), &data.rows.all());
         let examples = Examples { rows: &data.rows, preprocess, target: Target::Input, objective: &Objective::default() };
-        let settings = &TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(1e-3), ..Default::default() };
+        let settings = &TrainSpec { optimizer: Optimizer::Sgd, lr: 1e-3, ..Default::default() };
         let exact = crate::kernels::instruction_sets().into_iter().map(|arch| ((arch, None), 1e-3));
         for (kernels, tolerance) in exact.chain(Bf16::all().map(|it| ((Arch::new(), Some(it)), 0.03))) {
             let dense = |start: &Weights, moments: &Momentum| exercise(&mut DenseStep::new(plan, start, moments, examples, (rows, count), kernels).unwrap(), rows, settings);
@@ -146,7 +145,7 @@ proptest! {
 
 #[test]
 fn tied_weights_on_sparse_rows_follow_autograd() {
-    let model = ModelSettings { dim: Auto::Is(190), tied: true, ..Default::default() };
+    let model = NetworkSpec { tied: true, ..NetworkSpec::linear(190) };
     let plan = &model.plan(150, Layout::Flat, false).unwrap();
     let data = random_rows(&mut Rng::new(0), 70, 150, false, true);
     let rows = &data.rows.all();
@@ -158,8 +157,7 @@ fn tied_weights_on_sparse_rows_follow_autograd() {
         target: Target::Input,
         objective: &Objective::default(),
     };
-    let settings =
-        &TrainSettings { optimizer: Optimizer::Sgd, lr: Auto::Is(0.01), ..Default::default() };
+    let settings = &TrainSpec { optimizer: Optimizer::Sgd, lr: 0.01, ..Default::default() };
     let dense = |start: &Weights, moments: &Momentum| {
         let step = DenseStep::new(plan, start, moments, examples, (rows, 70), (Arch::new(), None));
         exercise(&mut step.unwrap(), rows, settings)
@@ -188,7 +186,7 @@ fn the_step_for_devices_follows_that_for_the_host() {
             objective: &Objective::default(),
         };
         let settings =
-            &TrainSettings { optimizer, weight_decay: 0.1, momentum: 0.5, ..Default::default() };
+            &TrainSpec { optimizer, weight_decay: 0.1, momentum: 0.5, ..Default::default() };
         let remote = |start: &Weights, moments: &Momentum| {
             exercise(
                 &mut AutogradStep::new(
@@ -248,7 +246,7 @@ fn check_threads(sparse: bool, clamped: bool) {
             )
             .unwrap()
         };
-        pool.install(|| exercise(&mut step(), &data.rows.all(), &TrainSettings::default()))
+        pool.install(|| exercise(&mut step(), &data.rows.all(), &TrainSpec::default()))
     };
     assert_eq!(run(1), run(2));
     assert_eq!(run(1), run(5));

@@ -8,4 +8,6 @@ pub mod noise;
 pub mod rng;
 pub mod store;
 pub(crate) mod text;
+pub mod unwind;
+pub mod wording;
 pub mod workers;

@@ -36,6 +36,15 @@ pub fn on_behalf_of<T>(progress: &Arc<Progress>, job: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Wraps `job` for a new thread, on which it then has the same caller as this thread has.
+pub fn for_same_caller<T>(job: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    let caller = caller();
+    move || match caller {
+        Some(progress) => on_behalf_of(&progress, job),
+        None => job(),
+    }
+}
+
 /// Fails once the caller has cancelled the job. Every long loop calls this or [`Progress::advance`].
 pub fn check_cancelled() -> Result<()> {
     ensure!(!caller().is_some_and(|progress| progress.cancelled.load(Relaxed)), "interrupted");
@@ -84,6 +93,8 @@ impl Pool {
 /// Runs `job` on threads of our own, on which denormal numbers are flushed to zero. Adam's moments
 /// decay into that range, where arithmetic is many times slower.
 ///
+/// A panic in `job` becomes an error.
+///
 /// Starting threads costs as much as a small job, so one set is kept. A job that finds it busy gets another.
 pub fn run<T: Send>(threads: Option<usize>, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     static KEPT: Mutex<Option<Pool>> = Mutex::new(None);
@@ -97,7 +108,7 @@ pub fn run<T: Send>(threads: Option<usize>, job: impl FnOnce() -> Result<T> + Se
         _ => slot.insert(Pool::new(threads)?),
     };
     *lock(&pool.caller) = caller();
-    pool.threads.install(job)
+    super::unwind::catch(|| pool.threads.install(job))
 }
 
 /// The stages of a fit. It starts in the first, and goes from training to one of the last two.

@@ -79,7 +79,7 @@ impl Dataset<'_> {
             let names = listed(self.passengers().map(|it| &it.name));
             let others = if names.is_empty() { "none".into() } else { names };
             WrongCall(format!(
-                "--group: no column {}; the ids and labels are {others}",
+                "<data.group>: no column {}; the ids and labels are {others}",
                 quoted(&name)
             ))
         });

@@ -46,7 +46,7 @@ impl Grouping {
             _ => cut(self.line_up(rows, wanted, is_drawn.then(|| Rng::for_splits(seed)))),
         };
         let neighbors = match self.timeline {
-            Some(_) => ", with the rows that overlap them or lie next to them (see --window),",
+            Some(_) => ", with the rows that overlap them or lie next to them (see <data.window>),",
             None => "",
         };
         ensure!(
@@ -106,11 +106,9 @@ impl Grouping {
         (0..count).map(divide).filter(|division| !division.held_out.is_empty()).collect()
     }
 
-    /// Whether each of `count` folds leaves a third of the rows to train on. In a short series, the
-    /// gaps around a fold may take them all.
-    pub fn has_room_for_folds(&self, count: usize) -> bool {
-        let has_room = |fold: &Division| 3 * fold.kept.len() >= self.rows;
-        self.timeline.is_none() || self.interleaves || self.folds(count, 0).iter().all(has_room)
+    /// Whether folds are the successive parts of a series, which no seed changes.
+    pub fn folds_are_stretches(&self) -> bool {
+        self.timeline.is_some() && !self.interleaves
     }
 
     /// Drops the kept rows that are too near a held-out one in time, or are copies of one.

@@ -194,7 +194,7 @@ fn features(reader: &mut dyn BufRead) -> Result<Features> {
         return Ok(Features { frames: compressed(reader, &kind)?, is_vector: false });
     }
     let [precision @ (b'F' | b'D'), form @ (b'M' | b'V'), b' '] = kind[..] else {
-        bail!("not a matrix or a vector of features; alignments go in --labels");
+        bail!("not a matrix or a vector of features; alignments go in <labels>");
     };
     let is_vector = form == b'V';
     let rows = if is_vector { 1 } else { size(integers(reader, 1)?[0])? };

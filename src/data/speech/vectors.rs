@@ -12,7 +12,7 @@ pub fn assemble(utterances: &[Utterance]) -> Result<Dataset<'static>> {
     for Utterance { name, frames } in utterances {
         ensure!(
             frames.len() == width,
-            "the vector {} has {}, and the first has {width}; alignments go in --labels",
+            "the vector {} has {}, and the first has {width}; alignments go in <labels>",
             quoted(name),
             counted(frames.len(), "value")
         );

@@ -21,7 +21,7 @@ pub fn read_delimited(text: &str, settings: &DataSettings, expected: &Expected) 
             let known = SEPARATORS.iter().find(|(_, name)| *name == told);
             require!(
                 known.is_some() || told.len() == 1,
-                "--separator takes one character, tab or space, not {told:?}"
+                "<data.separator> takes one character, tab or space, not {told:?}"
             );
             known.map_or(told.as_bytes()[0], |&(byte, _)| byte)
         }

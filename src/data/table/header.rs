@@ -141,7 +141,7 @@ impl<'a> Survey<'a> {
             let is_doubtful = is_zero && !expected.headerless && self.has_fractions_below(start);
             let line = self.head[start].line;
             return is_doubtful.then(|| {
-                format!("took the 0 on line {line} for a value; if it is the column's name, give --header true")
+                format!("took the 0 on line {line} for a value; if it is the column's name, give <data.header=true>")
             });
         };
         let is_sure = !self.is_data(at)
@@ -151,7 +151,7 @@ impl<'a> Survey<'a> {
             || self.is_a_scale(at);
         let line = self.head[at].line;
         (!is_sure).then(|| {
-            format!("took the numbers on line {line} for the columns' names; if they are a row of data, give --header false")
+            format!("took the numbers on line {line} for the columns' names; if they are a row of data, give <data.header=false>")
         })
     }
 

@@ -37,7 +37,7 @@ impl Joining {
         });
         ensure!(
             table.convention == next.convention,
-            "it has another separator than the first file, and so maybe another decimal mark; give --decimal"
+            "it has another separator than the first file, and so maybe another decimal mark; give <data.decimal>"
         );
         self.parts.resize_with(table.names.len(), Vec::new);
         let places: Vec<_> = table.names.iter().map(String::as_str).map(next.finder()).collect();

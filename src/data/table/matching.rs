@@ -28,8 +28,8 @@ pub fn find(
         None if known.is_empty() || table.names.len() == fitted.width() => Ok(Vec::new()),
         None => Ok(known.iter().map(String::as_str).filter_map(table.finder()).collect()),
     };
-    let mut ids = passengers(settings.id.get(), "--id", &fitted.ids)?;
-    let mut label = passengers(settings.label.get(), "--label", fitted.label.as_slice())?;
+    let mut ids = passengers(settings.id.get(), "<data.id>", &fitted.ids)?;
+    let mut label = passengers(settings.label.get(), "<data.label>", fitted.label.as_slice())?;
     let found = places_by_name(&table, fitted);
     let absent = (0..fitted.width()).filter(|&at| found[at].is_none());
     let absent: Vec<_> = absent.map(|at| fitted.name(at)).collect();
@@ -79,7 +79,7 @@ pub fn find(
         };
         ids.extend(others().filter(is_id));
     }
-    for group in table.require(settings.group_column().as_slice(), "--group")? {
+    for group in table.require(settings.group_column().as_slice(), "<data.group>")? {
         ids.extend((!ids.contains(&group) && !label.contains(&group)).then_some(group));
     }
     let is_text = |at: &usize| matches!(table.columns[*at], Cells::Text(_));

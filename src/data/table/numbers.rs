@@ -178,7 +178,7 @@ impl Reading {
         }
         if let Some(row) = self.ambiguous {
             bail!(
-                "{}, whose mark may be decimal or group thousands; give --decimal point or --decimal comma",
+                "{}, whose mark may be decimal or group thousands; give <data.decimal=point> or <data.decimal=comma>",
                 found(row)
             );
         }

@@ -48,7 +48,7 @@ pub fn infer(mut table: Table, settings: &DataSettings) -> Result<Dataset<'stati
             let values = reading.into_values(
                 &table,
                 at,
-                ", or give --categorical or --drop for the column",
+                ", or give <data.categorical> or <data.drop> for the column",
             )?;
             features.push((Column { name, levels: Vec::new(), unit }, Values::F64(values)));
         } else if roles[at] == Role::Category {
@@ -102,15 +102,15 @@ pub fn infer(mut table: Table, settings: &DataSettings) -> Result<Dataset<'stati
 fn assign(table: &Table, settings: &DataSettings, readings: &[Reading]) -> Result<Vec<Role>> {
     let mut told = vec![None; readings.len()];
     for (names, setting, role) in [
-        (settings.categorical.clone(), "--categorical", Role::Category),
-        (settings.drop.clone(), "--drop", Role::Dropped),
-        (Vec::from_iter(settings.group_column()), "--group", Role::Id),
-        (Vec::from_iter(settings.id.get()), "--id", Role::Id),
-        (Vec::from_iter(settings.label.get()), "--label", Role::Label),
+        (settings.categorical.clone(), "<data.categorical>", Role::Category),
+        (settings.drop.clone(), "<data.drop>", Role::Dropped),
+        (Vec::from_iter(settings.group_column()), "<data.group>", Role::Id),
+        (Vec::from_iter(settings.id.get()), "<data.id>", Role::Id),
+        (Vec::from_iter(settings.label.get()), "<data.label>", Role::Label),
     ] {
         table.require(&names, setting)?.into_iter().for_each(|at| told[at] = Some(role));
     }
-    let kept = table.require(&settings.keep, "--keep")?;
+    let kept = table.require(&settings.keep, "<data.keep>")?;
     if settings.label.get().is_none() {
         let open = (0..told.len()).filter(|at| told[*at].is_none() && !kept.contains(at));
         let is_label = |&at: &usize| LABEL_NAMES.contains(&fold(&table.names[at]).as_str());
@@ -123,7 +123,7 @@ fn assign(table: &Table, settings: &DataSettings, readings: &[Reading]) -> Resul
         answers.into_iter().for_each(|at| told[at] = Some(Role::Id));
         label.into_iter().for_each(|at| told[at] = Some(Role::Label));
     }
-    let no_ids = table.require(settings.id.get().as_slice(), "--id")?.is_empty()
+    let no_ids = table.require(settings.id.get().as_slice(), "<data.id>")?.is_empty()
         && settings.id != Auto::Auto;
     let may_be_series = settings.ordered != Auto::Is(false);
     let mut roles =

@@ -14,18 +14,18 @@ impl Table {
             self.require(name.get().as_slice(), setting)
         };
         let (mut ids, dropped) =
-            (named(&settings.id, "--id")?, self.require(&settings.drop, "--drop")?);
+            (named(&settings.id, "<data.id>")?, self.require(&settings.drop, "<data.drop>")?);
         let is_label = |&at: &usize| {
             settings.label.get().is_none() && LABEL_NAMES.contains(&fold(&self.names[at]).as_str())
         };
-        let mut declared = self.require(&settings.categorical, "--categorical")?;
+        let mut declared = self.require(&settings.categorical, "<data.categorical>")?;
         let untold: Vec<_> = (0..self.names.len())
             .filter(|at| !declared.contains(at) && !dropped.contains(at) && !ids.contains(at))
             .collect();
         declared.extend(untold.iter().filter(|&&at| self.kinds[at] == Kind::Category));
         ids.extend(untold.iter().filter(|&&at| self.kinds[at] == Kind::Index));
         let open = |at: &usize| !dropped.contains(at) && !declared.contains(at);
-        let label = named(&settings.label, "--label")?
+        let label = named(&settings.label, "<data.label>")?
             .pop()
             .or((0..self.names.len()).filter(|at| !dropped.contains(at)).find(is_label));
         let mut used = declared.clone();
@@ -56,7 +56,7 @@ impl Table {
         }
         ensure!(
             used.len() >= 2,
-            "symbols are learnt from each other, so two columns must be categorical; name them with --categorical"
+            "symbols are learnt from each other, so two columns must be categorical; name them with <data.categorical>"
         );
         let (cells, mut corpus) = (
             used.iter().map(|&at| self.columns[at].texts()).collect::<Vec<_>>(),

@@ -100,7 +100,7 @@ fn choose_sheet(workbook: &mut Workbook, settings: &DataSettings) -> Result<Shee
             fullest = Some((filled, sheet));
         }
     }
-    let (_, sheet) = fullest.context("it has no visible sheet of cells; give --sheet NAME")?;
+    let (_, sheet) = fullest.context("it has no visible sheet of cells; give <data.sheet=NAME>")?;
     Ok(sheet)
 }
 

@@ -5,7 +5,7 @@ use super::{
 };
 use crate::data::files_behind;
 use crate::exchange::{self, Portable};
-use crate::model::{Body, Model};
+use crate::model::Model;
 use crate::train::Checkpoints;
 use crate::util::files::{self, Lock, same_file};
 use crate::util::store::Store;
@@ -43,11 +43,11 @@ impl Destination {
         own.settle().with_context(|| format!("cannot write {shown}"))?;
         ensure!(
             force || !path.join(CHECKPOINTS).exists(),
-            "{shown} has an unfinished run; give --resume to go on with it, or --force to start afresh"
+            "{shown} has an unfinished run; give <resume> to go on with it, or <force> to start afresh"
         );
         ensure!(
             force || !files::is_occupied(path),
-            "{shown} is not empty; give --force to replace the model in it"
+            "{shown} is not empty; give <force> to replace the model in it"
         );
         own.check_replaceable().map(|()| own)
     }
@@ -63,7 +63,7 @@ impl Destination {
         };
         if let Some(name) = names().find(is_foreign) {
             bail!(
-                "{} has a {name} that autoenc did not write; move it, or choose another --out",
+                "{} has a {name} that autoenc did not write; move it, or choose another <out>",
                 self.path.display()
             );
         }
@@ -78,7 +78,7 @@ impl Destination {
             let replaced = self.path.join(name);
             ensure!(
                 !inputs.iter().any(|input| same_file(&replaced, input)),
-                "--out {} would replace the input {}",
+                "<out> {} would replace the input {}",
                 self.path.display(),
                 input.display()
             );
@@ -102,7 +102,7 @@ impl Destination {
         if let Some(change) = change {
             ensure!(
                 earlier == Earlier::ResumeIfSame,
-                "{} already has a model, and {change}; --force replaces it",
+                "{} already has a model, and {change}; <force> replaces it",
                 self.path.display()
             );
             return Ok(false);
@@ -126,7 +126,7 @@ impl Destination {
         let shown = self.path.display();
         match (earlier, checkpoints.exist().then(|| checkpoints.difference())) {
             (Earlier::Resume, Some(Some(change))) => {
-                bail!("cannot resume the run in {shown}: {change}; --force starts afresh")
+                bail!("cannot resume the run in {shown}: {change}; <force> starts afresh")
             }
             (Earlier::Resume | Earlier::ResumeIfSame, Some(None)) => {
                 tracing::info!("going on from the checkpoint in {shown}")
@@ -189,7 +189,7 @@ impl Destination {
             put("model.pt", &exchange::torchscript(&portable)?)?;
             put("model.py", exchange::python_module(&portable).as_bytes())?;
         }
-        if let Body::Words(words) = &model.body {
+        if let Some(words) = model.word_vectors() {
             put("vectors.txt", words.to_text().as_ref())?;
         }
         let is_ours = |name: &String| RECORDS.iter().chain(&REPORT).any(|it| it == name);

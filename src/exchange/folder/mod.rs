@@ -11,7 +11,7 @@ use crate::data::{Framing, MAX_FEATURES, Schema};
 use crate::exchange::{Portable, State};
 use crate::methods::words::Vocabulary;
 use crate::model::anomaly::Detector;
-use crate::model::{Body, Codec, Method, Model};
+use crate::model::{EncoderDecoder, Method, Model};
 use crate::nn::objective::ObjectiveSettings;
 use crate::nn::{ModelSettings, Plan};
 use crate::util::files;
@@ -90,7 +90,7 @@ struct OfNeighbors {
     neighbors: usize,
 }
 
-fn buffer_names(codec: &Codec) -> Vec<String> {
+fn buffer_names(codec: &EncoderDecoder) -> Vec<String> {
     codec.network.preprocess().buffers().into_iter().map(|(name, _)| name.to_owned()).collect()
 }
 
@@ -121,7 +121,7 @@ fn check_schema(schema: &Schema) -> Result<()> {
 }
 
 impl OfCodec {
-    fn with_weights(self, state: State) -> Result<Codec> {
+    fn with_weights(self, state: State) -> Result<EncoderDecoder> {
         let Self { layers, data, preprocessing, design, objective, detector, prototypes } = self;
         let plan = check_schema(&data).and_then(|()| layers.checked()).context(DESCRIPTION)?;
         detector
@@ -133,11 +133,11 @@ impl OfCodec {
             "{DESCRIPTION}: a prototype does not have {} codes",
             plan.dim()
         );
-        let codec = Codec {
-            design,
+        let codec = EncoderDecoder {
+            layer_settings: design,
             detector,
             prototypes,
-            ..Codec::new(state.into_network(data, plan).context(WEIGHTS)?, objective)
+            ..EncoderDecoder::new(state.into_network(data, plan).context(WEIGHTS)?, objective)
         };
         ensure!(
             buffer_names(&codec) == preprocessing,
@@ -151,25 +151,26 @@ impl OfCodec {
 impl Model {
     fn describe(&self, files: Vec<String>) -> Result<String> {
         let (stamp, method) = (Stamp { format_version: FORMAT, files }, self.method);
-        let text = match &self.body {
-            Body::Codec(codec @ Codec { network, objective, detector, .. }) => {
+        let text = match self {
+            Self::Autoencoder(codec) | Self::Pca(codec) | Self::Lda(codec) => {
+                let EncoderDecoder { network, objective, detector, .. } = codec;
                 let body = OfCodec {
                     layers: network.plan().clone(),
                     data: network.preprocess().schema.clone(),
                     preprocessing: buffer_names(codec),
-                    design: codec.design.clone(),
+                    design: codec.layer_settings.clone(),
                     objective: objective.clone(),
                     detector: detector.clone(),
                     prototypes: codec.prototypes.clone(),
                 };
                 serde_json::to_string_pretty(&Description { stamp, method, body })
             }
-            Body::Neighbors(map) => {
+            Self::NeighborMap(map) => {
                 let body =
                     OfNeighbors { data: map.preprocess.schema.clone(), neighbors: map.neighbors };
                 serde_json::to_string_pretty(&Description { stamp, method, body })
             }
-            Body::Words(words) => {
+            Self::SkipGram(words) | Self::Cbow(words) => {
                 let body = OfWords { layers: words.plan(), vocabulary: words.vocabulary.clone() };
                 serde_json::to_string_pretty(&Description { stamp, method, body })
             }
@@ -183,12 +184,13 @@ impl Model {
     }
 
     fn tensors(&self) -> Result<Vec<u8>> {
-        match &self.body {
-            Body::Neighbors(map) => State::of_map(map).to_safetensors(),
-            Body::Codec(_) | Body::Words(_) => Portable::of(self)?.state.to_safetensors(),
+        match self {
+            Self::NeighborMap(map) => State::of_map(map).to_safetensors(),
+            _ => Portable::of(self)?.state.to_safetensors(),
         }
     }
 
+    /// The inverse of [`Self::to_parts`].
     pub fn from_parts(description: &str, weights: &[u8]) -> Result<Self> {
         fn body<T: DeserializeOwned>(description: &str) -> Result<T> {
             serde_json::from_str(description).context(DESCRIPTION)
@@ -201,27 +203,26 @@ impl Model {
         );
         let Description { method, .. } = body::<Description<IgnoredAny>>(description)?;
         let state = State::from_safetensors(weights).context(WEIGHTS)?;
-        let body = match method {
+        let network = |state| body::<OfCodec>(description)?.with_weights(state);
+        let words = |state: State| {
+            state.into_words(body::<OfWords>(description)?.vocabulary).context(WEIGHTS)
+        };
+        Ok(match method {
+            Method::Autoencoder => Self::Autoencoder(network(state)?),
+            Method::Pca => Self::Pca(network(state)?),
+            Method::Lda => Self::Lda(network(state)?),
             Method::Lle | Method::Isomap => {
                 let OfNeighbors { data, neighbors } = body(description)?;
                 check_schema(&data).context(DESCRIPTION)?;
-                Body::Neighbors(
-                    state
-                        .into_map(data, neighbors, method == Method::Isomap)
-                        .context(WEIGHTS)?
-                        .into(),
-                )
+                let map = state.into_map(data, neighbors, method == Method::Isomap);
+                Self::NeighborMap(map.context(WEIGHTS)?.into())
             }
-            Method::Autoencoder | Method::Pca | Method::Lda => {
-                Body::Codec(body::<OfCodec>(description)?.with_weights(state)?)
-            }
-            Method::SkipGram | Method::Cbow => Body::Words(
-                state.into_words(body::<OfWords>(description)?.vocabulary).context(WEIGHTS)?,
-            ),
-        };
-        Ok(Self { method, body })
+            Method::SkipGram => Self::SkipGram(words(state)?),
+            Method::Cbow => Self::Cbow(words(state)?),
+        })
     }
 
+    /// Opens a model folder, whether the command, Python or Rust wrote it.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
         let attempt = || {

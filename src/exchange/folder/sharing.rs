@@ -1,7 +1,7 @@
 //! What a model may keep of its training data. docs/sharing.md says it for each file.
 
 use super::{GIVEN, METRICS};
-use crate::model::{Body, Model};
+use crate::model::Model;
 use crate::util::text::{counted, listed};
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
@@ -31,14 +31,16 @@ pub fn shareable(records: Vec<(String, Vec<u8>)>) -> Result<Vec<(String, Vec<u8>
 impl Model {
     /// A warning, if the method cannot work without keeping rows or cells of its training data.
     pub fn kept_data(&self) -> Option<String> {
-        let kept = match &self.body {
-            Body::Codec(_) => return None,
-            Body::Words(words) if words.vocabulary.columns.is_empty() => return None,
-            Body::Words(words) => format!(
+        let kept = match self {
+            Self::Autoencoder(_) | Self::Pca(_) | Self::Lda(_) => return None,
+            Self::SkipGram(words) | Self::Cbow(words) if words.vocabulary.columns.is_empty() => {
+                return None;
+            }
+            Self::SkipGram(words) | Self::Cbow(words) => format!(
                 "the values of {}, since they are its symbols",
                 listed(&words.vocabulary.columns)
             ),
-            Body::Neighbors(map) => format!(
+            Self::NeighborMap(map) => format!(
                 "its {}, since {} places a new row among them",
                 counted(map.rows(), "training row"),
                 self.method.name()

@@ -5,7 +5,7 @@ use crate::data::{Dataset, Statistics, Values};
 use crate::methods::Sample;
 use crate::nn::objective::Objective;
 use crate::nn::{Layer, Network, Plan, Preprocess, Weights};
-use crate::train::{Examples, TrainSettings, Training};
+use crate::train::{Examples, Length, TrainSpec, Training};
 use crate::util::rng::Rng;
 use anyhow::{Result, ensure};
 
@@ -23,9 +23,9 @@ pub fn by_pca(training: &Training, weights: &mut Weights) -> Result<()> {
 
 /// Greedy pretraining (Bengio et al. 2007), under the squared error.
 pub fn by_training(training: &Training, seed: u64, weights: &mut Weights) -> Result<()> {
-    let epochs = Some(training.settings.pretrain_epochs);
+    let length = Length::Epochs(training.settings.pretrain_epochs);
     let (settings, mut rng) =
-        (&TrainSettings { epochs, ..training.settings.clone() }, Rng::for_pretraining(seed));
+        (&TrainSpec { length, ..training.settings.clone() }, Rng::for_pretraining(seed));
     stack(training, weights, |shallow, own| {
         let trained = Training { settings, ..shallow }.fit(own, &mut rng)?;
         ensure!(trained.diverged.is_none(), "greedy pretraining diverged; lower train.lr");

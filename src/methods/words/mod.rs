@@ -4,7 +4,7 @@ mod step;
 mod text_format;
 mod training;
 
-pub use training::{WordSettings, WordTraining};
+pub use training::{WordSpec, WordTraining};
 
 use crate::data::{Column, Corpus, DataSettings, Dataset, Precision, Schema, Tokens, Values};
 use crate::nn::{Layer, Layout, Link, Plan, Weights};

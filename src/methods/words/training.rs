@@ -5,14 +5,12 @@ use super::{Vocabulary, WordVectors};
 use crate::data::{Corpus, Tokens};
 use crate::kernels::{self, Matrix};
 use crate::train::{Epoch, Pace, Slot};
-use crate::util::auto::Auto;
 use crate::util::noise::Noise;
 use crate::util::rng::Rng;
 use crate::util::workers::Progress;
 use anyhow::{Result, ensure};
 use ndarray::Array2;
 use pulp::Simd;
-use serde::{Deserialize, Serialize};
 use std::time::Instant;
 
 /// Examples that are learnt together, and share their negatives. Skip-gram has about as many at each
@@ -22,36 +20,18 @@ const GROUP: usize = 6;
 const STRETCH: usize = 2048;
 const MAX_CELLS: usize = 250_000_000;
 
-/// The `words` section of the settings.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct WordSettings {
-    pub tokens: Auto<Tokens>,
-    /// The most neighbours on each side. A table's row is always taken whole.
+/// The `words` settings, with a value in place of each `auto`.
+pub struct WordSpec {
+    pub tokens: Tokens,
     pub window: usize,
-    /// 0 for the full softmax.
     pub negatives: usize,
-    pub min_count: Auto<usize>,
-    /// Words with more than about this share of the text are skipped at random. 0 keeps all.
-    pub subsample: Auto<f64>,
+    pub min_count: usize,
+    pub subsample: f64,
 }
 
-impl Default for WordSettings {
-    fn default() -> Self {
-        Self {
-            tokens: Auto::Auto,
-            window: 5,
-            negatives: 5,
-            min_count: Auto::Auto,
-            subsample: Auto::Auto,
-        }
-    }
-}
-
-/// Every `auto` in `settings` must be settled.
 pub struct WordTraining<'a> {
     pub corpus: &'a Corpus,
-    pub settings: &'a WordSettings,
+    pub settings: &'a WordSpec,
     /// CBOW, and not skip-gram.
     pub averages: bool,
     pub dim: usize,
@@ -146,7 +126,7 @@ impl WordTraining<'_> {
         let Corpus { name, symbols, tokens, columns, .. } = self.corpus;
         let mut counts = vec![0_usize; symbols.len()];
         tokens.iter().for_each(|&token| counts[token as usize] += 1);
-        let least = self.settings.min_count.get().unwrap_or(1);
+        let least = self.settings.min_count;
         let mut kept: Vec<_> = (0..symbols.len()).filter(|&at| counts[at] >= least).collect();
         kept.sort_by_key(|&at| std::cmp::Reverse(counts[at]));
         ensure!(
@@ -160,8 +140,8 @@ impl WordTraining<'_> {
             self.corpus.sentences().any(has_pair),
             "{name}: no line has two words to learn from each other; put a sentence on each line"
         );
-        let threshold = self.settings.subsample.get().unwrap_or(0.0)
-            * kept.iter().map(|&at| counts[at]).sum::<usize>() as f64;
+        let threshold =
+            self.settings.subsample * kept.iter().map(|&at| counts[at]).sum::<usize>() as f64;
         let weight = |at: usize| (counts[at] as f64).powf(0.75);
         let unit =
             kept.iter().map(|&at| weight(at)).sum::<f64>() / (16 * kept.len()).max(1 << 14) as f64;
@@ -174,10 +154,7 @@ impl WordTraining<'_> {
             reached += weight(at) / unit;
             text.negatives.resize(reached.round() as usize, place);
         }
-        let (tokens, symbols) = (
-            self.settings.tokens.get().unwrap_or(Tokens::Words),
-            kept.iter().map(|&at| symbols[at].clone()),
-        );
+        let (tokens, symbols) = (self.settings.tokens, kept.iter().map(|&at| symbols[at].clone()));
         Ok((Vocabulary { tokens, columns: columns.clone(), symbols: symbols.collect() }, text))
     }
 }

@@ -4,8 +4,9 @@
 //! in turn replaced by what the rest of the row predicts for it, and blamed by how far the score
 //! then falls.
 
-use super::novelty::Novel;
-use super::{Detector, gaps};
+use super::detector::Detector;
+use super::gaps;
+use super::novelty::NovelCell;
 use crate::data::{Dataset, Values};
 use crate::nn::Network;
 use anyhow::Result;
@@ -16,11 +17,14 @@ const SUSPECTS: usize = 8;
 const ROUNDS: usize = 8;
 pub const MAX_CULPRITS: usize = 3;
 
+/// A cell that raises its row's anomaly score.
 #[derive(Clone, Debug)]
 pub struct Culprit {
+    /// The position of its column.
     pub column: usize,
-    /// In the data's units; for a category, its index.
+    /// Its value in the data's units. For a category, that is its index.
     pub observed: f64,
+    /// What the rest of the row predicts for it.
     pub expected: f64,
 }
 
@@ -36,67 +40,96 @@ pub fn blame(
     Ok(blocks.collect::<Result<Vec<_>>>()?.concat())
 }
 
+/// A cell that was replaced by its prediction, and how far its row's score then fell.
+struct Repair {
+    cell: Culprit,
+    fall: f32,
+}
+
 fn blame_block(
     detector: &Detector,
     network: &Network,
     data: &Dataset,
     rows: &[usize],
 ) -> Result<Vec<Vec<Culprit>>> {
-    let schema = &network.preprocess().schema;
-    let (width, tried) = (schema.width(), SUSPECTS.min(schema.width()));
-    let dataset =
-        |cells: &[f64]| Dataset::described(Values::F64(cells.to_vec().into()), schema.clone());
-    let typical = network.rebuild(
-        (0..network.dim()).map(|at| detector.code_mean.get(at).copied().unwrap_or(0.0)).collect(),
-    )?;
-    let suspects = suspects(network, data, rows, &dataset(&typical)?, tried)?;
-
-    // One trial row for each suspect, in which that cell starts at its typical value.
-    let cell = |trial: usize| trial * width + suspects[trial];
-    let given = |row: usize, column: usize| network.preprocess().cell(&data.rows, row, column);
-    let copies =
-        rows.iter().flat_map(|&row| (0..tried * width).map(move |at| given(row, at % width)));
-    let mut trials: Vec<_> = copies.collect();
-    let every: Vec<_> = (0..suspects.len()).collect();
-    every.iter().for_each(|&trial| trials[cell(trial)] = typical[suspects[trial]]);
-    let places: Vec<_> = every.iter().copied().map(cell).collect();
-    let trials = gaps::settle(network, trials, &places, ROUNDS)?;
-    let before = detector.plain_scores(network, data, rows)?;
-    let after = detector.plain_scores(network, &trials, &every)?;
+    let preprocess = network.preprocess();
+    let repairs = repairs(detector, network, data, rows)?;
     let rebuilt = network.rebuild(network.encode(data, rows)?)?;
-
-    let culprits = |(at, own): (usize, &[usize])| {
-        let observed = |trial: usize| given(rows[at], suspects[trial]);
-        let fall = |trial: usize| before[at] - after[trial];
-        let mut own: Vec<_> = own
-            .iter()
-            .copied()
-            .filter(|&trial| !observed(trial).is_nan() && fall(trial) > 0.0)
-            .collect();
-        own.sort_by(|&a, &b| fall(b).total_cmp(&fall(a)));
-        // A value that the fitted rows never had comes first, and sets the size of what counts.
-        let novel = detector.novelty.in_row(network.preprocess(), data, rows[at]);
-        let largest = own.first().map_or(0.0, |&trial| f64::from(fall(trial)));
-        let largest = novel.iter().map(|it| detector.cost(it)).fold(largest, f64::max);
-        let mut culprits = Vec::new();
-        for cell in novel.iter().filter(|it| 4.0 * detector.cost(it) >= largest) {
-            let (column, expected) = match *cell {
-                Novel::Level { column, .. } => (column, rebuilt[at * width + column]),
-                Novel::Change { column, constant } => (column, constant),
+    let rebuilt = rebuilt.chunks(preprocess.schema.width());
+    let culprits = |((&row, repairs), rebuilt): ((&usize, Vec<Repair>), &[f64])| {
+        // A value that the fitted rows never had comes first.
+        let mut candidates = Vec::new();
+        for novel in detector.novelty.in_row(preprocess, data, row) {
+            let (column, expected) = match novel {
+                NovelCell::Level { column, .. } => (column, rebuilt[column]),
+                NovelCell::Change { column, constant } => (column, constant),
             };
-            culprits.push(Culprit { column, observed: given(rows[at], column), expected });
+            let observed = preprocess.cell(&data.rows, row, column);
+            candidates.push((Culprit { column, observed, expected }, detector.cost(&novel)));
         }
-        for trial in own.into_iter().filter(|&trial| 4.0 * f64::from(fall(trial)) >= largest) {
-            let column = suspects[trial];
-            if culprits.iter().all(|known| known.column != column) {
-                let expected = trials.rows.cell(trial, column);
-                culprits.push(Culprit { column, observed: observed(trial), expected });
-            }
-        }
-        culprits.truncate(MAX_CULPRITS);
-        culprits
+        candidates.extend(repairs.into_iter().map(|repair| (repair.cell, f64::from(repair.fall))));
+        most_to_blame(candidates)
     };
-    Ok(every.chunks(tried).enumerate().map(culprits).collect())
+    Ok(rows.iter().zip(repairs).zip(rebuilt).map(culprits).collect())
+}
+
+/// Takes cells, each with what it adds to the score. Keeps the first few that add at least a
+/// quarter as much as any other, and each column once.
+fn most_to_blame(candidates: Vec<(Culprit, f64)>) -> Vec<Culprit> {
+    let largest = candidates.iter().map(|&(_, added)| added).fold(0.0, f64::max);
+    let mut culprits: Vec<Culprit> = Vec::new();
+    for (cell, added) in candidates {
+        if 4.0 * added >= largest && culprits.iter().all(|known| known.column != cell.column) {
+            culprits.push(cell);
+        }
+    }
+    culprits.truncate(MAX_CULPRITS);
+    culprits
+}
+
+/// For each of `rows`, the repairs of its suspect cells that lower its score, the best first.
+fn repairs(
+    detector: &Detector,
+    network: &Network,
+    data: &Dataset,
+    rows: &[usize],
+) -> Result<Vec<Vec<Repair>>> {
+    let preprocess = network.preprocess();
+    let width = preprocess.schema.width();
+    let per_row = SUSPECTS.min(width);
+    let typical = network.rebuild(detector.mean_code(network.dim()))?;
+    let typical_row =
+        Dataset::described(Values::F64(typical[..].into()), preprocess.schema.clone())?;
+    let suspects = suspects(network, data, rows, &typical_row, per_row)?;
+
+    // Each suspect gets a copy of its row, in which that cell starts at its typical value.
+    let mut cells = Vec::with_capacity(suspects.len() * width);
+    let mut replaced = Vec::with_capacity(suspects.len());
+    for (copy, &suspect) in suspects.iter().enumerate() {
+        let row = rows[copy / per_row];
+        cells.extend((0..width).map(|column| preprocess.cell(&data.rows, row, column)));
+        cells[copy * width + suspect] = typical[suspect];
+        replaced.push(copy * width + suspect);
+    }
+    let copies = gaps::impute(network, cells, &replaced, ROUNDS)?;
+    let before = detector.plain_scores(network, data, rows)?;
+    let after = detector.plain_scores(network, &copies, &copies.rows.all())?;
+
+    let repair = |copy: usize| {
+        let position = copy / per_row;
+        let column = suspects[copy];
+        let observed = preprocess.cell(&data.rows, rows[position], column);
+        let cell = Culprit { column, observed, expected: copies.rows.cell(copy, column) };
+        let fall = before[position] - after[copy];
+        (!observed.is_nan() && fall > 0.0).then_some(Repair { cell, fall })
+    };
+    let of_row = |position: usize| {
+        let own_copies = position * per_row..(position + 1) * per_row;
+        let mut repairs: Vec<_> = own_copies.filter_map(repair).collect();
+        repairs.sort_by(|a, b| b.fall.total_cmp(&a.fall));
+        repairs
+    };
+    Ok((0..rows.len()).map(of_row).collect())
 }
 
 /// For each row the `count` columns that lie farthest from both their reconstruction and `typical`.

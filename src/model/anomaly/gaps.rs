@@ -4,7 +4,7 @@
 //! off the surface, and the filling itself would raise the alarm.
 
 use crate::data::{Dataset, Values};
-use crate::nn::Network;
+use crate::nn::{Network, Pass};
 use anyhow::Result;
 
 /// Typical rows that a gap may start from, and how many of the nearest are tried.
@@ -15,7 +15,7 @@ const ROUNDS: usize = 6;
 
 /// Sets the cells at `places` among the row-major `cells`, again and again, to what `network` makes
 /// of them. That moves them to what the rest of their row predicts.
-pub fn settle(
+pub fn impute(
     network: &Network,
     mut cells: Vec<f64>,
     places: &[usize],
@@ -51,20 +51,20 @@ pub fn least_scores(
 
     // A surface may pass near the observed cells in several places, so there are several starts.
     let nearest = network.measure(data, rows, STARTS, |pass, out: &mut [usize]| {
-        let distance = |other: &[f32]| crate::nn::Pass { output: other, ..pass }.error();
+        let distance = |other: &[f32]| Pass { output: other, ..pass }.error();
         let mut ranked: Vec<_> = scaled.chunks(features).map(distance).zip(0..).collect();
         ranked.select_nth_unstable_by(STARTS, |a, b| a.0.total_cmp(&b.0));
         out.iter_mut().zip(ranked).for_each(|(out, (_, candidate))| *out = candidate);
     })?;
     let mut cells = Vec::with_capacity(nearest.len() * width);
     let mut gaps = Vec::new();
-    for (trial, &candidate) in nearest.iter().enumerate() {
+    for (attempt, &candidate) in nearest.iter().enumerate() {
         for column in 0..width {
-            let cell = preprocess.cell(&data.rows, rows[trial / STARTS], column);
+            let cell = preprocess.cell(&data.rows, rows[attempt / STARTS], column);
             gaps.extend(cell.is_nan().then_some(cells.len()));
             cells.push(if cell.is_nan() { typical[candidate * width + column] } else { cell });
         }
     }
-    let scores = score(&settle(network, cells, &gaps, ROUNDS)?)?;
+    let scores = score(&impute(network, cells, &gaps, ROUNDS)?)?;
     Ok(scores.chunks(STARTS).map(|own| own.iter().copied().fold(f32::MAX, f32::min)).collect())
 }

@@ -26,14 +26,18 @@ struct Groups {
     of_scores: Vec<usize>,
 }
 
+/// The anomaly score above which a row is flagged, and what that promises.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Threshold {
+    /// A higher score than this is an alarm.
     pub score: f32,
     /// The chance that a row of a new group is above it. `None` for a series that drifts.
     pub false_alarm: Option<f64>,
     /// A 95% interval for the share of new rows that are above this one threshold.
     pub range: Option<[f64; 2]>,
+    /// The rows that it was set on, which the model had not seen.
     pub held_out_rows: usize,
+    /// The independent groups that those rows make.
     pub held_out_groups: usize,
 }
 
@@ -115,7 +119,7 @@ fn count_interval(events: f64) -> [f64; 2] {
 }
 
 impl std::fmt::Display for Threshold {
-    /// What it promises, for a sentence.
+    /// Says what it promises, as part of a sentence.
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let Some((rate, [low, high])) = self.false_alarm.zip(self.range) else {
             return write!(

@@ -1,6 +1,6 @@
 //! What happens to a row before the network sees it.
 
-use super::{Corruption, ObjectiveSettings};
+use super::{Corruption, ObjectiveSpec};
 use crate::data::Statistics;
 use crate::kernels::{Lanes, Matrix, vectors, vectors_mut};
 use crate::nn::{Bounds, Preprocess};
@@ -21,11 +21,11 @@ pub enum Corrupter {
 
 impl Corrupter {
     pub fn new(
-        settings: &ObjectiveSettings,
+        settings: &ObjectiveSpec,
         preprocess: &Preprocess,
         statistics: &Statistics,
     ) -> Option<Self> {
-        let (level, unit) = (settings.noise_level.get().unwrap_or(0.0), preprocess.common_scale());
+        let (level, unit) = (settings.noise_level, preprocess.common_scale());
         let range =
             Bounds::observed(statistics, unit.is_some() && !preprocess.schema.has_categories());
         let by = match settings.noise {

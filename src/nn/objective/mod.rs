@@ -5,10 +5,12 @@ mod loss;
 pub(crate) mod penalty;
 mod settings;
 mod shift;
+mod spec;
 
 pub(crate) use corruption::binarize;
 pub(crate) use loss::Criterion;
 pub use settings::{Corruption, Latent, Loss, ObjectiveSettings};
+pub use spec::{ObjectiveChoices, ObjectiveSpec};
 
 use crate::data::Statistics;
 use crate::nn::{Layout, Preprocess};
@@ -42,7 +44,7 @@ pub(crate) enum Purpose {
 
 /// Settled settings, in the units of one network.
 pub struct Objective {
-    pub settings: ObjectiveSettings,
+    pub settings: ObjectiveSpec,
     criterion: Criterion,
     pub(crate) corrupter: Option<Corrupter>,
     pub(crate) shifter: Option<Shifter>,
@@ -51,7 +53,7 @@ pub struct Objective {
 
 impl Default for Objective {
     fn default() -> Self {
-        let settings = ObjectiveSettings::default();
+        let settings = ObjectiveSpec::default();
         Self {
             settings,
             criterion: Criterion::Squared,
@@ -65,22 +67,22 @@ impl Default for Objective {
 impl Objective {
     /// `statistics` are those of the training rows, and `layout` is the network's.
     pub fn new(
-        settings: &ObjectiveSettings,
+        settings: &ObjectiveSpec,
         preprocess: &Preprocess,
         statistics: &Statistics,
         layout: Layout,
         seed: u64,
     ) -> Self {
         let unit = preprocess.common_scale().unwrap_or(1.0);
-        let criterion = match settings.loss.get().unwrap_or(Loss::Squared) {
+        let criterion = match settings.loss {
             Loss::Squared => Criterion::Squared,
             Loss::CrossEntropy => Criterion::CrossEntropy,
-            Loss::Correntropy => Criterion::Correntropy {
-                bandwidth: (settings.bandwidth.get().unwrap_or(unit) / unit) as f32,
-            },
+            Loss::Correntropy => {
+                Criterion::Correntropy { bandwidth: (settings.bandwidth / unit) as f32 }
+            }
         };
         let corrupter = Corrupter::new(settings, preprocess, statistics);
-        let share = settings.shift.get().filter(|&share| share > 0.0);
+        let share = Some(settings.shift).filter(|&share| share > 0.0);
         let shifter = share.and_then(|share| {
             Shifter::new(share, layout.or_image(&preprocess.schema)?, preprocess)
         });

@@ -61,20 +61,6 @@ impl Default for ObjectiveSettings {
     }
 }
 
-impl ObjectiveSettings {
-    pub fn acts_on_codes(&self) -> bool {
-        self.l1 + self.kl + self.contraction + self.neighborhood > 0.0
-            || self.latent != Latent::Plain
-    }
-
-    /// Whether it is the squared error and nothing else.
-    pub fn is_plain(&self) -> bool {
-        self.loss == Auto::Is(Loss::Squared)
-            && self.noise == Corruption::None
-            && !self.acts_on_codes()
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Loss {

@@ -32,7 +32,7 @@ impl Lock {
             };
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) => {
-                    bail!("another autoenc is writing to {shown}; wait, or choose another --out")
+                    bail!("another autoenc is writing to {shown}; wait, or choose another <out>")
                 }
                 // Some clusters mount their disks without locks.
                 Err(TryLockError::Error(why)) if means_no_locks(&why) => {}

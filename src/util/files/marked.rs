@@ -38,7 +38,7 @@ impl Marked<'_> {
         check_folder(self.path)?;
         ensure!(
             !is_occupied(self.path) || admits(),
-            "{shown} is not empty; give --force to use it"
+            "{shown} is not empty; give <force> to use it"
         );
         let foreign = self
             .names
@@ -46,7 +46,7 @@ impl Marked<'_> {
             .find(|name| !self.wrote(name) && self.path.join(name).symlink_metadata().is_ok());
         if let Some(name) = foreign {
             bail!(
-                "{shown} has a {name} that autoenc did not write; move it, or choose another --out"
+                "{shown} has a {name} that autoenc did not write; move it, or choose another <out>"
             );
         }
         self.names.iter().try_for_each(|name| check_writable(&self.path.join(name)))

@@ -53,7 +53,7 @@ pub fn check_writable(path: &Path) -> Result<()> {
     ensure!(!old.is_dir(), "cannot write {shown}: it is a folder");
     ensure!(
         !old.permissions().readonly(),
-        "{shown} is read-only; make it writable, or choose another --out"
+        "{shown} is read-only; make it writable, or choose another <out>"
     );
     if old.is_file() {
         File::options().write(true).open(path).with_context(|| format!("cannot write {shown}"))?;
