@@ -10,12 +10,11 @@ import statistics
 import sys
 import tempfile
 
+from classical import classical, inputs
 from harness import Cell, fit, peak
 from markdown_table import show
 from training import families, grids, probes, shapes, table1
 from using import commands, python, readers, words
-
-from classical import classical, inputs
 
 SECTIONS = [
     shapes,

@@ -13,7 +13,8 @@ impl WithSimd for Peak {
     fn with_simd<S: Simd>(self, simd: S) -> f64 {
         const ROUNDS: usize = 2_000_000;
         let [factor, addend] = black_box([simd.splat_f32s(0.999), simd.splat_f32s(0.001)]);
-        let (mut sums, clock) = (black_box([factor; 12]), Instant::now());
+        let mut sums = black_box([factor; 12]);
+        let clock = Instant::now();
         for _ in 0..ROUNDS {
             for sum in &mut sums {
                 *sum = simd.mul_add_e_f32s(*sum, factor, addend);

@@ -70,6 +70,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     # Under metadata routing, `groups` comes here without being asked for, as it does to GroupKFold.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    # The `config.yaml` of the last fit that had one.
+    _config: bytes | None
 
     def __init__(
         self,
@@ -183,7 +185,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _adopt_run(self, run: _native.Run) -> None:
         self._run = run
-        self._config: bytes | None = run.config()
+        self._config = run.config()
         self.metrics_: dict[str, Any] = json.loads(run.metrics())
         # The command's digest of its data is no metric, and must not reach a pickle.
         self.metrics_.pop("given", None)

@@ -105,7 +105,7 @@ def read_settings(config: Path | None, assignments: Iterable[str] = ()) -> Setti
 
 
 def read_rows(source: str, settings: Settings = DEFAULTS, model: Path | None = None) -> Tensor:
-    """Flattened. IDX pixels are divided by 255. Of a table, `model` names the columns to take."""
+    """Gives flat rows. IDX pixels are divided by 255. `model` names a table's columns to take."""
     if prefix := {"mnist": "train", "mnist:test": "t10k"}.get(source):
         cache = Path(os.environ.get("AUTOENC_DATA") or Path.home() / ".cache/autoenc")
         source = str(cache / f"mnist/{prefix}-images-idx3-ubyte.gz")
@@ -186,7 +186,8 @@ def split(rows: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
 def scaling(train: Tensor, kind: str) -> dict[str, Tensor]:
     if kind == "none":
         return {}
-    mean, deviation = train.double().mean(0), train.double().std(0, correction=0)
+    mean = train.double().mean(0)
+    deviation = train.double().std(0, correction=0)
     shift, scale = {
         "center": (mean, torch.ones_like(mean)),
         "shared": (mean, deviation.square().mean().sqrt().expand_as(mean)),
@@ -232,7 +233,8 @@ class Network(nn.Module):
 
 
 def make_optimizer(network: nn.Module, settings: Settings, **extra: Any) -> torch.optim.Optimizer:
-    lr, decay = float(settings["train.lr"]), float(settings["train.weight_decay"])
+    lr = float(settings["train.lr"])
+    decay = float(settings["train.weight_decay"])
     name = settings["train.optimizer"]
     if name == "muon":
         raise SystemExit("error: train.optimizer is muon; this script has only adam, adamw and sgd")
@@ -257,8 +259,10 @@ def fit(rows: Tensor, settings: Settings, start: dict[str, Tensor] | None = None
     state = start or scaling(train, settings["data.scale"])
     buffers = {key: value for key, value in state.items() if "." not in key}
     if "shift" in buffers:
-        train, validation = ((x - buffers["shift"]) / buffers["scale"] for x in (train, validation))
-    train, validation = train.float(), validation.float()
+        train = (train - buffers["shift"]) / buffers["scale"]
+        validation = (validation - buffers["shift"]) / buffers["scale"]
+    train = train.float()
+    validation = validation.float()
     scales = buffers.get("scale", torch.ones(1)).unique()
     unit = scales.item() ** 2 if len(scales) == 1 else 1.0
 
@@ -273,14 +277,21 @@ def fit(rows: Tensor, settings: Settings, start: dict[str, Tensor] | None = None
     return Result(buffers | result.state, result.history)
 
 
+def total_steps(settings: Settings, steps_per_epoch: int) -> int:
+    """`train.epochs` overrides `train.steps`, and with neither there are ten epochs."""
+    if settings["train.epochs"] is not None:
+        return int(settings["train.epochs"] * steps_per_epoch)
+    return int(settings["train.steps"] or 10 * steps_per_epoch)
+
+
 def run_epochs(
     network: Network, train: Tensor, validation: Tensor, settings: Settings, unit: float
 ) -> Result:
     loader = DataLoader(TensorDataset(train), settings["train.batch_size"], shuffle=True)
-    epochs, steps = settings["train.epochs"], settings["train.steps"]
-    total = steps if epochs is None and steps else (10 if epochs is None else epochs) * len(loader)
+    total = total_steps(settings, steps_per_epoch=len(loader))
     optimizer = make_optimizer(network, settings)
-    lr, warmup = float(settings["train.lr"]), settings["train.warmup"] * total
+    lr = float(settings["train.lr"])
+    warmup = settings["train.warmup"] * total
     decay = SCHEDULES[settings["train.schedule"]]
 
     @torch.no_grad()
@@ -296,9 +307,13 @@ def run_epochs(
 
     with torch.no_grad():
         history = [record(0, network.loss(train).item(), 0.0)]
-    best, kept, step = 0, copy.deepcopy(network.state_dict()), 0
+    best = 0
+    kept = copy.deepcopy(network.state_dict())
+    step = 0
     while step < total:
-        clock, summed, seen = time.perf_counter(), 0.0, 0
+        clock = time.perf_counter()
+        summed = 0.0
+        seen = 0
         for (batch,) in loader:
             rise = min(1.0, (step + 1) / warmup) if warmup else 1.0
             optimizer.param_groups[0]["lr"] = lr * rise * decay(step / total)
@@ -306,14 +321,17 @@ def run_epochs(
             loss = network.loss(batch)
             loss.backward()
             optimizer.step()
-            summed, seen, step = summed + loss.item() * len(batch), seen + len(batch), step + 1
+            summed += loss.item() * len(batch)
+            seen += len(batch)
+            step += 1
             if step == total:
                 break
         epoch = len(history)
         history.append(record(epoch, summed / seen, time.perf_counter() - clock))
         improved = history[epoch]["validation_error"] < history[best]["validation_error"]
         if improved or not len(validation):
-            best, kept = epoch, copy.deepcopy(network.state_dict())
+            best = epoch
+            kept = copy.deepcopy(network.state_dict())
         elif epoch - best >= (settings["train.patience"] or math.inf):
             break
     return Result(kept, history)

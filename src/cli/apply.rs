@@ -1,6 +1,6 @@
 //! `encode`, `decode`, `reconstruct` and `sample`.
 
-use super::args::{Apply, Sample};
+use super::args::{ApplyArgs, SampleArgs};
 use super::console::Console;
 use super::input::read_for;
 use super::output::check_output;
@@ -14,7 +14,7 @@ use serde_json::json;
 use std::path::Path;
 
 /// Checks the output, and gives the model and how to read its input.
-pub fn open_model(args: &Apply) -> Result<(Model, DataSettings)> {
+pub fn open_model(args: &ApplyArgs) -> Result<(Model, DataSettings)> {
     Format::of(&args.out)?;
     check_output(&args.out, &[&args.data])?;
     let model = Model::load(&args.model)?;
@@ -34,7 +34,7 @@ fn write_result(result: &Dataset, out: &Path, console: &Console) -> Result<()> {
     console.result(&text, || json!({"out": out.to_string_lossy(), "shape": result.shape()}))
 }
 
-pub fn encode(args: &Apply, console: &Console) -> Result<()> {
+pub fn encode(args: &ApplyArgs, console: &Console) -> Result<()> {
     let (model, settings) = open_model(args)?;
     let codes = match model.word_vectors() {
         Some(words) => words.encode(&words.read(&args.data, &settings)?)?,
@@ -44,19 +44,19 @@ pub fn encode(args: &Apply, console: &Console) -> Result<()> {
     write_result(&codes, &args.out, console)
 }
 
-pub fn decode(args: &Apply, console: &Console) -> Result<()> {
+pub fn decode(args: &ApplyArgs, console: &Console) -> Result<()> {
     let (model, settings) = open_model(args)?;
     let codes = read_for(&args.data, &settings, &model.code_schema(), console)?;
     write_result(&model.decode(&codes)?, &args.out, console)
 }
 
-pub fn reconstruct(args: &Apply, console: &Console) -> Result<()> {
+pub fn reconstruct(args: &ApplyArgs, console: &Console) -> Result<()> {
     let (model, settings) = open_model(args)?;
     let data = read_for(&args.data, &settings, model.schema()?, console)?;
     write_result(&model.reconstruct(&data)?, &args.out, console)
 }
 
-pub fn sample(args: &Sample, console: &Console) -> Result<()> {
+pub fn sample(args: &SampleArgs, console: &Console) -> Result<()> {
     Format::of(&args.out)?;
     check_output(&args.out, args.near.as_deref().as_slice())?;
     let model = Model::load(&args.model)?;

@@ -41,50 +41,50 @@ pub enum Command {
   autoenc fit mnist --dim 20 --config convolutional+denoising+variational --out m
   autoenc fit book.txt --config skip-gram --out words
   autoenc fit mnist --test mnist:test --config bourlard-2022 --set train.epochs=50 --out m")]
-    Fit(Fit),
+    Fit(FitArgs),
     /// Turn rows into codes
     #[command(after_help = "Example:\n  autoenc encode m new.csv --out codes.npy")]
-    Encode(Apply),
+    Encode(ApplyArgs),
     /// Turn codes into rows, in the data's units
     #[command(after_help = "Example:\n  autoenc decode m codes.npy --out rows.csv")]
-    Decode(Apply),
+    Decode(ApplyArgs),
     /// Send rows through their codes, which denoises them and fills gaps
     #[command(after_help = "Example:\n  autoenc reconstruct m gaps.csv --out filled.csv")]
-    Reconstruct(Apply),
+    Reconstruct(ApplyArgs),
     /// Score how anomalous each row is, and name the columns to blame
     #[command(
         after_help = "Example:\n  autoenc score m new.csv --false-alarm 0.05 --out scores.csv"
     )]
-    Score(Score),
+    Score(ScoreArgs),
     /// Generate new rows from a variational, adversarial or contractive model
     #[command(after_help = "Example:\n  autoenc sample m --count 100 --out new.npy")]
-    Sample(Sample),
+    Sample(SampleArgs),
     /// Measure how well the codes classify
     #[command(after_help = "Examples:
   autoenc probe m mnist --test mnist:test
   autoenc probe m table.csv --label species --set probe.hidden=[] --fine-tune")]
-    Probe(Probe),
+    Probe(ProbeArgs),
     /// Measure every method at each number of codes, and say which to use
     #[command(after_help = "Example:\n  autoenc compare table.csv --dim 2,5,10 --out methods")]
-    Compare(Compare),
+    Compare(CompareArgs),
     /// Estimate how many dimensions the data need
     #[command(after_help = "Example:\n  autoenc dim table.csv --out l-curve.svg")]
-    Dim(Dim),
+    Dim(DimArgs),
     /// Run a grid of fits, skipping those that are finished
     #[command(after_help = "Examples:
   autoenc run experiments/table1.yaml --out runs
   autoenc run experiments/table1.yaml --out runs --only $SLURM_ARRAY_TASK_ID")]
-    Run(Run),
+    Run(RunArgs),
     /// Make a model of PyTorch weights
     #[command(after_help = "Examples:
   autoenc import net.pt --config activations.yaml --out m
   autoenc import tuned.pt --config m --out m2")]
-    Import(Import),
+    Import(ImportArgs),
     /// Write a model for another runtime, or for sharing
     #[command(
         after_help = "Examples:\n  autoenc export m --format onnx --out onnx/\n  autoenc export m --format shareable --out public/"
     )]
-    Export(Export),
+    Export(ExportArgs),
     /// Describe a model
     #[command(after_help = "Example:\n  autoenc inspect m")]
     Inspect { model: PathBuf },
@@ -94,7 +94,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Fit {
+pub struct FitArgs {
     /// A table, an array, a folder or a quoted pattern of them, a folder of images or WAV files, a
     /// Kaldi archive, text for word vectors, `-` for standard input, or mnist, mnist:test, olivetti, fsdd, fsdd:test
     pub data: PathBuf,
@@ -102,7 +102,7 @@ pub struct Fit {
     #[arg(long, value_name = "P")]
     pub dim: Option<usize>,
     #[command(flatten)]
-    pub folder: Folder,
+    pub folder: FolderArgs,
     #[arg(long, value_parser = METHODS)]
     pub method: Option<String>,
     /// Go on training this model
@@ -115,17 +115,17 @@ pub struct Fit {
     #[arg(long, value_parser = ["cpu", "cuda"])]
     pub device: Option<String>,
     #[command(flatten)]
-    pub preparing: Preparing,
+    pub preparing: PreprocessArgs,
     #[command(flatten)]
-    pub config: Config,
+    pub config: SettingsArgs,
     #[command(flatten)]
-    pub labelled: Labelled,
+    pub labelled: LabelArgs,
     #[command(flatten)]
-    pub reading: Reading,
+    pub reading: ReaderArgs,
 }
 
 #[derive(Args)]
-pub struct Preparing {
+pub struct PreprocessArgs {
     #[arg(long, value_name = "KIND", value_parser = ["auto", "none", "center", "shared", "each", "standard", "minmax"])]
     pub scale: Option<String>,
     /// What to do with empty and NaN cells [default: fill in tables, refuse in arrays]
@@ -133,7 +133,7 @@ pub struct Preparing {
     pub missing: Option<String>,
 }
 
-impl Preparing {
+impl PreprocessArgs {
     pub fn apply(&self, recipe: &mut Recipe) -> Result<()> {
         set_given(recipe, "data.scale", self.scale.as_ref())?;
         set_given(recipe, "data.missing", self.missing.as_ref())
@@ -141,44 +141,44 @@ impl Preparing {
 }
 
 #[derive(Args)]
-pub struct Compare {
+pub struct CompareArgs {
     /// Anything that fit reads; without --test, a fifth of the rows are held out
     pub data: PathBuf,
     /// Numbers of codes [default: 2,5,10]
     #[arg(long, value_name = "P,...", value_delimiter = ',')]
     pub dim: Vec<usize>,
     #[command(flatten)]
-    pub folder: Folder,
+    pub folder: FolderArgs,
     /// Only these [default: all]
     #[arg(long, value_name = "METHOD,...", value_delimiter = ',', value_parser = METHODS)]
     pub methods: Vec<String>,
     #[command(flatten)]
-    pub preparing: Preparing,
+    pub preparing: PreprocessArgs,
     #[command(flatten)]
-    pub config: Config,
+    pub config: SettingsArgs,
     #[command(flatten)]
-    pub labelled: Labelled,
+    pub labelled: LabelArgs,
     #[command(flatten)]
-    pub reading: Reading,
+    pub reading: ReaderArgs,
 }
 
 #[derive(Args)]
-pub struct Dim {
+pub struct DimArgs {
     /// Anything that fit reads
     pub data: PathBuf,
     /// Draw the L-curve, to a file that ends in .svg
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
     #[command(flatten)]
-    pub preparing: Preparing,
+    pub preparing: PreprocessArgs,
     #[command(flatten)]
-    pub config: Config,
+    pub config: SettingsArgs,
     #[command(flatten)]
-    pub reading: Reading,
+    pub reading: ReaderArgs,
 }
 
 #[derive(Args)]
-pub struct Folder {
+pub struct FolderArgs {
     /// A new or empty folder
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
@@ -188,7 +188,7 @@ pub struct Folder {
 }
 
 #[derive(Args)]
-pub struct Config {
+pub struct SettingsArgs {
     /// A YAML file, a recipe, or recipes joined by `+`: auto, plain, network, bourlard-2022, deep,
     /// expansion, overcomplete, overcomplete-deep, sparse-l1, sparse-kl, contractive, denoising,
     /// dictionary, variational, adversarial, binary, convolutional, lstm, robust, record-30,
@@ -204,7 +204,7 @@ pub struct Config {
 }
 
 #[derive(Args)]
-pub struct Labelled {
+pub struct LabelArgs {
     /// One label a row: .npy, IDX or text
     #[arg(long, value_name = "FILE", conflicts_with = "label")]
     pub labels: Option<PathBuf>,
@@ -218,7 +218,7 @@ pub struct Labelled {
 
 #[derive(Args)]
 #[command(next_help_heading = "Reading (each is inferred if not given)")]
-pub struct Reading {
+pub struct ReaderArgs {
     /// The column of labels, or `none`
     #[arg(long, value_name = "COLUMN")]
     label: Option<String>,
@@ -276,7 +276,7 @@ pub fn set_given(
     flag.map_or(Ok(()), |value| recipe.set(key, value))
 }
 
-impl Reading {
+impl ReaderArgs {
     pub fn apply(&self, recipe: &mut Recipe) -> Result<()> {
         for (key, flag) in [
             ("label", &self.label),
@@ -303,7 +303,7 @@ impl Reading {
     }
 }
 
-impl Config {
+impl SettingsArgs {
     /// The layers are `--config` or else the recipe `auto`, then the seed and `flags`, then `--set`.
     pub fn recipe(&self, flags: impl FnOnce(&mut Recipe) -> Result<()>) -> Result<Recipe> {
         let mut recipe = Recipe::load(self.config.as_deref().unwrap_or("auto".as_ref()))?;
@@ -315,7 +315,7 @@ impl Config {
 }
 
 #[derive(Args)]
-pub struct Apply {
+pub struct ApplyArgs {
     /// A model's folder
     pub model: PathBuf,
     /// Anything that fit reads; a table's columns are found by name
@@ -324,20 +324,20 @@ pub struct Apply {
     #[arg(long, value_name = "FILE")]
     pub out: PathBuf,
     #[command(flatten)]
-    pub reading: Reading,
+    pub reading: ReaderArgs,
 }
 
 #[derive(Args)]
-pub struct Score {
+pub struct ScoreArgs {
     /// The share of normal rows that may be flagged [default: the model's score.false_alarm]
     #[arg(long, value_name = "RATE")]
     pub false_alarm: Option<f64>,
     #[command(flatten)]
-    pub apply: Apply,
+    pub apply: ApplyArgs,
 }
 
 #[derive(Args)]
-pub struct Sample {
+pub struct SampleArgs {
     /// A model's folder
     pub model: PathBuf,
     /// Rows to make
@@ -354,7 +354,7 @@ pub struct Sample {
 }
 
 #[derive(Args)]
-pub struct Probe {
+pub struct ProbeArgs {
     /// A model's folder
     pub model: PathBuf,
     /// Labelled rows; without --test, a fifth of them are kept for scoring
@@ -363,15 +363,15 @@ pub struct Probe {
     #[arg(long)]
     pub fine_tune: bool,
     #[command(flatten)]
-    pub config: Config,
+    pub config: SettingsArgs,
     #[command(flatten)]
-    pub labelled: Labelled,
+    pub labelled: LabelArgs,
     #[command(flatten)]
-    pub reading: Reading,
+    pub reading: ReaderArgs,
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     /// A YAML file of data, settings, a grid and seeds
     pub experiment: PathBuf,
     /// The folder for results.csv and the runs
@@ -395,11 +395,11 @@ pub struct Run {
 }
 
 #[derive(Args)]
-pub struct Import {
+pub struct ImportArgs {
     /// A state dict or checkpoint from torch.save, safetensors, .npz, or word2vec text
     pub weights: PathBuf,
     #[command(flatten)]
-    pub folder: Folder,
+    pub folder: FolderArgs,
     /// Settings with the activations, or the model folder that the weights were fine-tuned from
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -412,11 +412,11 @@ pub struct Import {
 }
 
 #[derive(Args)]
-pub struct Export {
+pub struct ExportArgs {
     /// A model's folder
     pub model: PathBuf,
     #[arg(long)]
-    pub format: Format,
+    pub format: ExportFormat,
     /// A file; for onnx, a folder for encoder.onnx and decoder.onnx, or NAME.onnx for the encoder
     /// with NAME.decoder.onnx beside it; for shareable, a folder
     #[arg(long, value_name = "PATH")]
@@ -427,7 +427,7 @@ pub struct Export {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Format {
+pub enum ExportFormat {
     Torchscript,
     StateDict,
     Onnx,

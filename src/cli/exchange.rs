@@ -1,6 +1,6 @@
 //! `import` and `export`.
 
-use super::args::{Export, Format, Import};
+use super::args::{ExportArgs, ExportFormat, ImportArgs};
 use super::console::Console;
 use super::inspect::inspect;
 use super::output::check_output;
@@ -15,7 +15,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use std::path::Path;
 
-pub fn import(args: &Import, console: &Console) -> Result<()> {
+pub fn import(args: &ImportArgs, console: &Console) -> Result<()> {
     let destination = Destination::claim(&args.folder.out, args.folder.force)?;
     destination.check_spares(&args.weights)?;
     let origin = args.config.as_deref().and_then(model_folder_of).map(Model::load).transpose()?;
@@ -40,7 +40,7 @@ fn model_folder_of(config: &Path) -> Option<&Path> {
 }
 
 /// What `--config` and `--set` say of the network. `None` if it has the layers of its `origin`.
-fn known_settings(args: &Import, origin: Option<&Model>) -> Result<Option<Known>> {
+fn known_settings(args: &ImportArgs, origin: Option<&Model>) -> Result<Option<Known>> {
     const FIXED: &str = "--set cannot change the layers of the model in --config";
     // Where PCA was kept, config.yaml describes the network that was not.
     let describes_weights =
@@ -63,14 +63,18 @@ fn known_settings(args: &Import, origin: Option<&Model>) -> Result<Option<Known>
     Ok(Some(Known { model, objective, given: given.map(str::to_owned).collect(), latent_is_given }))
 }
 
-pub fn export(args: &Export, console: &Console) -> Result<()> {
+pub fn export(args: &ExportArgs, console: &Console) -> Result<()> {
     let model = Model::load(&args.model)?;
     let out = &args.out;
     let outputs = match args.format {
-        Format::Shareable => return export_shareable(&model, args, console),
-        Format::Torchscript => vec![(out.clone(), exchange::torchscript(&Portable::of(&model)?)?)],
-        Format::StateDict => vec![(out.clone(), exchange::state_dict(&Portable::of(&model)?)?)],
-        Format::Onnx => {
+        ExportFormat::Shareable => return export_shareable(&model, args, console),
+        ExportFormat::Torchscript => {
+            vec![(out.clone(), exchange::torchscript(&Portable::of(&model)?)?)]
+        }
+        ExportFormat::StateDict => {
+            vec![(out.clone(), exchange::state_dict(&Portable::of(&model)?)?)]
+        }
+        ExportFormat::Onnx => {
             let paths = match files::extension(out) == "onnx" {
                 true => [out.clone(), out.with_extension("decoder.onnx")],
                 false => ["encoder.onnx", "decoder.onnx"].map(|name| out.join(name)),
@@ -90,7 +94,7 @@ pub fn export(args: &Export, console: &Console) -> Result<()> {
 }
 
 /// Writes a model folder that says nothing of any one training row.
-fn export_shareable(model: &Model, args: &Export, console: &Console) -> Result<()> {
+fn export_shareable(model: &Model, args: &ExportArgs, console: &Console) -> Result<()> {
     require!(
         !matches!(model, Model::NeighborMap(_)),
         "a model of {} holds its training rows and cannot work without them, so it has no shareable form",

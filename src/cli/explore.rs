@@ -1,6 +1,6 @@
 //! `compare` and `dim`.
 
-use super::args::{Compare, Dim, set_given};
+use super::args::{CompareArgs, DimArgs, set_given};
 use super::console::Console;
 use super::input::read_labelled;
 use super::output::check_output;
@@ -13,7 +13,7 @@ use crate::util::workers::{self, Progress};
 use anyhow::Result;
 use serde_json::json;
 
-pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Result<()> {
+pub fn compare(args: &CompareArgs, threads: Option<usize>, console: &Console) -> Result<()> {
     let recipe = args.config.recipe(|recipe| {
         set_given(recipe, "threads", threads)?;
         let methods = Some(&args.methods).filter(|methods| !methods.is_empty());
@@ -56,7 +56,7 @@ pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Res
     })
 }
 
-pub fn dim(args: &Dim, console: &Console) -> Result<()> {
+pub fn dim(args: &DimArgs, console: &Console) -> Result<()> {
     let recipe = args.config.recipe(|recipe| {
         args.preparing.apply(recipe)?;
         args.reading.apply(recipe)

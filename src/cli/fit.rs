@@ -1,6 +1,6 @@
 //! `fit`.
 
-use super::args::{self, Labelled, set_given};
+use super::args::{self, LabelArgs, set_given};
 use super::console::Console;
 use super::input::read_labelled;
 use crate::config::{Request, Settings};
@@ -24,7 +24,7 @@ enum Input {
 }
 
 pub fn fit(
-    args: &args::Fit,
+    args: &args::FitArgs,
     threads: Option<usize>,
     progress: &Progress,
     console: &Console,
@@ -66,7 +66,7 @@ pub fn fit(
     fit.metrics.failure().map_or(Ok(()), |failure| bail!(failure))
 }
 
-fn request(args: &args::Fit, threads: Option<usize>) -> Result<Request<'static>> {
+fn request(args: &args::FitArgs, threads: Option<usize>) -> Result<Request<'static>> {
     let recipe = args.config.recipe(|recipe| {
         set_given(recipe, "threads", threads)?;
         set_given(recipe, "model.dim", args.dim)?;
@@ -80,9 +80,9 @@ fn request(args: &args::Fit, threads: Option<usize>) -> Result<Request<'static>>
 }
 
 /// Locks `--out`, and checks that writing there would replace none of the inputs.
-fn claim_folder(args: &args::Fit) -> Result<Destination> {
+fn claim_folder(args: &args::FitArgs) -> Result<Destination> {
     let destination = Destination::claim(&args.folder.out, args.folder.force || args.resume)?;
-    let Labelled { labels, test, test_labels } = &args.labelled;
+    let LabelArgs { labels, test, test_labels } = &args.labelled;
     let inputs = [Some(&args.data), labels.as_ref(), test.as_ref(), test_labels.as_ref()];
     inputs.into_iter().flatten().try_for_each(|input| destination.check_spares(input))?;
     Ok(destination)
@@ -91,7 +91,7 @@ fn claim_folder(args: &args::Fit) -> Result<Destination> {
 impl Input {
     /// Also prints what was read. For text it resolves `words.tokens`, from the file's name.
     fn read(
-        args: &args::Fit,
+        args: &args::FitArgs,
         settings: &mut Settings,
         start: Option<&Model>,
         console: &Console,
@@ -158,7 +158,7 @@ fn save_and_print(
             console.warn(data, &fit.warnings);
             result["inferred"] = json!([&data.notes[..], &fit.notes].concat());
             // Showing the worst rows takes another pass over them all, for which Ctrl-C should not wait.
-            fit.files(Some(data).filter(|_| !fit.metrics.interrupted))?
+            fit.files((!fit.metrics.interrupted).then_some(data))?
         }
         // The report's scatter plot shows the symbols, which are the ids of the codes.
         Input::Text { .. } => fit.files(Some(&fit.codes))?,

@@ -10,7 +10,7 @@ use crate::util::workers::Progress;
 use anyhow::{Result, bail};
 use serde_json::json;
 
-pub fn run(args: &args::Run, threads: Option<usize>, console: &Console) -> Result<()> {
+pub fn run(args: &args::RunArgs, threads: Option<usize>, console: &Console) -> Result<()> {
     let mut grid = Grid::load(&args.experiment, &args.assignments)?;
     let Some(out) = args.out.as_deref().filter(|_| !args.list) else {
         return console.result(&(grid.names().join("\n") + "\n"), || json!(grid.names()));

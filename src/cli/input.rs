@@ -1,6 +1,6 @@
 //! Reads the files that a command is given, and warns of what is odd in them.
 
-use super::args::Labelled;
+use super::args::LabelArgs;
 use super::console::Console;
 use crate::data::{DataSettings, Dataset, Schema};
 use crate::model::Model;
@@ -11,7 +11,7 @@ use std::path::Path;
 /// takes them, and word vectors encode their text at once.
 pub fn read_labelled(
     path: &Path,
-    labelled: &Labelled,
+    labelled: &LabelArgs,
     settings: &DataSettings,
     model: Option<&Model>,
     console: &Console,

@@ -10,7 +10,7 @@ use crate::util::workers::{self, Progress};
 use anyhow::Result;
 use serde_json::json;
 
-pub fn probe(args: &args::Probe, threads: Option<usize>, console: &Console) -> Result<()> {
+pub fn probe(args: &args::ProbeArgs, threads: Option<usize>, console: &Console) -> Result<()> {
     let recipe = args.config.recipe(|recipe| {
         set_given(recipe, "threads", threads)?;
         set_given(recipe, "probe.fine_tune", args.fine_tune.then_some(true))?;

@@ -1,7 +1,7 @@
 //! `score`.
 
 use super::apply::open_model;
-use super::args::Score;
+use super::args::ScoreArgs;
 use super::console::Console;
 use super::input::read_for;
 use crate::data::write::{self, Format};
@@ -27,7 +27,7 @@ struct ScoredRows<'a> {
     culprits: HashMap<usize, Vec<Culprit>>,
 }
 
-pub fn score(Score { false_alarm, apply: args }: &Score, console: &Console) -> Result<()> {
+pub fn score(ScoreArgs { false_alarm, apply: args }: &ScoreArgs, console: &Console) -> Result<()> {
     let (model, settings) = open_model(args)?;
     let format = Format::of(&args.out)?;
     let data = &read_for(&args.data, &settings, model.schema()?, console)?;

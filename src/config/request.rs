@@ -9,6 +9,7 @@ use crate::util::text::require;
 use anyhow::Result;
 use serde_yaml::Value;
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::path::Path;
 
 /// Each amount of the objective, and the key that says what it is an amount of.
@@ -34,12 +35,12 @@ impl EarlierFit<'_> {
         Ok(Self { model, config: config.map(|(_, bytes)| bytes) })
     }
 
-    /// `None` if there is no record of them, or one that cannot be read.
-    fn settings(&self) -> Option<Settings> {
+    /// The keys of its `config.yaml`. With no such file, or one that cannot be read, there are none.
+    fn recipe(&self) -> Option<Recipe> {
         let mapping = parse_mapping(str::from_utf8(self.config.as_ref()?).ok()?).ok()?;
         let mut recipe = Recipe::default();
         recipe.merge(mapping).ok()?;
-        recipe.settings().ok()
+        Some(recipe)
     }
 }
 
@@ -93,27 +94,24 @@ fn inherit_objective(recipe: &mut Recipe, model: &EncoderDecoder) -> Result<()> 
 /// Refuses a `model.*` or a `data.scale` that would be ignored, since the model keeps its own.
 /// Repeating what the model was fitted with is no change, and neither is `auto`.
 fn check_keeps_layers(recipe: &Recipe, settings: &Settings, earlier: &EarlierFit) -> Result<()> {
-    let requested = serde_yaml::to_value(settings)?;
-    let layer_settings = serde_yaml::to_value(&earlier.model.encoder_decoder()?.layer_settings)?;
-    let earlier_settings = std::cell::LazyCell::new(|| serde_yaml::to_value(earlier.settings()));
-    for (key, origin) in recipe.origins() {
-        let Some((section, name)) = key.split_once('.') else { continue };
-        // The number of codes is checked when it is resolved, whichever layer has set it.
-        let is_kept = (section == "model" && name != "dim") || key == "data.scale";
-        let value = &requested[section][name];
-        if !is_kept || origin == Origin::Default || value == "auto" {
-            continue;
-        }
-        let in_model = layer_settings.get(name).filter(|_| section == "model");
+    // The number of codes is checked when it is resolved, whichever layer has set it.
+    let is_kept =
+        |key: &str| (key.starts_with("model.") && key != "model.dim") || key == "data.scale";
+    let keys = recipe.origins().filter(|&(key, origin)| is_kept(key) && origin != Origin::Default);
+    let requested_layers = serde_yaml::to_value(&settings.model)?;
+    let kept_layers = serde_yaml::to_value(&earlier.model.encoder_decoder()?.layer_settings)?;
+    let earlier_recipe = LazyCell::new(|| earlier.recipe());
+    for (key, origin) in keys {
+        let (requested, kept) = match key.strip_prefix("model.") {
+            Some(name) => (requested_layers.get(name), kept_layers.get(name)),
+            None => (recipe.get(key), None),
+        };
         // A stored run lists these keys unasked, so only the model itself can contradict it.
-        if in_model == Some(value) || (origin == Origin::StoredRun && in_model.is_none()) {
-            continue;
-        }
-        let in_earlier_run = earlier_settings.as_ref().ok().and_then(|all| all[section].get(name));
-        require!(
-            in_earlier_run == Some(value),
-            "<from> keeps the model's layers and scaling; leave out <{key}>"
-        );
+        let is_no_change = requested.is_some_and(|value| value == "auto")
+            || requested == kept
+            || (origin == Origin::StoredRun && kept.is_none())
+            || earlier_recipe.as_ref().is_some_and(|earlier| earlier.get(key) == requested);
+        require!(is_no_change, "<from> keeps the model's layers and scaling; leave out <{key}>");
     }
     Ok(())
 }

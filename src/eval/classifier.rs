@@ -2,7 +2,7 @@
 
 use crate::data::Dataset;
 use crate::nn::objective::{Draw, Objective};
-use crate::nn::{Forward, Network, Plan, Preprocess, Scaling, Weights};
+use crate::nn::{BLOCK, Forward, Network, Plan, Preprocess, Scaling, Weights};
 use crate::train::{Examples, Target, TrainSpec, Training};
 use crate::util::rng::Rng;
 use crate::util::workers::Progress;
@@ -79,7 +79,7 @@ impl Classifier {
         let mut activations = forward.buffers();
         let mut unused_targets = activations[0].clone();
         let mut classes = Vec::new();
-        for block in rows.chunks(crate::nn::BLOCK) {
+        for block in rows.chunks(BLOCK) {
             examples.gather(block, Draw::Clean, &mut activations[0], &mut unused_targets);
             forward.encode(&mut activations, &[]);
             forward.decode(&mut activations);

@@ -69,13 +69,13 @@ impl Setup {
         let scale = resolver.scale(&statistics);
         let preprocessing = PreprocessSpec { scale, missing };
         let preprocessor = Preprocessor::new(inputs, preprocessing);
-        let dim = resolver.dim(|most| preprocessor.rough_pca(&split.train, &statistics, most))?;
+        let mut dim =
+            resolver.dim(|most| preprocessor.rough_pca(&split.train, &statistics, most))?;
         let layers =
             loss.map(|_| resolver.layers(dim, scale, &statistics, splits.size)).transpose()?;
         let pca_fit = preprocessor.fit_pca(&split.train, statistics, dim)?;
 
         let mut autoencoder = None;
-        let mut dim = dim;
         if let Some((loss, layers)) = loss.zip(layers) {
             let objective =
                 resolver.objective(loss, &layers.plan, scale, &pca_fit, &split.train)?;

@@ -22,6 +22,7 @@ pub const VARIANCE_SHARES: [f64; 3] = [0.9, 0.95, 0.99];
 /// The result of the command `dim`.
 #[derive(Serialize)]
 pub struct Dimensions {
+    /// The values that a row has.
     pub features: usize,
     /// The corner of the L-curve, which is the number of codes that a fit takes by itself.
     pub corner: usize,

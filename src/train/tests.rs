@@ -129,7 +129,7 @@ proptest! {
         tied in any::<bool>(),
     ) {
         let (shape, features) = ([shape.0, shape.1, shape.2], shape.0 * shape.1 * shape.2);
-        let model = NetworkSpec { hidden: vec![21], channels: channels, activation: Activation::Silu, kernel, stride, tied, ..NetworkSpec::linear(5) };
+        let model = NetworkSpec { hidden: vec![21], channels, activation: Activation::Silu, kernel, stride, tied, ..NetworkSpec::linear(5) };
         let plan = &model.plan(features, Layout::Image { shape, channels_last: count % 2 == 0 }, false).unwrap();
         let data = random_rows(&mut Rng::new(0), count, features, false, false);
         let (preprocess, rows) = (&Preprocess::new(data.schema.clone(), None), &data.rows.all());

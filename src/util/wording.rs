@@ -108,12 +108,14 @@ impl FrontEnd {
     }
 }
 
+/// A quotation mark within a word, as in a file named `5".csv`, begins no quotation.
 fn find_unquoted(text: &str, wanted: char) -> Option<usize> {
     let mut is_quoted = false;
     let mut characters = text.char_indices();
     while let Some((position, character)) = characters.next() {
         match character {
-            '"' => is_quoted = !is_quoted,
+            '"' if is_quoted => is_quoted = false,
+            '"' => is_quoted = position == 0 || text[..position].ends_with([' ', '=', '(', '[']),
             '\\' if is_quoted => _ = characters.next(),
             _ if character == wanted && !is_quoted => return Some(position),
             _ => {}
@@ -184,7 +186,7 @@ mod tests {
 
     #[test]
     fn a_users_text_is_left_alone() {
-        let message = r#"1 < 2, <unk> and the column "a\"<out>" are not <out>"#;
+        let message = r#"5".csv: 1 < 2, <unk> and the column "a\"<out>" are not <out>"#;
         assert_eq!(FrontEnd::Command.word(message), message.replace("not <out>", "not --out"));
     }
 }
