@@ -82,14 +82,14 @@ def training() -> Iterator[Cell]:
 
 
 def encoding() -> Iterator[Cell]:
-    """Milliseconds from rows in the host's memory to codes there. Ours are computed on the CPU."""
+    """Milliseconds from rows in the host's memory to codes there."""
     import autoenc
 
     rows = np.load("rows.npy")
     for name, (recipe, settings) in NETWORKS.items():
         if is_wanted(name) and name not in ("denoising", "variational"):
             train(recipe, settings, epochs=0)
-            model = autoenc.load("m")
+            model = autoenc.load("m").set_params(device=DEVICE)
             ours = best(partial(model.transform, rows))
             found = peers("apply", "m", "rows.npy", False, cores=CORES, only=["jax", "torch"])
             yield Cell(name.split(",")[0], CORES, ours, found)

@@ -63,15 +63,21 @@ class Fit:
 
 def agrees_with_cpu(name: str, fit: Fit, tolerance: float) -> str:
     """The codes and each epoch's losses, relative to the size of the CPU's."""
+    name = name.replace(" ", "_")
     folders = [f"{name}.reference", f"{name}.found"]
     fit.run("cpu", folders[0])
     engine = fit.run(DEVICE, folders[1])["engine"]
     codes = [np.load(f"{folder}/codes.npy") for folder in folders]
     losses = [np.genfromtxt(f"{it}/history.csv", delimiter=",")[1:, 1:3] for it in folders]
     of_codes = np.linalg.norm(codes[1] - codes[0]) / np.linalg.norm(codes[0])
+    # The same model must also give its codes on the device.
+    encode = [str(BINARY), "encode", folders[1], fit.data, f"--device={DEVICE}", "--threads=2"]
+    done = subprocess.run([*encode, f"--out={name}.npy"], capture_output=True, text=True)
+    assert done.returncode == 0 and not done.stderr, done.stderr[-1500:]
+    of_encoding = np.linalg.norm(np.load(f"{name}.npy") - codes[1]) / np.linalg.norm(codes[1])
     of_losses = np.nanmax(np.abs(losses[1] / losses[0] - 1))
-    found = f"{engine}; codes {of_codes:.0e}, losses {of_losses:.0e}"
-    assert max(of_codes, of_losses) <= tolerance, found
+    found = f"{engine}; codes {of_codes:.0e}, losses {of_losses:.0e}, encoding {of_encoding:.0e}"
+    assert max(of_codes, of_losses, of_encoding) <= tolerance, found
     return found
 
 

@@ -50,7 +50,8 @@ impl Network {
     /// Writes `rows` as the network sees them, one after another.
     fn scale_into(&self, data: &Dataset, rows: &[usize], cells: &mut [f32]) -> Result<()> {
         let features = self.plan().inputs;
-        let blocks = rows.par_chunks(ROWS_IN_BLOCK).zip(cells.par_chunks_mut(ROWS_IN_BLOCK * features));
+        let blocks =
+            rows.par_chunks(ROWS_IN_BLOCK).zip(cells.par_chunks_mut(ROWS_IN_BLOCK * features));
         let scale = |scaled: &mut Matrix, (rows, cells): (&[usize], &mut [f32])| {
             self.preprocess().gather(data, rows, scaled, None)?;
             for (row, cells) in cells.chunks_mut(features).enumerate() {

@@ -142,7 +142,7 @@ impl<'a> CodeStage<'a> {
         add(settings.neighborhood * self.features as f64, &|| {
             penalty::neighborhood(&codes, settings.radius, settings.attraction)
         });
-        let prior_weight = settings.prior_weight.get().unwrap_or(1.0);
+        let prior_weight = settings.prior_weight;
         if let Some(critic) = &self.critic {
             let critic = &critic.parameters.module;
             add(prior_weight, &|| -critic.encode(&codes).log_sigmoid().sum(Kind::Float));

@@ -16,10 +16,9 @@ const NEGLIGIBLE: usize = 32 << 20;
 pub struct OutOfMemory(String);
 
 impl OutOfMemory {
-    pub(crate) fn on_gpu(parameters: usize, batch_size: usize) -> Self {
-        Self(format!(
-            "the GPU has too little free memory to train {parameters} parameters on batches of {batch_size} rows; lower train.batch_size or model.hidden, or train on the CPU"
-        ))
+    pub(crate) fn on_gpu() -> Self {
+        let advice = "lower <train.batch_size> or <model.hidden>, or use <train.device=cpu>";
+        Self(format!("the GPU has too little free memory; {advice}"))
     }
 }
 

@@ -9,4 +9,6 @@ pub mod panics;
 pub mod rng;
 pub mod store;
 pub(crate) mod text;
+pub mod unwind;
+pub mod wording;
 pub mod workers;

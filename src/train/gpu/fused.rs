@@ -4,10 +4,10 @@ use super::batches::BatchSource;
 use crate::kernels::cuda::{
     ActivationCode, CriterionCode, DenseLayer, DenseNetwork, Gpu, UpdateRule,
 };
-use crate::nn::objective::{Criterion, Draw, ObjectiveSettings};
+use crate::nn::objective::{Criterion, Draw, ObjectiveSpec};
 use crate::nn::{Activation, Layer, Layout, Plan};
 use crate::train::parameters::TorchParameters;
-use crate::train::{Examples, Optimizer, TrainSettings, Update};
+use crate::train::{Examples, Optimizer, TrainSpec, Update};
 use anyhow::{Result, bail, ensure};
 
 /// Beyond so many multiplications in a batch's forward pass, cuBLAS's larger tiles win.
@@ -21,8 +21,8 @@ pub fn is_faster(plan: &Plan, batch_size: usize, bf16: bool) -> bool {
 /// `None` for what the kernel cannot train: other layers, tied weights, terms on the codes, or Muon.
 pub fn layers_of(
     plan: &Plan,
-    objective: &ObjectiveSettings,
-    settings: &TrainSettings,
+    objective: &ObjectiveSpec,
+    settings: &TrainSpec,
 ) -> Option<Vec<DenseLayer>> {
     if plan.layout != Layout::Flat
         || objective.acts_on_codes()

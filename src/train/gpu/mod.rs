@@ -8,9 +8,9 @@ mod fused;
 mod replayed;
 
 use super::autograd::Autograd;
-use super::{Engine, Examples, OptimizerState, Precision, Step, Target, TrainSettings, Update};
+use super::{Engine, Examples, OptimizerState, Precision, Step, Target, TrainSpec, Update};
 use crate::kernels::cuda::{self, DenseNetwork, Gpu};
-use crate::nn::objective::{Draw, ObjectiveSettings};
+use crate::nn::objective::{Draw, ObjectiveSpec};
 use crate::nn::{Plan, Weights};
 use anyhow::{Result, ensure};
 use batches::BatchSource;
@@ -36,7 +36,7 @@ pub struct GpuStep<'a> {
 }
 
 /// Whether the engine `dense` can train `plan` on a GPU.
-pub fn can_fuse(plan: &Plan, objective: &ObjectiveSettings, settings: &TrainSettings) -> bool {
+pub fn can_fuse(plan: &Plan, objective: &ObjectiveSpec, settings: &TrainSpec) -> bool {
     fused::layers_of(plan, objective, settings).is_some()
 }
 
@@ -47,13 +47,13 @@ impl<'a> GpuStep<'a> {
         weights: &Weights,
         state: &OptimizerState,
         examples: Examples<'a>,
-        settings: &TrainSettings,
+        settings: &TrainSpec,
         engine: Option<Engine>,
         batch_size: usize,
     ) -> Result<Self> {
         ensure!(matches!(examples.target, Target::Input), "a classifier trains on the CPU");
         let gpu = Gpu::acquire()?;
-        let bf16 = settings.precision() == Precision::Bf16;
+        let bf16 = settings.precision == Precision::Bf16;
         let mut autograd = Autograd::new(plan, weights, state, examples, bf16, cuda::DEVICE)?;
         let batches = BatchSource::new(&gpu, examples)?;
         let fuses = match engine {
