@@ -39,6 +39,7 @@ impl Tokens {
     }
 }
 
+/// Sentences of symbols, from text or from the rows of a table.
 #[derive(Default)]
 pub struct Corpus {
     /// Where it came from, for messages.
@@ -52,7 +53,9 @@ pub struct Corpus {
     ends: Vec<usize>,
     /// The table's columns that gave symbols.
     pub columns: Vec<String>,
+    /// The columns that name a table's rows.
     pub ids: Vec<Passenger>,
+    /// Each sentence's class, if they have classes.
     pub labels: Option<Passenger>,
 }
 
@@ -139,6 +142,7 @@ impl Corpus {
         self.ends.push(self.tokens.len());
     }
 
+    /// The tokens of each sentence.
     pub fn sentences(&self) -> impl ExactSizeIterator<Item = &[u32]> {
         let start = |at: usize| at.checked_sub(1).map_or(0, |before| self.ends[before]);
         (0..self.ends.len()).map(move |at| &self.tokens[start(at)..self.ends[at]])

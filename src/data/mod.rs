@@ -59,9 +59,13 @@ const LABEL_NAMES: [&str; 6] = ["label", "labels", "class", "target", "species",
 pub struct Dataset<'a> {
     /// Where it came from, for messages.
     pub name: String,
+    /// The cells.
     pub rows: Rows<'a>,
+    /// What the columns mean.
     pub schema: Schema,
+    /// The columns that name the rows.
     pub ids: Vec<Passenger>,
+    /// Each row's class, if the data have classes.
     pub labels: Option<Passenger>,
     /// Says which rows belong together, where the caller knows and no column does.
     pub groups: Option<Passenger>,
@@ -78,11 +82,14 @@ pub struct Dataset<'a> {
 /// A column that goes to the output as it was typed, and is no feature.
 #[derive(Clone)]
 pub struct Passenger {
+    /// Its header.
     pub name: String,
+    /// One for each row.
     pub cells: Texts,
 }
 
 impl Passenger {
+    /// A column of these `cells`.
     pub fn new<T: AsRef<str>>(name: &str, cells: impl IntoIterator<Item = T>) -> Self {
         Self { name: name.to_owned(), cells: cells.into_iter().collect() }
     }
@@ -197,6 +204,7 @@ impl<'a> Dataset<'a> {
         })
     }
 
+    /// Gives each row a class, for LDA and for probes.
     pub fn set_labels(&mut self, labels: Passenger) -> Result<()> {
         let (given, rows) = (labels.cells.len(), self.rows.count());
         ensure!(given == rows, "{given} labels for the {rows} rows of {}", self.name);

@@ -21,6 +21,7 @@ pub struct Affine {
 
 /// `f32` or `f64`.
 pub trait Real: bytemuck::Pod + Into<f64> + Send + Sync {
+    /// The nearest number of this type.
     fn narrow(value: f64) -> Self;
     /// Whether none is NaN or beyond ±1e30.
     fn are_in_range(values: &[Self]) -> bool;

@@ -39,10 +39,12 @@ impl Column {
     }
 }
 
+/// What the columns of a data set mean.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
     /// Of one row.
     pub shape: Vec<usize>,
+    /// The type that rows are written in.
     pub precision: Precision,
     /// The columns of a table that are features. Empty for an array.
     pub columns: Vec<Column>,
@@ -54,6 +56,7 @@ pub struct Schema {
     pub decimal: Option<Decimal>,
     /// Columns that travel to the output.
     pub ids: Vec<String>,
+    /// The name of the column of labels.
     pub label: Option<String>,
     /// The least and greatest value fitted: for each column of a table, or once for an array.
     pub ranges: Vec<[f64; 2]>,
@@ -63,11 +66,13 @@ pub struct Schema {
     /// The texts that are read as missing, in any column of a table.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub markers: Vec<String>,
+    /// How the rows were cut from a series or from speech, if they were.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub framing: Option<Framing>,
 }
 
 impl Schema {
+    /// For plain numbers with no names. `shape` is that of one row.
     pub fn of_array(shape: Vec<usize>, precision: Precision) -> Self {
         let (columns, layout, ids, ranges) = Default::default();
         Self {
@@ -102,6 +107,7 @@ impl Schema {
         self.columns.iter().map(|column| column.levels.len()).collect()
     }
 
+    /// Whether any column is categorical.
     pub fn has_categories(&self) -> bool {
         self.columns.iter().any(|column| !column.levels.is_empty())
     }
@@ -143,6 +149,7 @@ impl Schema {
         if self.columns.is_empty() { vec![0..self.width(); 1] } else { self.spans() }
     }
 
+    /// The values that a network sees, where a category has one for each level.
     pub fn features(&self) -> usize {
         self.width() + self.levels().iter().map(|n| n.saturating_sub(1)).sum::<usize>()
     }

@@ -5,11 +5,15 @@ use crate::util::auto::Auto;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_yaml::Value;
 
+/// How rows are read, scaled and split: the `data` section of the settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DataSettings {
+    /// How the features are scaled.
     pub scale: Auto<Scale>,
+    /// The rows that choose the epoch.
     pub validation: Auto<Share>,
+    /// Whether missing cells are filled or refused.
     pub missing: Auto<Missing>,
     /// The values that mean missing. `auto` finds sentinels such as -999.
     pub na: Auto<Markers>,
@@ -23,12 +27,17 @@ pub struct DataSettings {
     pub label: Auto<String>,
     /// A column's name, or `none`.
     pub id: Auto<String>,
+    /// Columns to leave out.
     pub drop: Vec<String>,
     /// Features, whatever they look like.
     pub keep: Vec<String>,
+    /// Columns whose values are categories.
     pub categorical: Vec<String>,
+    /// Whether a table has a row of names.
     pub header: Auto<bool>,
+    /// One character, `tab` or `space`.
     pub separator: Auto<String>,
+    /// The decimal mark.
     pub decimal: Auto<Decimal>,
     /// The sheet of a workbook, or the array of an .npz file.
     pub sheet: Auto<String>,
@@ -68,10 +77,12 @@ impl Default for DataSettings {
 }
 
 impl DataSettings {
+    /// The column that `group` names, if it names one.
     pub fn group_column(&self) -> Option<String> {
         self.group.get().filter(|name| name != "none")
     }
 
+    /// Whether `wild` is on, and `na` has not turned it off.
     pub fn hides_wild_cells(&self) -> bool {
         self.wild && self.na != Auto::Is(Markers::default())
     }

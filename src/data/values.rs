@@ -13,10 +13,14 @@ use std::ops::Range;
 pub enum Values<'a> {
     /// Each cell is `byte * unit`: pixels take a quarter of the memory this way.
     Bytes {
+        /// One for each cell.
         bytes: Store<'a, u8>,
+        /// The scale of the bytes.
         unit: f64,
     },
+    /// Single precision.
     F32(Store<'a, f32>),
+    /// Double precision.
     F64(Store<'a, f64>),
 }
 
@@ -51,6 +55,7 @@ impl<'a> Values<'a> {
         }
     }
 
+    /// Bytes that stand for values from 0 to 1.
     pub fn pixels(bytes: Vec<u8>) -> Self {
         Self::Bytes { bytes: bytes.into(), unit: 1.0 / 255.0 }
     }

@@ -99,6 +99,7 @@ impl Dataset<'_> {
         files::replace(path, |out| self.write_to(out, format))
     }
 
+    /// Writes the rows to `out`, in `format`.
     pub fn write_to(&self, out: &mut dyn Write, format: Format) -> Result<()> {
         let (width, values) = (self.rows.columns(), &self.rows.borrowed().into_values()?);
         match (format, values) {

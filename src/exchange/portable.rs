@@ -6,15 +6,20 @@ use crate::model::Model;
 use crate::nn::{Layout, Operation, Plan};
 use anyhow::Result;
 
+/// The layers, the named tensors and the preprocessing of a model.
 pub struct Portable {
+    /// The layers.
     pub plan: Plan,
+    /// The tensors, under PyTorch's names.
     pub state: State,
+    /// The rows that it takes.
     pub schema: Schema,
     /// The steps before the encoder, and those after the decoder.
     pub operations: [Vec<Operation>; 2],
 }
 
 impl Portable {
+    /// Fails for LLE and Isomap, which have no layers.
     pub fn of(model: &Model) -> Result<Self> {
         if let Some(words) = model.word_vectors() {
             let (plan, operations) =

@@ -3,6 +3,7 @@
 use super::classes::Class;
 use super::{Portable, module};
 
+/// The source of `model.py`.
 pub fn python_module(model: &Portable) -> String {
     let (mut members, mut definitions) = (String::new(), String::new());
     for (half, layers) in model.plan.halves() {

@@ -23,6 +23,7 @@ const SCATTER: usize = 4;
 pub struct Moments(pub Array2<f64>);
 
 impl Moments {
+    /// The moments of all the rows of `data`.
     pub fn of(data: &Dataset) -> Result<Self> {
         let (rows, features) = (data.rows.count(), data.rows.features());
         ensure!(
@@ -43,6 +44,7 @@ impl Moments {
         Ok(Self(Array2::from_shape_fn((SCATTER + features, features), cell)))
     }
 
+    /// The moments of both sets of rows together.
     pub fn merge(self, other: &Self) -> Result<Self> {
         let (Self(mut own), Self(other)) = (self, other);
         ensure!(own.dim() == other.dim(), "the parts have different numbers of columns");
@@ -58,6 +60,7 @@ impl Moments {
         Ok(Self(own))
     }
 
+    /// The PCA of the rows, with `dim` codes.
     pub fn pca(&self, schema: &Schema, scale: Scale, dim: usize) -> Result<Pca> {
         let (rows, features) = (self.0[(COUNT, 0)], self.0.ncols());
         require!(scale != Scale::Each, "the scale each needs more than moments; take standard");

@@ -131,6 +131,7 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// Adds to the steps that are planned.
     pub fn plan(&self, steps: usize) {
         self.planned.fetch_add(steps as u64, Relaxed);
     }
@@ -142,6 +143,7 @@ impl Progress {
         check_cancelled()
     }
 
+    /// Makes the job fail at its next check.
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);
     }
@@ -168,6 +170,7 @@ impl Progress {
         self.change(Stage::Training, Stage::Stopped)
     }
 
+    /// Whether [`Self::stop`] has ended training.
     pub fn is_stopped(&self) -> bool {
         self.stage.load(Relaxed) == Stage::Stopped as u8
     }

@@ -52,6 +52,7 @@ impl Destination {
         own.check_replaceable().map(|()| own)
     }
 
+    /// The folder.
     pub fn path(&self) -> &Path {
         &self.path
     }
