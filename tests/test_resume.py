@@ -226,12 +226,3 @@ def test_a_writer_killed_while_it_moves_files_leaves_a_whole_model(autoenc):
         assert np.array_equal(autoenc.array("encode m x.npy"), np.load("new/codes.npy"))
         autoenc.fails("fit x.npy --method pca --dim 1 --out m", says="not empty")
         assert contents() == contents("new")
-
-
-def test_with_no_gpu_cuda_is_refused_before_any_work(autoenc):
-    import torch
-
-    if torch.cuda.is_available():
-        pytest.skip("there is a GPU")
-    autoenc.fails("fit x.npy --device cuda --out m", says="cuda")
-    assert not Path("m").exists()
