@@ -9,6 +9,7 @@
 //!
 //! [`Recipe`] reads settings from YAML as the command does, and [`exchange`] writes other formats.
 
+#[cfg(feature = "cli")]
 pub mod cli;
 pub mod config;
 pub mod data;

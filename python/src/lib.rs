@@ -5,7 +5,7 @@ mod cluster;
 mod frames;
 mod rows;
 
-use autoenc::data::{Dataset, Passenger, Tokens, Values};
+use autoenc::data::{Dataset, MetadataColumn, Tokens, Values};
 use autoenc::eval::Space;
 use autoenc::exchange::folder::{self, Destination};
 use autoenc::exchange::{self, Portable};
@@ -291,7 +291,7 @@ fn train(
     let mut data = py.detach(|| data.prepared(&settings.data, fitted)).map_err(raise)?;
     data.warnings.iter().for_each(workers::warn);
     if let Some(labels) = labels.filter(|_| settings.method == autoenc::Method::Lda) {
-        data.set_labels(Passenger::new("label", labels)).map_err(raise)?;
+        data.set_labels(MetadataColumn::new("label", labels)).map_err(raise)?;
     }
     let settings = if online { settings.online() } else { settings };
     let fitting = Fitting { from, progress: Some(progress), ..Fitting::new(settings, &data) };

@@ -182,7 +182,7 @@ fn write_scores(
     );
     write::csv(
         out,
-        &data.passengers().collect::<Vec<_>>(),
+        &data.metadata_columns().collect::<Vec<_>>(),
         &names,
         scores.values.len(),
         |row, record| {

@@ -7,7 +7,7 @@ use super::train::load;
 use crate::data::Dataset;
 use crate::report::{self, COMPARISON_FILES};
 use crate::study::{Comparison, Dimensions};
-use crate::util::files::{self, Lock, Marked};
+use crate::util::files::{self, Lock, ResultFolder};
 use crate::util::text::require;
 use crate::util::workers::{self, Progress};
 use anyhow::Result;
@@ -25,8 +25,11 @@ pub fn compare(args: &Compare, threads: Option<usize>, console: &Console) -> Res
         args.reading.apply(recipe)
     })?;
     let (settings, progress) = (recipe.settings()?, Progress::default());
-    let folder =
-        Marked { path: &args.folder.out, marker: ".autoenc-comparison", names: &COMPARISON_FILES };
+    let folder = ResultFolder {
+        path: &args.folder.out,
+        marker: ".autoenc-comparison",
+        names: &COMPARISON_FILES,
+    };
     let _lock = Lock::take(folder.path)?;
     folder.check(|| args.folder.force)?;
     for name in COMPARISON_FILES {

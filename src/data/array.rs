@@ -23,15 +23,17 @@ pub struct Array {
     pub is_float64: bool,
 }
 
-/// The cells that follow a header.
+/// The cells that follow a header, yet to be read.
 struct Body<'a> {
     source: Source<'a>,
     shape: Vec<usize>,
     big_endian: bool,
+    /// Whether they are in column-major order.
     fortran: bool,
 }
 
 impl Body<'_> {
+    /// The size of the array, with `cell` bytes a cell.
     fn bytes(&self, cell: usize) -> u64 {
         self.shape.iter().fold(cell as u64, |bytes, &n| bytes.saturating_mul(n as u64))
     }
@@ -45,7 +47,7 @@ impl Body<'_> {
         let is_whole = |cells: &Store<T>| (cells.len() * N) as u64 == self.bytes(N);
         self.source
             .mapped()
-            .filter(|it| is_native && is_whole(it))
+            .filter(|cells| is_native && is_whole(cells))
             .map_or_else(|| self.cells(decode), Ok)
     }
 
@@ -68,7 +70,8 @@ impl Body<'_> {
             Some(_) => Spool::expecting(expected as usize / N),
             None => files::check_size(expected).map(|()| Spool::holding(held_bytes()))?,
         };
-        let (mut chunk, mut found) = (Vec::new(), 0);
+        let mut chunk = Vec::new();
+        let mut found = 0;
         while found <= expected {
             chunk.clear();
             let mut next = self.source.by_ref().take(1 << 18);
@@ -96,7 +99,7 @@ impl Body<'_> {
         rows.finish()
     }
 
-    /// One string a row, each of `length` units and padded with zeros.
+    /// Reads one string a row, each of `length` units and padded with zeros.
     fn strings<const N: usize, T: Pod + PartialEq>(
         mut self,
         length: &str,
@@ -109,7 +112,8 @@ impl Body<'_> {
         // The units of a string lie side by side in either order.
         self.fortran = false;
         let string = |units: &[T]| {
-            let end = units.iter().rposition(|unit| *unit != T::zeroed()).map_or(0, |at| at + 1);
+            let end =
+                units.iter().rposition(|unit| *unit != T::zeroed()).map_or(0, |last| last + 1);
             spell(&units[..end])
         };
         Ok(self.cells(decode)?.chunks(length.get()).map(string).collect())
@@ -120,7 +124,8 @@ impl Body<'_> {
         check_features(
             self.shape.iter().skip(1).fold(1, |size: usize, &n| size.saturating_mul(n)),
         )?;
-        let (single, double) = (Values::F32, Values::F64);
+        let single = Values::F32;
+        let double = Values::F64;
         let values = match kind {
             "u1" | "b1" => Values::Bytes { bytes: self.unconverted(u8::from_le_bytes)?, unit: 1.0 },
             "i1" => single(self.cells(|bytes| i8::from_le_bytes(bytes).into())?),
@@ -153,7 +158,8 @@ fn open_npy(mut source: Source) -> Result<(Body, String)> {
     let header = Header::from_reader(&mut source).context("truncated or damaged .npy header")?;
     let descriptor =
         header.type_descriptor.as_string().context("a structured array; save plain numbers")?;
-    let (big_endian, fortran) = (descriptor.starts_with('>'), header.layout.is_fortran());
+    let big_endian = descriptor.starts_with('>');
+    let fortran = header.layout.is_fortran();
     let kind = descriptor.trim_start_matches(['<', '>', '|', '=']).to_owned();
     Ok((Body { source, shape: header.shape, big_endian, fortran }, kind))
 }

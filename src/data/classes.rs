@@ -6,12 +6,13 @@ use std::collections::BTreeSet;
 
 const MAX_CLASSES: usize = 10_000;
 
+/// Labels as class indices, as scikit-learn's `LabelEncoder` gives them.
 pub struct Classes {
-    /// Those that have a label.
+    /// The rows that have a label.
     pub rows: Vec<usize>,
-    /// Sorted.
+    /// The distinct labels, sorted.
     pub names: Vec<String>,
-    /// For every row of the data a place in `names`, which means something only for `rows`.
+    /// For every row of the data an index into `names`. It means something only for `rows`.
     pub of_row: Vec<usize>,
 }
 
@@ -35,10 +36,10 @@ impl Dataset<'_> {
             "the labels have {} classes, and there must be 2 to {MAX_CLASSES}",
             names.len()
         );
-        let measured =
+        let has_fractions =
             names.iter().any(|name| name.parse::<f64>().is_ok_and(|value| value.fract() != 0.0));
         ensure!(
-            names.len() <= 20 || !(measured || names.len() * 3 > rows.len() * 2),
+            names.len() <= 20 || !(has_fractions || names.len() * 3 > rows.len() * 2),
             "{} rows have {} different labels, which look like measurements and not classes",
             rows.len(),
             names.len()
@@ -52,7 +53,7 @@ impl Dataset<'_> {
 pub(super) fn canonical(label: &str) -> &str {
     let label = label.trim();
     let is_whole = |(whole, rest): &(&str, &str)| {
-        whole.parse::<i64>().is_ok() && rest.bytes().all(|it| it == b'0')
+        whole.parse::<i64>().is_ok() && rest.bytes().all(|digit| digit == b'0')
     };
-    label.split_once('.').filter(is_whole).map_or(label, |it| it.0)
+    label.split_once('.').filter(is_whole).map_or(label, |(whole, _)| whole)
 }

@@ -1,7 +1,7 @@
 //! Sentences of symbols: the words of a text's lines, or the categories of a table's rows.
 
 use super::table::Table;
-use super::{DataSettings, Passenger};
+use super::{DataSettings, MetadataColumn};
 use crate::util::files::{self, Source};
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
@@ -39,21 +39,23 @@ impl Tokens {
     }
 }
 
+/// The input of word vectors.
 #[derive(Default)]
 pub struct Corpus {
     /// Where it came from, for messages.
     pub name: String,
     /// The distinct symbols, in the order in which they first occur.
     pub symbols: Vec<String>,
-    places: HashMap<String, u32>,
-    /// Places in `symbols`.
+    /// The inverse of `symbols`.
+    indices: HashMap<String, u32>,
+    /// The whole text, as indices into `symbols`.
     pub tokens: Vec<u32>,
     /// Where each sentence ends in `tokens`.
     ends: Vec<usize>,
     /// The table's columns that gave symbols.
     pub columns: Vec<String>,
-    pub ids: Vec<Passenger>,
-    pub labels: Option<Passenger>,
+    pub ids: Vec<MetadataColumn>,
+    pub labels: Option<MetadataColumn>,
 }
 
 impl Corpus {
@@ -62,7 +64,8 @@ impl Corpus {
         let mut hash = xxhash_rust::xxh3::Xxh3::new();
         hash.update(self.symbols.join("\n").as_bytes());
         for sentence in self.sentences() {
-            [sentence, &[u32::MAX]].iter().for_each(|it| hash.update(bytemuck::cast_slice(it)));
+            hash.update(bytemuck::cast_slice(sentence));
+            hash.update(&u32::MAX.to_ne_bytes());
         }
         format!("{:032x}", hash.digest128())
     }
@@ -112,19 +115,18 @@ impl Corpus {
             .collect();
         let mut whole = Self { name: "the text".into(), ..Self::default() };
         for part in parts {
-            let (places, start): (Vec<_>, _) = (
-                part.symbols.iter().map(|symbol| whole.place(symbol)).collect(),
-                whole.tokens.len(),
-            );
-            whole.tokens.extend(part.tokens.iter().map(|&token| places[token as usize]));
+            let indices: Vec<_> = part.symbols.iter().map(|symbol| whole.intern(symbol)).collect();
+            let start = whole.tokens.len();
+            whole.tokens.extend(part.tokens.iter().map(|&token| indices[token as usize]));
             whole.ends.extend(part.ends.iter().map(|end| start + end));
         }
         whole
     }
 
-    fn place(&mut self, symbol: &str) -> u32 {
-        self.places.get(symbol).copied().unwrap_or_else(|| {
-            self.places.insert(symbol.to_owned(), self.symbols.len() as u32);
+    /// The index of `symbol`, which is added if it is new.
+    fn intern(&mut self, symbol: &str) -> u32 {
+        self.indices.get(symbol).copied().unwrap_or_else(|| {
+            self.indices.insert(symbol.to_owned(), self.symbols.len() as u32);
             self.symbols.push(symbol.to_owned());
             self.symbols.len() as u32 - 1
         })
@@ -133,14 +135,14 @@ impl Corpus {
     /// Adds a sentence.
     pub(super) fn push(&mut self, symbols: impl Iterator<Item = impl AsRef<str>>) {
         for symbol in symbols {
-            let place = self.place(symbol.as_ref());
-            self.tokens.push(place);
+            let index = self.intern(symbol.as_ref());
+            self.tokens.push(index);
         }
         self.ends.push(self.tokens.len());
     }
 
     pub fn sentences(&self) -> impl ExactSizeIterator<Item = &[u32]> {
-        let start = |at: usize| at.checked_sub(1).map_or(0, |before| self.ends[before]);
-        (0..self.ends.len()).map(move |at| &self.tokens[start(at)..self.ends[at]])
+        let start = |sentence: usize| sentence.checked_sub(1).map_or(0, |before| self.ends[before]);
+        (0..self.ends.len()).map(move |sentence| &self.tokens[start(sentence)..self.ends[sentence]])
     }
 }

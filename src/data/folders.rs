@@ -1,6 +1,6 @@
 //! Folders of images or recordings, whose subfolders are labels.
 
-use super::{Dataset, Note, Passenger};
+use super::{Dataset, MetadataColumn, Note};
 use crate::util::{files, text};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
@@ -28,7 +28,8 @@ impl Medium {
 /// Those below `root`, with `2.png` before `10.png`. Hidden files and folders are passed over, and
 /// so are models.
 pub fn files_in(root: &Path) -> Result<Vec<PathBuf>> {
-    let (mut found, mut pending) = (Vec::new(), vec![(root.to_owned(), 0)]);
+    let mut found = Vec::new();
+    let mut pending = vec![(root.to_owned(), 0)];
     while let Some((path, depth)) = pending.pop() {
         if !path.is_dir() {
             found.push(path);
@@ -84,7 +85,7 @@ pub fn label_by_subfolder(data: &mut Dataset) {
         Path::new(file).parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy()
     });
     if folders.clone().any(|folder| !folder.is_empty()) {
-        data.labels = Some(Passenger::new("label", folders));
+        data.labels = Some(MetadataColumn::new("label", folders));
         data.notes.push(Note::new("label", "each file's subfolder", "--labels FILE"));
     }
 }

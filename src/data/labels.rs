@@ -2,7 +2,7 @@
 
 use super::array::{self, NPY_MAGIC};
 use super::speech::kaldi;
-use super::{Dataset, Framing, Passenger, table};
+use super::{Dataset, Framing, MetadataColumn, table};
 use crate::util::files::{self, Source};
 use crate::util::text::quoted;
 use anyhow::{Context, Result, ensure};
@@ -33,7 +33,7 @@ impl Dataset<'_> {
             } else {
                 self.labels_in(table::read_lines(&files::decode_text(&source.into_bytes()?)?)?)?
             };
-            self.set_labels(Passenger::new("label", labels))
+            self.set_labels(MetadataColumn::new("label", labels))
         };
         attempt().with_context(|| path.display().to_string())?;
         Ok(self)
@@ -49,7 +49,7 @@ impl Dataset<'_> {
             let find = |id: &str| {
                 let parts = [Path::new(id).file_name(), Path::new(id).file_stem()];
                 let mut spellings = std::iter::once(id.trim())
-                    .chain(parts.into_iter().flatten().filter_map(|it| it.to_str()));
+                    .chain(parts.into_iter().flatten().filter_map(|part| part.to_str()));
                 let cells = spellings.find_map(|spelling| by_id.get(spelling));
                 cells
                     .map(|cells| label(cells))

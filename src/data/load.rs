@@ -5,7 +5,7 @@ use super::folders::{self, Medium};
 use super::speech::{self, kaldi, wav};
 use super::table::{self, Table};
 use super::{
-    DataSettings, Dataset, Framing, Note, Passenger, Schema, images, named, partitions, shards,
+    DataSettings, Dataset, Framing, MetadataColumn, Note, Schema, images, named, partitions, shards,
 };
 use crate::util::auto::Auto;
 use crate::util::files::{self, Source};
@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use std::io::Cursor;
 use std::path::Path;
 
+/// What a reader gives: finished rows, or a table whose columns have no roles yet.
 #[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub(super) enum Contents {
     Numbers(Dataset<'static>),
@@ -21,7 +22,8 @@ pub(super) enum Contents {
 }
 
 impl Dataset<'static> {
-    /// Reads a file, a folder, a pattern of files, `-` for standard input, or a name such as `mnist:test`.
+    /// Reads a file, a folder, a pattern of files, `-` for standard input, or a name such as
+    /// `mnist:test`.
     pub fn load(path: impl AsRef<Path>, settings: &DataSettings) -> Result<Self> {
         Self::read(path.as_ref(), settings, None)?.prepared(settings, None)
     }
@@ -87,22 +89,20 @@ impl Table {
     }
 }
 
+/// Reads whatever `path` stands for: a known name, a sheet, a file, a folder or a pattern.
 fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Result<Contents> {
     if let Some(name) = path.to_str().filter(|name| named::NAMES.contains(name) && !path.is_file())
     {
         return named::load(name, settings, fitted).map(Contents::Numbers);
     }
     // `FILE:NAME` is a sheet of a workbook, or an array of an .npz file.
-    if let Some((file, name)) = path
-        .to_str()
-        .and_then(|path| path.rsplit_once(':'))
-        .filter(|(file, _)| !path.exists() && Path::new(file).is_file())
+    let file_and_name = path.to_str().and_then(|path| path.rsplit_once(':'));
+    if let Some((file, name)) = file_and_name
+        && !path.exists()
+        && Path::new(file).is_file()
     {
-        return contents(
-            Path::new(file),
-            &DataSettings { sheet: Auto::Is(name.into()), ..settings.clone() },
-            fitted,
-        );
+        let settings = DataSettings { sheet: Auto::Is(name.into()), ..settings.clone() };
+        return contents(Path::new(file), &settings, fitted);
     }
     let single = Medium::of(path).filter(|_| path.is_file()).map(|_| vec![path.to_owned()]);
     let Some(found) = shards::expand(path)?.or(single) else {
@@ -142,15 +142,15 @@ fn of_file(
             bail!(table::NoRows(format!("the array has no rows: its shape is {:?}", array.shape)));
         }
         // A vector is one signal if it is cut into windows, and for a model of its width one row.
-        if array.shape.len() == 1 && fitted.map_or(settings.window.is_some(), |it| it.width() == 1)
-        {
+        let is_signal = fitted.map_or(settings.window.is_some(), |fitted| fitted.width() == 1);
+        if array.shape.len() == 1 && is_signal {
             array.shape.push(1);
         } else if fitted.is_some_and(|fitted| array.shape == [fitted.width()]) {
             array.shape.insert(0, 1);
         }
         Dataset::from_array(array).map(Contents::Numbers)
     };
-    let names = table::Expected::new(settings, fitted);
+    let expected = table::HeaderHints::new(settings, fitted);
     let workbook =
         |bytes: &[u8]| table::read_workbook(bytes, settings, fitted).map(Contents::Table);
     match &source.head[..] {
@@ -174,7 +174,9 @@ fn of_file(
         [b'P', b'A', b'R', b'1', ..] => {
             table::read_parquet(source.into_bytes()?).map(Contents::Table)
         }
+        // An OLE file: xls, or an encrypted xlsx.
         [0xD0, 0xCF, 0x11, 0xE0, ..] => workbook(&source.into_bytes()?[..]),
+        // A zip file: a workbook, or .npz.
         [b'P', b'K', 3 | 5, ..] => {
             let bytes = source.into_bytes()?;
             let archive =
@@ -184,7 +186,7 @@ fn of_file(
             )?;
             let is_workbook = ["[Content_Types].xml", "mimetype"]
                 .iter()
-                .any(|it| archive.index_for_name(it).is_some());
+                .any(|member| archive.index_for_name(member).is_some());
             if is_workbook {
                 return workbook(&bytes);
             }
@@ -198,7 +200,7 @@ fn of_file(
                 "truncated, damaged or misnamed: it does not start as a .{extension} file does"
             );
             let bytes = source.into_bytes()?;
-            table::read_delimited(&files::decode_text(&bytes)?, settings, &names)
+            table::read_delimited(&files::decode_text(&bytes)?, settings, &expected)
                 .map(Contents::Table)
         }
     }
@@ -228,7 +230,7 @@ fn read_npz(
     match npz.open(&name).and_then(array::read_npy_labels) {
         Ok(labels) => {
             data.notes.push(Note::new("label", subject, "--labels FILE"));
-            data.set_labels(Passenger::new("label", labels))?;
+            data.set_labels(MetadataColumn::new("label", labels))?;
         }
         // A fitted model does its work without labels.
         Err(error) if fitted.is_some() => {

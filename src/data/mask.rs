@@ -1,25 +1,9 @@
 //! Cells that are read as missing, though the file has a number there.
 
-use super::{Real, Rows, Schema};
-use serde::{Deserialize, Serialize};
+use super::{Schema, Sentinel};
 use std::collections::BTreeMap;
 
-/// A number that stands for a missing value in one column of a file, such as -999.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sentinel {
-    /// Among the columns that are features, from 0.
-    pub column: usize,
-    pub value: f64,
-}
-
-impl Sentinel {
-    /// -999.9 is the same sentinel whether it was saved in 32 bits or in 64.
-    pub fn matches(self, cell: f64) -> bool {
-        cell as f32 == self.value as f32
-    }
-}
-
-/// A column's values beyond these are wild.
+/// The range outside which a column's values are taken for errors.
 #[derive(Clone, Copy)]
 pub struct Fence {
     pub column: usize,
@@ -42,7 +26,9 @@ struct Rule {
 
 impl Rule {
     fn hides(&self, cell: f64) -> bool {
-        cell < self.low || cell > self.high || self.sentinels.iter().any(|it| it.matches(cell))
+        cell < self.low
+            || cell > self.high
+            || self.sentinels.iter().any(|sentinel| sentinel.matches(cell))
     }
 }
 
@@ -97,21 +83,13 @@ impl Mask {
         if self.0.get(&column).is_some_and(|rule| rule.hides(cell)) { f64::NAN } else { cell }
     }
 
-    /// The features of `row` that it hides.
-    pub fn hidden(&self, rows: &Rows, row: usize) -> impl Iterator<Item = usize> {
-        let hidden = move |(&column, rule): (&usize, &Rule)| {
-            rule.hides(rows.stored_cell(row, column)).then_some(rule.feature)
-        };
-        self.0.iter().filter_map(hidden)
+    /// The features that it hides in a row, where `cell` gives the stored value of a column.
+    pub fn hidden(&self, cell: impl Fn(usize) -> f64) -> impl Iterator<Item = usize> {
+        self.0
+            .iter()
+            .filter(move |&(&column, rule)| rule.hides(cell(column)))
+            .map(|(_, rule)| rule.feature)
     }
-
-    /// Writes NaN over the hidden `features` of `row`. False if there are any.
-    #[inline]
-    pub fn apply<T: Real>(&self, rows: &Rows, row: usize, features: &mut [T]) -> bool {
-        self.is_empty()
-            || self.hidden(rows, row).map(|at| features[at] = T::narrow(f64::NAN)).count() == 0
-    }
-
     /// `[features, most sentinels in a column]`, padded with infinity, which no cell may be.
     pub fn sentinel_table(&self, features: usize) -> Vec<f64> {
         let width = self.0.values().map(|rule| rule.sentinels.len()).max().unwrap_or(0);

@@ -1,10 +1,21 @@
 //! Data sets: reading them in every format, describing them, splitting them and writing results.
+//!
+//! [`Dataset::load`] picks a reader by a file's first bytes. A format whose Cargo feature is off is
+//! still recognised, and refused by name.
+
+// The readers share helpers, of which a build with only some of them leaves a few unused.
+#![cfg_attr(
+    not(all(feature = "images", feature = "parquet", feature = "sound", feature = "workbooks")),
+    allow(dead_code)
+)]
 
 pub(crate) mod array;
 mod checks;
 mod classes;
 mod corpus;
+mod dataset;
 mod dirty;
+mod download;
 mod folders;
 mod groups;
 mod images;
@@ -14,6 +25,7 @@ mod mask;
 mod named;
 mod panics;
 mod partitions;
+mod real;
 mod rows;
 mod schema;
 mod settings;
@@ -28,236 +40,36 @@ pub mod write;
 
 pub use classes::Classes;
 pub use corpus::{Corpus, Tokens};
+pub use dataset::{Dataset, MetadataColumn, Note};
 pub use dirty::Screened;
 pub(crate) use groups::find_copies;
-pub use groups::{Basis, Division, GroupSummary, Grouping, Partition};
-pub use mask::{Mask, Sentinel};
+pub use groups::{GroupSummary, GroupedBy, Grouping, Partition, RowSplit};
+pub use mask::Mask;
 pub use named::NAMES as DATASET_NAMES;
-pub(crate) use rows::in_waves;
-pub use rows::{Affine, MAX_FEATURES, Real, Rows};
-pub use schema::{Column, Precision, Schema};
+pub use real::Real;
+pub(crate) use rows::collect_in_chunks;
+pub use rows::{Affine, MAX_FEATURES, Rows};
+pub use schema::{Column, Framing, Precision, Schema, Sentinel};
 pub use settings::{DataSettings, Decimal, Markers, Missing, Scale, Share};
 pub(crate) use shards::files_behind;
 pub(crate) use split::{scattered, spread, thinned};
 pub use statistics::Statistics;
 pub(crate) use statistics::median;
 pub use values::Values;
-pub use windows::Framing;
-
-use crate::util::text;
-use anyhow::{Result, ensure};
-use ndarray::{ArrayD, ArrayView, Dimension};
-use serde::Serialize;
-use std::borrow::Cow;
-use table::Texts;
 
 /// Columns and arrays with these names are labels unless the settings say otherwise.
 const LABEL_NAMES: [&str; 6] = ["label", "labels", "class", "target", "species", "diagnosis"];
 
-/// Rows of numbers, what they mean, and the text that travels with them.
-#[derive(Clone)]
-pub struct Dataset<'a> {
-    /// Where it came from, for messages.
-    pub name: String,
-    pub rows: Rows<'a>,
-    pub schema: Schema,
-    pub ids: Vec<Passenger>,
-    pub labels: Option<Passenger>,
-    /// Says which rows belong together, where the caller knows and no column does.
-    pub groups: Option<Passenger>,
-    /// The names of the ids that are dates or times.
-    pub times: Vec<String>,
-    /// The names of the ids that are numbers, and that nobody asked to leave out of the features.
-    pub numbers_left_out: Vec<String>,
-    /// What the reader inferred.
-    pub notes: Vec<Note>,
-    /// What was left out, and what is odd given the model that the rows were read for.
-    pub warnings: Vec<String>,
-}
-
-/// A column that goes to the output as it was typed, and is no feature.
-#[derive(Clone)]
-pub struct Passenger {
-    pub name: String,
-    pub cells: Texts,
-}
-
-impl Passenger {
-    pub fn new<T: AsRef<str>>(name: &str, cells: impl IntoIterator<Item = T>) -> Self {
-        Self { name: name.to_owned(), cells: cells.into_iter().collect() }
-    }
-}
-
-/// Something that was inferred, and the flag that overrides it.
-#[derive(Clone, Debug, Serialize)]
-pub struct Note {
-    pub topic: &'static str,
-    pub finding: String,
-    pub flag: &'static str,
-}
-
-impl Note {
-    pub fn new(topic: &'static str, finding: impl Into<String>, flag: &'static str) -> Self {
-        Self { topic, finding: finding.into(), flag }
-    }
-}
-
-impl<'a> Dataset<'a> {
-    /// `shape` starts with the number of rows.
-    pub fn new(values: Values<'a>, shape: &[usize]) -> Result<Self> {
-        let shaped = shape.len() >= 2 && !shape.contains(&0);
-        ensure!(
-            shaped,
-            "the array's shape is {shape:?}; it needs rows and columns, as in reshape(rows, -1)"
-        );
-        let double = matches!(values, Values::F64(_));
-        let precision = if double { Precision::Float64 } else { Precision::Float32 };
-        let data = Self::described(values, Schema::of_array(shape[1..].to_vec(), precision))?;
-        ensure!(
-            data.rows.count() == shape[0],
-            "the values do not fill a {} array",
-            text::shape(shape)
-        );
-        Ok(data)
-    }
-
-    /// As many rows of `schema` as `values` fill.
-    pub fn described(values: Values<'a>, schema: Schema) -> Result<Self> {
-        Ok(Self::of_rows(Rows::new(values, schema.width())?.with_levels(schema.levels())?, schema))
-    }
-
-    pub(crate) fn of_rows(rows: Rows<'a>, schema: Schema) -> Self {
-        Self {
-            name: "the data".into(),
-            rows,
-            schema,
-            ids: Vec::new(),
-            labels: None,
-            groups: None,
-            times: Vec::new(),
-            numbers_left_out: Vec::new(),
-            notes: Vec::new(),
-            warnings: Vec::new(),
-        }
-    }
-
-    /// The same data, without a copy of their cells.
-    fn borrowed(&self) -> Dataset<'_> {
-        Dataset {
-            name: self.name.clone(),
-            ids: self.ids.clone(),
-            labels: self.labels.clone(),
-            groups: self.groups.clone(),
-            times: self.times.clone(),
-            ..Dataset::of_rows(self.rows.borrowed(), self.schema.clone())
-        }
-    }
-
-    /// Borrows an array whose first axis is the rows, and copies it only if it is not row-major.
-    pub fn from_view<T: Real, D: Dimension>(array: ArrayView<'a, T, D>) -> Result<Self>
-    where
-        Values<'a>: From<Cow<'a, [T]>>,
-    {
-        let cells = match (array.to_slice(), array.t().to_slice(), array.shape()) {
-            (Some(cells), ..) => Cow::Borrowed(cells),
-            (_, Some(columns), &[rows, width]) => {
-                values::interleaved([rows, width], |at| &columns[at * rows..]).into()
-            }
-            _ => array.iter().copied().collect(),
-        };
-        Self::new(cells.into(), array.shape())
-    }
-
-    pub(crate) fn from_array(array: array::Array) -> Result<Self> {
-        let mut data = Self::new(array.values, &array.shape)?;
-        if !array.is_float64 {
-            data.schema.precision = Precision::Float32;
-        }
-        Ok(data)
-    }
-
-    /// Other values for the same rows, with the same ids and labels.
-    pub fn derive(&self, values: Values<'static>, schema: Schema) -> Result<Dataset<'static>> {
-        let (name, ids, labels) = (self.name.clone(), self.ids.clone(), self.labels.clone());
-        Ok(Dataset { name, ids, labels, ..Dataset::described(values, schema)? })
-    }
-
-    /// A copy of some rows, with their ids and labels.
-    pub fn select(&self, rows: &[usize]) -> Result<Dataset<'static>> {
-        let pick =
-            |it: &Passenger| Passenger::new(&it.name, rows.iter().map(|&row| it.cells.get(row)));
-        let (ids, labels) = (self.ids.iter().map(pick).collect(), self.labels.as_ref().map(pick));
-        Ok(Dataset {
-            name: self.name.clone(),
-            ids,
-            labels,
-            groups: self.groups.as_ref().map(pick),
-            times: self.times.clone(),
-            ..Dataset::of_rows(self.rows.select(rows)?, self.schema.clone())
-        })
-    }
-
-    pub fn set_labels(&mut self, labels: Passenger) -> Result<()> {
-        let (given, rows) = (labels.cells.len(), self.rows.count());
-        ensure!(given == rows, "{given} labels for the {rows} rows of {}", self.name);
-        self.labels = Some(labels);
-        Ok(())
-    }
-
-    /// Rows with the same text stay on one side of every split. An empty one is a group by itself.
-    pub fn set_groups<T: AsRef<str>>(&mut self, groups: impl IntoIterator<Item = T>) -> Result<()> {
-        let groups = Passenger::new("groups", groups);
-        let given = groups.cells.len();
-        let rows = self.rows.count();
-        ensure!(given == rows, "{given} groups for the {rows} rows of {}", self.name);
-        self.groups = Some(groups);
-        Ok(())
-    }
-
-    /// The id or label of this name, in any letter case.
-    fn passenger_named(&self, name: &str) -> Option<&Passenger> {
-        let exact = self.passengers().find(|it| it.name == name);
-        exact.or_else(|| self.passengers().find(|it| table::fold(&it.name) == table::fold(name)))
-    }
-
-    /// Its warnings, and one that names every column of numbers that was left out unasked.
-    pub fn all_warnings(&self) -> Vec<String> {
-        let names: Vec<_> = self.numbers_left_out.iter().map(|name| text::quoted(name)).collect();
-        let left_out = (!names.is_empty()).then(|| {
-            let names = names.join(", ");
-            format!("left out {names} as ids or times; --keep COLUMN makes one a feature")
-        });
-        self.warnings.iter().cloned().chain(left_out).collect()
-    }
-
-    /// Ids, then labels.
-    pub fn passengers(&self) -> impl Iterator<Item = &Passenger> {
-        self.ids.iter().chain(&self.labels)
-    }
-
-    /// A copy of the cells, in the shape of [`Self::shape`]. A category is its index.
-    pub fn to_array<T: Real>(&self) -> ArrayD<T> {
-        let width = self.rows.columns();
-        let cells = (0..self.rows.count() * width)
-            .map(|at| T::narrow(self.rows.cell(at / width, at % width)));
-        ArrayD::from_shape_vec(self.shape(), cells.collect()).expect("the cells fill the shape")
-    }
-
-    /// Differs for data with other cells, columns, ids or labels.
-    pub fn digest(&self) -> Result<String> {
-        let mut hash = xxhash_rust::xxh3::Xxh3::new();
-        hash.update(&serde_json::to_vec(&(&self.schema, self.rows.count()))?);
-        self.rows.shards().for_each(|values| hash.update(values.bytes(0..usize::MAX)));
-        for cell in
-            self.passengers().chain(&self.groups).flat_map(|passenger| passenger.cells.iter())
-        {
-            [cell, "\n"].iter().for_each(|text| hash.update(text.as_bytes()));
-        }
-        Ok(format!("{:032x}", hash.digest128()))
-    }
-
-    /// The rows' count and shape.
-    pub fn shape(&self) -> Vec<usize> {
-        [&[self.rows.count()], &self.schema.shape[..]].concat()
-    }
+/// The error for a `task` that needs a Cargo `feature` which this build does not have.
+#[cfg(not(all(
+    feature = "download",
+    feature = "images",
+    feature = "parquet",
+    feature = "sound",
+    feature = "workbooks"
+)))]
+fn missing_feature(task: &str, feature: &str) -> anyhow::Error {
+    anyhow::anyhow!(
+        "{task} needs the Cargo feature \"{feature}\", which this build of autoenc leaves out"
+    )
 }

@@ -1,8 +1,9 @@
 //! Public data sets that are known by name: from the cache, from the binary, or downloaded.
 
 use super::array::{self, Array, Npz};
+use super::download::download;
 use super::speech::{self, wav};
-use super::{DataSettings, Dataset, Passenger, Schema, Values};
+use super::{DataSettings, Dataset, MetadataColumn, Schema, Values};
 use crate::util::files::{self, Source};
 use crate::util::text;
 use anyhow::{Context, Result, ensure};
@@ -10,8 +11,6 @@ use sha2::{Digest, Sha256};
 use std::env;
 use std::io::{Cursor, Read};
 use std::path::PathBuf;
-use std::time::Duration;
-use ureq::tls::{RootCerts, TlsConfig};
 
 pub const NAMES: [&str; 9] = [
     "mnist",
@@ -24,10 +23,6 @@ pub const NAMES: [&str; 9] = [
     "fsdd:train",
     "fsdd:test",
 ];
-
-/// How long a server may be silent.
-const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_DOWNLOAD_BYTES: u64 = 1 << 28;
 
 const MNIST_MIRROR: &str = "https://ossci-datasets.s3.amazonaws.com/mnist";
 
@@ -65,7 +60,7 @@ pub fn load(
         (_, part) => mnist(part == "test")?,
     };
     let mut data = Dataset::from_array(images)?;
-    data.set_labels(Passenger::new("label", labels))?;
+    data.set_labels(MetadataColumn::new("label", labels))?;
     match name.strip_prefix("olivetti:") {
         // Each person has ten faces in a row, of which the last two are for testing.
         Some(part) => data.select(&Vec::from_iter(
@@ -83,7 +78,7 @@ fn mnist(test: bool) -> Result<(Array, Vec<String>)> {
             checked(source, sum)
         })?)
     };
-    let part = |at: usize| if test { idx(MNIST_TEST[at]) } else { cached(MNIST_TRAIN[at]) };
+    let part = |file: usize| if test { idx(MNIST_TEST[file]) } else { cached(MNIST_TRAIN[file]) };
     Ok((part(0)?, part(1)?.into_labels()?))
 }
 
@@ -100,10 +95,10 @@ fn spoken_digits(
     recordings.retain(|(name, _)| take(name).is_some_and(|take| take < FSDD_TEST_TAKES) == test);
     recordings.sort_by_cached_key(|(name, _)| text::natural(name));
     let (names, files): (Vec<_>, Vec<_>) = recordings.into_iter().unzip();
-    let (utterances, rate) = wav::read(&names, |at| Ok(&files[at][..]))?;
+    let (utterances, rate) = wav::read(&names, |index| Ok(&files[index][..]))?;
     let mut data = speech::assemble(utterances, Some(rate), settings, fitted)?;
     let digits = data.ids[0].cells.iter().filter_map(|name| name.split('_').next());
-    data.labels = Some(Passenger::new("label", digits));
+    data.labels = Some(MetadataColumn::new("label", digits));
     Ok(data)
 }
 
@@ -114,7 +109,7 @@ fn recordings(source: Source) -> Result<Vec<(String, Vec<u8>)>> {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
         if files::extension(&path) == "wav"
-            && path.parent().is_some_and(|it| it.ends_with("recordings"))
+            && path.parent().is_some_and(|folder| folder.ends_with("recordings"))
         {
             let mut bytes = Vec::new();
             entry.read_to_end(&mut bytes)?;
@@ -143,7 +138,8 @@ fn checked(source: Source, sum: &str) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// What `read` makes of the file at `path`. If that is not there it is downloaded, and kept if it reads.
+/// What `read` makes of the file at `path`. If that is not there it is downloaded, and kept if it
+/// reads.
 fn fetch<T>(path: PathBuf, url: &str, read: impl Fn(Source) -> Result<T>) -> Result<T> {
     if path.exists() {
         let damaged = || format!("{} is damaged; delete it to download it again", path.display());
@@ -157,24 +153,6 @@ fn fetch<T>(path: PathBuf, url: &str, read: impl Fn(Source) -> Result<T>) -> Res
         Ok(contents)
     };
     attempt().with_context(|| format!("cannot download {url} to {}", path.display()))
-}
-
-/// Trusts the system's certificates. A slow server may take any time, as long as it keeps sending.
-fn download(url: &str) -> Result<Vec<u8>> {
-    #[expect(deprecated, reason = "ring lacks post-quantum secrecy, which public data do not need")]
-    let provider = rustls::crypto::ring::default_provider();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(provider.into())
-        .build();
-    let agent = ureq::Agent::config_builder()
-        .tls_config(tls)
-        .timeout_connect(Some(DOWNLOAD_TIMEOUT))
-        .timeout_per_read(Some(DOWNLOAD_TIMEOUT))
-        .build()
-        .new_agent();
-    let mut response = agent.get(url).call()?;
-    Ok(response.body_mut().with_config().limit(MAX_DOWNLOAD_BYTES).read_to_vec()?)
 }
 
 fn olivetti() -> Result<(Array, Vec<String>)> {
@@ -195,7 +173,7 @@ fn olivetti() -> Result<(Array, Vec<String>)> {
     Ok((images, labels))
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "download"))]
 mod tests {
     use super::*;
     use std::io::{BufRead, BufReader, Write};
@@ -223,7 +201,8 @@ mod tests {
     #[test]
     fn a_download_is_checked_and_then_comes_from_the_cache() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, url) = (folder.path().join("mnist/labels.gz"), serve(MNIST_TEST[1]));
+        let path = folder.path().join("mnist/labels.gz");
+        let url = serve(MNIST_TEST[1]);
         assert_eq!(fetch(path.clone(), &url, labels).unwrap().len(), 10_008);
         assert_eq!(fetch(path, &url, labels).unwrap().len(), 10_008);
     }

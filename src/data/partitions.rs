@@ -24,7 +24,8 @@ fn folders_below<'a>(root: &Path, shard: &'a Path) -> impl Iterator<Item = &'a s
     folders.skip(spelled_out).filter_map(|name| name.to_str())
 }
 
-/// Whether `shard` lies in a folder such as `_temporary`, where a job keeps its unfinished attempts.
+/// Whether `shard` lies in a folder such as `_temporary`, where a job keeps its unfinished
+/// attempts.
 pub fn is_set_aside(root: &Path, shard: &Path) -> bool {
     folders_below(root, shard).any(|name| name.starts_with('_') && !name.contains('='))
 }

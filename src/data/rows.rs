@@ -1,6 +1,6 @@
 //! The numbers of a data set, read one row at a time.
 
-use super::{Mask, Values};
+use super::{Mask, Real, Values};
 use crate::util::store::{Spool, Store};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
@@ -9,9 +9,6 @@ use std::borrow::Cow;
 /// The most features that a row may have, counting each category of a column as one.
 pub const MAX_FEATURES: usize = 1 << 20;
 
-/// Sums of larger values, or of their squares in f64, could overflow.
-pub const MAX_MAGNITUDE: f64 = 1e30;
-
 /// `(value - shift) * gain` for each feature, computed in f64 so that an offset costs no digits.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Affine {
@@ -19,50 +16,23 @@ pub struct Affine {
     pub gain: Vec<f64>,
 }
 
-/// `f32` or `f64`.
-pub trait Real: bytemuck::Pod + Into<f64> + Send + Sync {
-    fn narrow(value: f64) -> Self;
-    /// Whether none is NaN or beyond ±1e30.
-    fn are_in_range(values: &[Self]) -> bool;
-}
-
-macro_rules! real {
-    ($float:ty, $bits:ty) => {
-        impl Real for $float {
-            #[inline(always)]
-            fn narrow(value: f64) -> Self {
-                value as $float
-            }
-            #[inline(always)]
-            fn are_in_range(values: &[Self]) -> bool {
-                // Magnitudes have the order of their bits, with NaN last. This form is vectorised best.
-                let mut room = 0;
-                for value in values {
-                    room |= (MAX_MAGNITUDE as $float).to_bits() as $bits
-                        - value.abs().to_bits() as $bits;
-                }
-                room >= 0
-            }
-        }
-    };
-}
-real!(f32, i32);
-real!(f64, i64);
-
 /// Rows of *columns* that are read as rows of *features*: a number is one feature, and a category's
 /// index becomes one feature for each level.
 #[derive(Clone)]
 pub struct Rows<'a> {
-    /// Each with its first row. There are several where the rows came from several files.
+    /// The cells, each part with the index of its first row. There are several parts where the rows
+    /// came from several files.
     shards: Vec<(usize, Values<'a>)>,
     count: usize,
     columns: usize,
     /// For each column its number of levels, or 0 for a number. Empty if all are numbers.
     levels: Vec<usize>,
     features: usize,
-    /// Each row's first cell, where rows are windows that overlap. They have one shard.
+    /// Where rows are overlapping windows, the index of each row's first cell. Such rows have one
+    /// shard.
     starts: Option<Cow<'a, [usize]>>,
-    /// For the windows of a series, the first cell of each row's own step. Empty otherwise.
+    /// For the windows of a series, the first cell of the step that each row stands for. Empty
+    /// otherwise.
     own_steps: Cow<'a, [usize]>,
     mask: Mask,
 }
@@ -72,7 +42,8 @@ impl<'a> Rows<'a> {
         ensure!(columns > 0, "the rows have no columns");
         ensure!(values.count().is_multiple_of(columns), "the values do not fill rows of {columns}");
         check_features(columns)?;
-        let (count, shards) = (values.count() / columns, vec![(0, values)]);
+        let count = values.count() / columns;
+        let shards = vec![(0, values)];
         Ok(Self {
             shards,
             count,
@@ -92,7 +63,8 @@ impl<'a> Rows<'a> {
         columns: usize,
     ) -> Result<Self> {
         check_features(columns)?;
-        let (count, starts) = (starts.len(), Some(starts.into()));
+        let count = starts.len();
+        let starts = Some(starts.into());
         Ok(Self { count, columns, features: columns, starts, ..Self::new(values, 1)? })
     }
 
@@ -110,8 +82,9 @@ impl<'a> Rows<'a> {
 
     /// A row's shard, and its first cell there.
     #[inline(always)]
-    fn place(&self, row: usize) -> (&Values<'a>, usize) {
-        let (first, values) = &self.shards[self.shards[1..].partition_point(|it| it.0 <= row)];
+    fn shard_of(&self, row: usize) -> (&Values<'a>, usize) {
+        let shard = self.shards[1..].partition_point(|&(first, _)| first <= row);
+        let (first, values) = &self.shards[shard];
         (values, self.starts.as_ref().map_or((row - first) * self.columns, |starts| starts[row]))
     }
 
@@ -120,6 +93,7 @@ impl<'a> Rows<'a> {
         Self { own_steps: own_steps.into(), ..self }
     }
 
+    /// Whether the rows are the windows of a series.
     pub(super) fn has_steps(&self) -> bool {
         !self.own_steps.is_empty()
     }
@@ -137,7 +111,7 @@ impl<'a> Rows<'a> {
 
     /// The place of a row's first cell among the cells that are stored, which windows share.
     pub(super) fn start(&self, row: usize) -> usize {
-        self.place(row).1
+        self.shard_of(row).1
     }
 
     pub fn mask(&self) -> &Mask {
@@ -153,6 +127,8 @@ impl<'a> Rows<'a> {
         self.levels.get(column).is_some_and(|&levels| levels > 0)
     }
 
+    /// Declares the categorical columns. `levels` has each column's number of levels, or 0 for a
+    /// number.
     pub fn with_levels(mut self, levels: Vec<usize>) -> Result<Self> {
         self.features = self.columns + levels.iter().map(|&n| n.saturating_sub(1)).sum::<usize>();
         self.levels = if levels.iter().any(|&n| n > 0) { levels } else { Vec::new() };
@@ -164,6 +140,7 @@ impl<'a> Rows<'a> {
         self.count
     }
 
+    /// The index of every row.
     pub fn all(&self) -> Vec<usize> {
         (0..self.count()).collect()
     }
@@ -180,6 +157,7 @@ impl<'a> Rows<'a> {
         self.shards.iter().map(|(_, values)| values)
     }
 
+    /// Whether any cells lie in a mapped file.
     pub fn is_mapped(&self) -> bool {
         self.shards().any(Values::is_mapped)
     }
@@ -198,13 +176,14 @@ impl<'a> Rows<'a> {
 
     /// A copy of some rows. Windows stay overlapping.
     pub fn select(&self, rows: &[usize]) -> Result<Rows<'static>> {
-        let starts = rows.iter().map(|&row| self.place(row).1);
+        let starts = rows.iter().map(|&row| self.shard_of(row).1);
         let values = match &self.shards[..] {
             [(_, all)] if self.starts.is_some() => all.pick(std::iter::once(0..all.count())),
             [(_, all)] => all.pick(starts.clone().map(|start| start..start + self.columns)),
-            _ => Values::F64(in_waves(rows, self.columns, self.is_mapped(), |rows| {
-                let cells =
-                    |&row: &usize| (0..self.columns).map(move |at| self.stored_cell(row, at));
+            _ => Values::F64(collect_in_chunks(rows, self.columns, self.is_mapped(), |rows| {
+                let cells = |&row: &usize| {
+                    (0..self.columns).map(move |column| self.stored_cell(row, column))
+                };
                 Ok(rows.iter().flat_map(cells).collect())
             })?),
         };
@@ -234,7 +213,7 @@ impl<'a> Rows<'a> {
 
     /// A cell as the file has it, whether or not it is hidden.
     pub(super) fn stored_cell(&self, row: usize, column: usize) -> f64 {
-        let (values, start) = self.place(row);
+        let (values, start) = self.shard_of(row);
         values.get(start + column)
     }
 
@@ -245,7 +224,7 @@ impl<'a> Rows<'a> {
 
     /// The least and the greatest value of each feature among `rows`.
     pub(super) fn ends(&self, rows: &[usize]) -> [Vec<f64>; 2] {
-        let nothing = || [f64::INFINITY, f64::NEG_INFINITY].map(|end| vec![end; self.features]);
+        let empty_range = || [f64::INFINITY, f64::NEG_INFINITY].map(|end| vec![end; self.features]);
         let widen = |[least, most]: &mut [Vec<f64>; 2], lows: &[f64], highs: &[f64]| {
             crate::kernels::vectorised(
                 #[inline(always)]
@@ -261,7 +240,7 @@ impl<'a> Rows<'a> {
             );
         };
         let scan = |rows: &[usize]| {
-            let mut ends = nothing();
+            let mut ends = empty_range();
             let mut features = vec![0.0; self.features];
             for &row in rows {
                 self.read(row, None, &mut features);
@@ -273,7 +252,7 @@ impl<'a> Rows<'a> {
         if rows.len() <= size {
             return scan(rows);
         }
-        rows.par_chunks(size).map(scan).reduce(nothing, |mut ends, [lows, highs]| {
+        rows.par_chunks(size).map(scan).reduce(empty_range, |mut ends, [lows, highs]| {
             widen(&mut ends, &lows, &highs);
             ends
         })
@@ -284,26 +263,28 @@ impl<'a> Rows<'a> {
         if first >= self.count {
             return &[];
         }
-        let (values, start) = self.place(first);
-        values.bytes(start..start + self.columns * if self.starts.is_some() { 1 } else { count })
+        let (values, start) = self.shard_of(first);
+        let count = if self.starts.is_some() { 1 } else { count };
+        values.bytes(start..start + self.columns * count)
     }
 
-    /// The cells of as many rows as `block` has, right after it: where a scan is likely to go next.
+    /// The stored bytes of as many rows as `block` has, right after it. A scan is likely to go
+    /// there next, so they are worth prefetching.
     pub fn after(&self, block: &[usize]) -> &[u8] {
         self.bytes(block.last().map_or(0, |last| last + 1), block.len())
     }
 
-    /// Starts to bring `row` into the cache.
+    /// Starts to bring the first 4 KiB of `row` into the cache.
     pub fn prefetch(&self, row: usize) {
         self.bytes(row, 1).iter().step_by(64).take(64).for_each(crate::kernels::prefetch);
     }
 
     /// Whether no cell of `row` is missing or out of range.
     pub fn is_complete(&self, row: usize) -> bool {
-        if self.mask.hidden(self, row).next().is_some() {
+        if self.hidden_by(&self.mask, row).next().is_some() {
             return false;
         }
-        let (values, start) = self.place(row);
+        let (values, start) = self.shard_of(row);
         crate::kernels::vectorised(
             #[inline(always)]
             || match values {
@@ -316,7 +297,26 @@ impl<'a> Rows<'a> {
 
     /// Writes the features of `row` to `out`. False if any of them is missing or out of range.
     pub fn read<T: Real>(&self, row: usize, affine: Option<&Affine>, out: &mut [T]) -> bool {
-        self.read_stored(row, affine, out) & self.mask.apply(self, row, out)
+        self.read_stored(row, affine, out) & self.apply_mask(&self.mask, row, out)
+    }
+
+    /// The features of `row` that `mask` hides.
+    pub fn hidden_by(&self, mask: &Mask, row: usize) -> impl Iterator<Item = usize> {
+        mask.hidden(move |column| self.stored_cell(row, column))
+    }
+
+    /// Writes NaN over the `features` of `row` that `mask` hides. False if there are any.
+    #[inline]
+    pub fn apply_mask<T: Real>(&self, mask: &Mask, row: usize, features: &mut [T]) -> bool {
+        if mask.is_empty() {
+            return true;
+        }
+        let mut is_complete = true;
+        for feature in self.hidden_by(mask, row) {
+            features[feature] = T::narrow(f64::NAN);
+            is_complete = false;
+        }
+        is_complete
     }
 
     #[inline]
@@ -324,7 +324,7 @@ impl<'a> Rows<'a> {
         if !self.levels.is_empty() {
             return convert(&self.one_hot(row), 1.0, affine, out);
         }
-        let (values, start) = self.place(row);
+        let (values, start) = self.shard_of(row);
         let cells = start..start + self.columns;
         match values {
             Values::Bytes { bytes, unit } => convert(&bytes[cells], *unit, affine, out),
@@ -333,11 +333,14 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// An index outside the levels gives all zeros, and a missing one all NaN.
+    /// The features of a row with categories. An index outside the levels gives all zeros, and a
+    /// missing one all NaN.
     fn one_hot(&self, row: usize) -> Vec<f64> {
-        let ((values, start), mut features) = (self.place(row), Vec::with_capacity(self.features));
+        let (values, start) = self.shard_of(row);
+        let mut features = Vec::with_capacity(self.features);
         for (column, &levels) in self.levels.iter().enumerate() {
-            let (cell, first) = (values.get(start + column), features.len());
+            let cell = values.get(start + column);
+            let first = features.len();
             if levels == 0 {
                 features.push(cell);
                 continue;
@@ -351,22 +354,23 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// What `job` makes of `rows`, which is `width` cells for each. If it `spools`, a large result goes
-/// to a temporary file, a few rows at a time.
-pub fn in_waves<T: bytemuck::Pod>(
+/// Collects what `job` makes of `rows`, which is `width` cells for each. With `may_spill`, `job`
+/// gets a chunk of rows at a time, and a large result goes to a temporary file.
+pub fn collect_in_chunks<T: bytemuck::Pod>(
     rows: &[usize],
     width: usize,
-    spools: bool,
+    may_spill: bool,
     job: impl Fn(&[usize]) -> Result<Vec<T>>,
 ) -> Result<Store<'static, T>> {
-    if !spools {
+    if !may_spill {
         return Ok(job(rows)?.into());
     }
     let mut spool = Spool::expecting(rows.len() * width);
-    rows.chunks((1 << 22) / width + 1).try_for_each(|wave| spool.push(&job(wave)?))?;
+    rows.chunks((1 << 22) / width + 1).try_for_each(|chunk| spool.push(&job(chunk)?))?;
     spool.finish()
 }
 
+/// Refuses more than [`MAX_FEATURES`].
 pub fn check_features(features: usize) -> Result<()> {
     ensure!(
         features <= MAX_FEATURES,
@@ -375,6 +379,8 @@ pub fn check_features(features: usize) -> Result<()> {
     Ok(())
 }
 
+/// Writes `cell * unit`, through `affine` if there is one. False if a result is NaN or out of
+/// range.
 fn convert<C: Copy + Into<f64>, T: Real>(
     cells: &[C],
     unit: f64,

@@ -1,6 +1,6 @@
 //! What the columns of a data set mean. A model keeps this, to read new files the same way.
 
-use super::{Decimal, Framing, Sentinel};
+use super::Decimal;
 use crate::util::text;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -14,6 +14,7 @@ pub enum Precision {
 }
 
 impl Precision {
+    /// `value` as this type would hold it.
     pub fn round(self, value: f64) -> f64 {
         match self {
             Self::Float32 => (value as f32).into(),
@@ -22,6 +23,7 @@ impl Precision {
     }
 }
 
+/// A column of a table that gives features.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
@@ -39,9 +41,41 @@ impl Column {
     }
 }
 
+/// A number that stands for a missing value in one column of a file, such as -999.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sentinel {
+    /// Among the columns that are features, from 0.
+    pub column: usize,
+    pub value: f64,
+}
+
+impl Sentinel {
+    /// -999.9 is the same sentinel whether it was saved in 32 bits or in 64.
+    pub fn matches(self, cell: f64) -> bool {
+        cell as f32 == self.value as f32
+    }
+}
+
+/// How a file becomes windows, whose shape is `[steps, features]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Framing {
+    /// Each row of a table or an array is a step, and its window ends with it. The first rows,
+    /// which have too short a past, share the first whole window.
+    Series {
+        step: Box<Schema>,
+        /// The id that tells several series in one file apart. No window spans two of them.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        group: Option<String>,
+    },
+    /// Each frame is in the middle of its window.
+    Speech { sample_rate: Option<u32>, deltas: bool },
+}
+
+/// The shape of a row, and the meaning of its columns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
-    /// Of one row.
+    /// The shape of one row.
     pub shape: Vec<usize>,
     pub precision: Precision,
     /// The columns of a table that are features. Empty for an array.
@@ -52,7 +86,7 @@ pub struct Schema {
     pub layout: Vec<String>,
     /// The decimal mark of the fitted table, for a file that does not show its own.
     pub decimal: Option<Decimal>,
-    /// Columns that travel to the output.
+    /// The columns that are copied to the output, and are no features.
     pub ids: Vec<String>,
     pub label: Option<String>,
     /// The least and greatest value fitted: for each column of a table, or once for an array.
@@ -63,23 +97,23 @@ pub struct Schema {
     /// The texts that are read as missing, in any column of a table.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub markers: Vec<String>,
+    /// Set if the rows are windows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub framing: Option<Framing>,
 }
 
 impl Schema {
     pub fn of_array(shape: Vec<usize>, precision: Precision) -> Self {
-        let (columns, layout, ids, ranges) = Default::default();
         Self {
             shape,
             precision,
-            columns,
+            columns: Vec::new(),
             named: false,
-            layout,
+            layout: Vec::new(),
             decimal: None,
-            ids,
+            ids: Vec::new(),
             label: None,
-            ranges,
+            ranges: Vec::new(),
             sentinels: Vec::new(),
             markers: Vec::new(),
             framing: None,
@@ -88,8 +122,24 @@ impl Schema {
 
     /// The columns `code_1`, `code_2`, ...
     pub fn of_codes(dim: usize) -> Self {
-        let columns = (1..=dim).map(|at| Column::of_numbers(format!("code_{at}"))).collect();
+        let columns =
+            (1..=dim).map(|number| Column::of_numbers(format!("code_{number}"))).collect();
         Self { columns, ..Self::of_array(vec![dim], Precision::Float32) }
+    }
+
+    /// The schema of the file's own rows: that of one step for a series, and otherwise this one.
+    pub fn of_file(&self) -> &Self {
+        match &self.framing {
+            Some(Framing::Series { step, .. }) => step,
+            Some(Framing::Speech { .. }) | None => self,
+        }
+    }
+
+    pub(super) fn of_file_mut(&mut self) -> &mut Self {
+        match self.framing {
+            Some(Framing::Series { ref mut step, .. }) => step,
+            Some(Framing::Speech { .. }) | None => self,
+        }
     }
 
     /// Columns in a flattened row.
@@ -111,7 +161,7 @@ impl Schema {
         (0..self.width()).filter(|&column| self.vocabulary(column).is_empty()).collect()
     }
 
-    /// Empty for a number.
+    /// The levels of a categorical column. Empty for a number.
     pub fn vocabulary(&self, column: usize) -> &[String] {
         self.columns.get(column).map_or(&[], |column| &column.levels)
     }
@@ -123,7 +173,7 @@ impl Schema {
             levels => levels
                 .get(value as usize)
                 .filter(|_| value >= 0.0)
-                .map_or("unseen".into(), |it| level(it)),
+                .map_or("unseen".into(), |name| level(name)),
         }
     }
 
@@ -138,11 +188,12 @@ impl Schema {
         (0..self.width()).map(span).collect()
     }
 
-    /// The features that each of the `ranges` is of: a table's column, or all of an array.
+    /// For each of the `ranges`, the features that it covers: a table's column, or all of an array.
     pub fn unit_spans(&self) -> Vec<Range<usize>> {
         if self.columns.is_empty() { vec![0..self.width(); 1] } else { self.spans() }
     }
 
+    /// The width of a row once its categories are one-hot.
     pub fn features(&self) -> usize {
         self.width() + self.levels().iter().map(|n| n.saturating_sub(1)).sum::<usize>()
     }
@@ -155,14 +206,14 @@ impl Schema {
         self.spans().into_iter().enumerate().flat_map(flags).collect()
     }
 
-    /// In a window, `speed[t-2]` is that column two steps before the last.
+    /// A column's name. In a window, `speed[t-2]` is that column two steps before the last.
     pub fn name(&self, column: usize) -> String {
         if let Some(Framing::Series { step, .. }) = &self.framing {
-            let (name, lag) =
-                (step.name(column % step.width()), self.shape[0] - 1 - column / step.width());
+            let name = step.name(column % step.width());
+            let lag = self.shape[0] - 1 - column / step.width();
             return if lag == 0 { format!("{name}[t]") } else { format!("{name}[t-{lag}]") };
         }
-        self.columns.get(column).map_or_else(|| positional_name(column), |it| it.name.clone())
+        self.columns.get(column).map_or_else(|| positional_name(column), |named| named.name.clone())
     }
 
     /// `row 3, column "age"`, counting from 1.

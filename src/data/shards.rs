@@ -3,14 +3,14 @@
 use super::folders::{self, Medium};
 use super::load::Contents;
 use super::speech::kaldi;
-use super::table::{Joining, NoRows};
+use super::table::{NoRows, TableJoiner};
 use super::{Dataset, Note, Precision, partitions};
 use crate::util::store::held_bytes;
 use crate::util::{files, text};
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 
-/// Each may take a few of the system's maps.
+/// Each file may take a few memory maps, of which a process may have only so many.
 const MAX_SHARDS: usize = 10_000;
 const EXTENSIONS: [&str; 11] =
     ["npy", "npz", "csv", "tsv", "parquet", "parq", "pq", "xlsx", "xls", "ods", "gz"];
@@ -20,7 +20,8 @@ pub(super) fn expand(path: &Path) -> Result<Option<Vec<PathBuf>>> {
     if path.is_dir() {
         return folders::files_in(path).map(Some);
     }
-    let Some(pattern) = path.to_str().filter(|it| it.contains(['*', '?', '[']) && !path.exists())
+    let Some(pattern) =
+        path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists())
     else {
         return Ok(None);
     };
@@ -38,20 +39,24 @@ pub fn files_behind(path: &Path) -> Vec<PathBuf> {
     found.map_or_else(|| Vec::from_iter(kaldi::archives_behind(path)), |found| among(path, &found))
 }
 
-/// The shards among the files that were `found` for `root`. There are none if most are images or sound.
+/// The shards among the files that were `found` for `root`. There are none if most are images or
+/// sound.
 pub(super) fn among(root: &Path, found: &[PathBuf]) -> Vec<PathBuf> {
     // Spark and Dask write `_metadata` and the like beside their parts.
     let is_shard = |path: &&PathBuf| {
-        let is_aside = path.file_name().is_some_and(|it| it.to_string_lossy().starts_with('_'));
+        let is_aside = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with('_'));
         !root.is_dir() || (EXTENSIONS.contains(&files::extension(path).as_str()) && !is_aside)
     };
-    let (media, others): (Vec<_>, Vec<_>) = found.iter().partition(|it| Medium::of(it).is_some());
+    let (media, others): (Vec<_>, Vec<_>) =
+        found.iter().partition(|path| Medium::of(path).is_some());
     let shards = others.into_iter().filter(is_shard);
-    let shards = Vec::from_iter(shards.filter(|it| !partitions::is_set_aside(root, it)).cloned());
+    let shards =
+        Vec::from_iter(shards.filter(|path| !partitions::is_set_aside(root, path)).cloned());
     if shards.len() > media.len() { shards } else { Vec::new() }
 }
 
-/// `read` takes a file and the bytes that it may hold in memory.
+/// Reads the files and joins their rows. `read` takes a file, and the bytes that it may hold in
+/// memory.
 pub(super) fn join(
     paths: &[PathBuf],
     read: impl Fn(&Path, usize) -> Result<Contents>,
@@ -62,7 +67,9 @@ pub(super) fn join(
         paths.len()
     );
     let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
-    let (mut arrays, mut tables, mut room) = (None::<Dataset>, Joining::default(), held_bytes());
+    let mut arrays = None::<Dataset>;
+    let mut tables = TableJoiner::default();
+    let mut room = held_bytes();
     let mut without_rows = 0;
     for (path, name) in paths.iter().zip(&names) {
         let mut add = || match read(path, room)? {
@@ -76,7 +83,7 @@ pub(super) fn join(
                     "speech comes in one archive, or by one .scp index"
                 );
                 room = room.saturating_sub(
-                    data.rows.shards().map(|it| it.bytes(0..usize::MAX).len()).sum(),
+                    data.rows.shards().map(|values| values.bytes(0..usize::MAX).len()).sum(),
                 );
                 if room == 0 {
                     data.rows.spill()?;
@@ -91,7 +98,8 @@ pub(super) fn join(
             ),
         };
         match add() {
-            // A job writes a file for each of its tasks, also for one whose rows were all filtered out.
+            // A job writes a file for each of its tasks, also for one whose rows were all filtered
+            // out.
             Err(error) if error.is::<NoRows>() => without_rows += 1,
             outcome => outcome.context(name.clone())?,
         }
@@ -111,10 +119,11 @@ pub(super) fn join(
 
 impl Dataset<'_> {
     fn append(&mut self, other: Self) -> Result<()> {
-        let (own, theirs) = (text::shape(&self.schema.shape), text::shape(&other.schema.shape));
+        let first = text::shape(&self.schema.shape);
+        let shape = text::shape(&other.schema.shape);
         ensure!(
-            own == theirs,
-            "its rows have the shape {theirs}, and those of the first file {own}"
+            first == shape,
+            "its rows have the shape {shape}, and those of the first file {first}"
         );
         match (&mut self.labels, other.labels) {
             (Some(labels), Some(more)) => labels.cells.append(more.cells),

@@ -15,18 +15,18 @@ impl Share {
     }
 }
 
-/// At most `most` of the places below `count`, evenly spread.
+/// At most `most` of the indices below `count`, evenly spread.
 pub fn spread(count: usize, most: usize) -> Vec<usize> {
-    (0..count.min(most)).map(|at| at * count / count.min(most)).collect()
+    (0..count.min(most)).map(|step| step * count / count.min(most)).collect()
 }
 
 /// At most `most` of `rows`, evenly spread.
 pub fn thinned(rows: &[usize], most: usize) -> Vec<usize> {
-    spread(rows.len(), most).into_iter().map(|at| rows[at]).collect()
+    spread(rows.len(), most).into_iter().map(|position| rows[position]).collect()
 }
 
-/// At most `most` of the places below `count`, one from each of so many equal parts. Unlike an even
-/// spread, it cannot fall in step with rows that come in a cycle.
+/// At most `most` of the indices below `count`, one drawn from each of so many equal parts. Unlike
+/// an even spread, it cannot fall in step with rows that come in a cycle.
 pub fn scattered(count: usize, most: usize) -> Vec<usize> {
     let parts = count.min(most);
     let pick = |part: usize| {

@@ -3,34 +3,38 @@
 use super::Rows;
 use rayon::prelude::*;
 
-/// One entry for each feature.
+/// Each field has an entry for each feature.
 #[derive(Clone)]
 pub struct Statistics {
+    /// The number of cells that are not missing.
     pub count: Vec<f64>,
     pub mean: Vec<f64>,
-    /// Divided by `count`.
+    /// The population variance, whose divisor is `count`.
     pub variance: Vec<f64>,
     pub min: Vec<f64>,
     pub max: Vec<f64>,
-    /// Cells that equal `min`.
+    /// The number of cells that equal `min`.
     pub at_min: Vec<f64>,
+    /// The number of cells that equal `max`.
     pub at_max: Vec<f64>,
-    /// Cells that equal the median of a sample, which is the commonest value if one is prevalent.
+    /// The number of cells that equal the median of a sample, which is the commonest value if one
+    /// is prevalent.
     pub at_median: Vec<f64>,
 }
 
 impl Statistics {
+    /// The statistics of the rows `which`.
     pub fn of(rows: &Rows, which: &[usize]) -> Self {
         let median = sample_median(rows, which);
         let scan = |chunk: &[usize]| {
-            let (mut totals, mut group) =
-                (Totals::new(median.len()), [(); 4].map(|()| median.clone()));
+            let mut totals = Totals::new(median.len());
+            let mut group = [(); 4].map(|()| median.clone());
             for indices in chunk.chunks(group.len()) {
+                // A last group that is short is filled up with missing cells.
                 group[indices.len()..].iter_mut().for_each(|absent| absent.fill(f64::NAN));
-                group
-                    .iter_mut()
-                    .zip(indices)
-                    .for_each(|(row, &index)| _ = rows.read(index, None, row));
+                for (row, &index) in group.iter_mut().zip(indices) {
+                    rows.read(index, None, row);
+                }
                 crate::kernels::vectorised(
                     #[inline(always)]
                     || totals.add(&group, &median),
@@ -41,19 +45,22 @@ impl Statistics {
         // The chunks do not depend on the number of threads, so neither does the result.
         let chunks: Vec<_> =
             which.par_chunks(which.len().div_ceil(32).max(256)).map(scan).collect();
-        let Totals { sums: [count, sum, squares, at_median], ends: [[min, at_min], [max, at_max]] } =
+        let Totals { count, sum, squares, at_median, low, high } =
             chunks.iter().fold(Totals::new(median.len()), Totals::merge);
-        let moments = |at: usize| {
-            let [offset, square] = [sum[at], squares[at]].map(|total| total / count[at].max(1.0));
-            (median[at] + offset, (square - offset * offset).max(0.0))
+        let moments = |feature: usize| {
+            let [offset, square] =
+                [sum[feature], squares[feature]].map(|total| total / count[feature].max(1.0));
+            (median[feature] + offset, (square - offset * offset).max(0.0))
         };
         let (mean, variance) = (0..median.len()).map(moments).unzip();
-        let [min, max] = [min, max]
-            .map(|ends| ends.into_iter().map(|x| if x.is_finite() { x } else { 0.0 }).collect());
-        Self { count, mean, variance, min, max, at_min, at_max, at_median }
+        // A feature with no cells has the range 0 to 0.
+        let [min, max] = [low.value, high.value].map(|ends| {
+            ends.into_iter().map(|end| if end.is_finite() { end } else { 0.0 }).collect()
+        });
+        Self { count, mean, variance, min, max, at_min: low.ties, at_max: high.ties, at_median }
     }
 
-    /// For statistics of `rows` rows.
+    /// Whether any cell is missing, if these are the statistics of so many `rows`.
     pub fn has_gaps(&self, rows: usize) -> bool {
         self.count.iter().any(|&count| count < rows as f64)
     }
@@ -64,60 +71,99 @@ impl Statistics {
 
     /// The least and the greatest value among `features`.
     pub fn extent(&self, features: impl IntoIterator<Item = usize>) -> [f64; 2] {
-        let widen =
-            |[low, high]: [f64; 2], at: usize| [low.min(self.min[at]), high.max(self.max[at])];
+        let widen = |[low, high]: [f64; 2], feature: usize| {
+            [low.min(self.min[feature]), high.max(self.max[feature])]
+        };
         features.into_iter().fold([f64::INFINITY, f64::NEG_INFINITY], widen)
     }
 }
 
 /// Rows that are taken together, so that a total is loaded and stored once for all of them.
-type Group = [Vec<f64>; 4];
+type FourRows = [Vec<f64>; 4];
 
-/// Each with an entry for each feature.
+/// Running totals, each with an entry for each feature.
 struct Totals {
-    /// The cells, their distances from the median, the squares of those, and the cells on the median.
-    /// That lies within about a deviation of the mean, so the variance keeps its digits.
-    sums: [Vec<f64>; 4],
-    /// The least value and the cells that have it, and the same for the greatest.
-    ends: [[Vec<f64>; 2]; 2],
+    count: Vec<f64>,
+    /// The sum of the differences from the median, and of their squares. The median lies within
+    /// about a deviation of the mean, so the variance keeps its digits.
+    sum: Vec<f64>,
+    squares: Vec<f64>,
+    at_median: Vec<f64>,
+    low: Extremes,
+    high: Extremes,
+}
+
+/// Each feature's least or greatest value so far, and the number of cells that equal it.
+struct Extremes {
+    value: Vec<f64>,
+    ties: Vec<f64>,
 }
 
 impl Totals {
     fn new(features: usize) -> Self {
-        let filled = |value| vec![value; features];
+        let zeros = || vec![0.0; features];
+        let extremes = |start| Extremes { value: vec![start; features], ties: zeros() };
         Self {
-            sums: [0.0; 4].map(filled),
-            ends: [f64::INFINITY, f64::NEG_INFINITY].map(|end| [end, 0.0].map(filled)),
+            count: zeros(),
+            sum: zeros(),
+            squares: zeros(),
+            at_median: zeros(),
+            low: extremes(f64::INFINITY),
+            high: extremes(f64::NEG_INFINITY),
         }
     }
 
     #[inline(always)]
-    fn add(&mut self, rows: &Group, median: &[f64]) {
-        let Self { sums: [count, sum, squares, at_median], ends: [low, high] } = self;
-        let present = |x: f64, term: f64| if x.is_nan() { 0.0 } else { term };
-        add_terms(count, rows, median, |x, _| present(x, 1.0));
-        add_terms(sum, rows, median, |x, centre| present(x, x - centre));
-        add_terms(squares, rows, median, |x, centre| present(x, (x - centre).powi(2)));
-        add_terms(at_median, rows, median, one_if_equal);
-        extend(low, rows, |x, least| x < least);
-        extend(high, rows, |x, most| x > most);
+    fn add(&mut self, rows: &FourRows, median: &[f64]) {
+        let if_present = |x: f64, term: f64| if x.is_nan() { 0.0 } else { term };
+        add_terms(&mut self.count, rows, median, |x, _| if_present(x, 1.0));
+        add_terms(&mut self.sum, rows, median, |x, centre| if_present(x, x - centre));
+        add_terms(&mut self.squares, rows, median, |x, centre| if_present(x, (x - centre).powi(2)));
+        add_terms(&mut self.at_median, rows, median, one_if_equal);
+        self.low.add(rows, |x, least| x < least);
+        self.high.add(rows, |x, most| x > most);
     }
 
     fn merge(mut self, other: &Self) -> Self {
-        for (own, theirs) in self.sums.iter_mut().zip(&other.sums) {
-            own.iter_mut().zip(theirs).for_each(|(own, theirs)| *own += theirs);
-        }
-        for (([ends, ties], [theirs, their_ties]), farther) in
-            self.ends.iter_mut().zip(&other.ends).zip([f64::min, f64::max])
-        {
-            for at in 0..ends.len() {
-                let end = farther(ends[at], theirs[at]);
-                ties[at] = ties[at] * one_if_equal(ends[at], end)
-                    + their_ties[at] * one_if_equal(theirs[at], end);
-                ends[at] = end;
-            }
-        }
+        let add = |totals: &mut [f64], terms: &[f64]| {
+            totals.iter_mut().zip(terms).for_each(|(total, term)| *total += term);
+        };
+        add(&mut self.count, &other.count);
+        add(&mut self.sum, &other.sum);
+        add(&mut self.squares, &other.squares);
+        add(&mut self.at_median, &other.at_median);
+        self.low.merge(&other.low, f64::min);
+        self.high.merge(&other.high, f64::max);
         self
+    }
+}
+
+impl Extremes {
+    /// `is_beyond(x, end)` tells whether `x` is a new extreme. It is false for NaN.
+    #[inline(always)]
+    fn add(&mut self, [a, b, c, d]: &FourRows, is_beyond: impl Fn(f64, f64) -> bool) {
+        let columns = a.iter().zip(b).zip(c).zip(d);
+        let farther = |end, x| if is_beyond(x, end) { x } else { end };
+        let extremes = self.value.iter_mut().zip(&mut self.ties);
+        for ((end, ties), (((&a, &b), &c), &d)) in extremes.zip(columns) {
+            let new = farther(farther(farther(farther(*end, a), b), c), d);
+            let kept = if new == *end { *ties } else { 0.0 };
+            *end = new;
+            *ties = kept
+                + one_if_equal(a, new)
+                + one_if_equal(b, new)
+                + one_if_equal(c, new)
+                + one_if_equal(d, new);
+        }
+    }
+
+    fn merge(&mut self, other: &Self, farther: fn(f64, f64) -> f64) {
+        for feature in 0..self.value.len() {
+            let end = farther(self.value[feature], other.value[feature]);
+            let ties_of = |part: &Self| part.ties[feature] * one_if_equal(part.value[feature], end);
+            self.ties[feature] = ties_of(self) + ties_of(other);
+            self.value[feature] = end;
+        }
     }
 }
 
@@ -126,10 +172,11 @@ fn one_if_equal(a: f64, b: f64) -> f64 {
     if a == b { 1.0 } else { 0.0 }
 }
 
+/// Adds `term(cell, median)` of each row to each feature's total.
 #[inline(always)]
 fn add_terms(
     totals: &mut [f64],
-    [a, b, c, d]: &Group,
+    [a, b, c, d]: &FourRows,
     median: &[f64],
     term: impl Fn(f64, f64) -> f64,
 ) {
@@ -139,27 +186,7 @@ fn add_terms(
     }
 }
 
-#[inline(always)]
-fn extend(
-    [ends, ties]: &mut [Vec<f64>; 2],
-    [a, b, c, d]: &Group,
-    passes: impl Fn(f64, f64) -> bool,
-) {
-    let (columns, farther) =
-        (a.iter().zip(b).zip(c).zip(d), |end, x| if passes(x, end) { x } else { end });
-    for ((end, ties), (((&a, &b), &c), &d)) in ends.iter_mut().zip(ties).zip(columns) {
-        let new = farther(farther(farther(farther(*end, a), b), c), d);
-        let kept = if new == *end { *ties } else { 0.0 };
-        (*end, *ties) = (
-            new,
-            kept + one_if_equal(a, new)
-                + one_if_equal(b, new)
-                + one_if_equal(c, new)
-                + one_if_equal(d, new),
-        );
-    }
-}
-
+/// Each feature's median on up to 15 of the rows `which`.
 fn sample_median(rows: &Rows, which: &[usize]) -> Vec<f64> {
     let read = |&index: &usize| {
         let mut row = vec![0.0_f64; rows.features()];
@@ -194,18 +221,18 @@ mod tests {
         });
         let rows = Rows::new(Values::F64(cells.iter().copied().collect()), 5).unwrap();
         let found = Statistics::of(&rows, &rows.all());
-        for (at, column) in cells.columns().into_iter().enumerate() {
-            let own: Array1<f64> =
-                column.iter().map(|it| it - 1e9).filter(|it| !it.is_nan()).collect();
-            let ends = [f64::min, f64::max].map(|end| own.iter().copied().reduce(end).unwrap());
-            let ties = ends.map(|end| own.iter().filter(|&&it| it == end).count() as f64);
-            assert_eq!([found.min[at] - 1e9, found.max[at] - 1e9], ends);
+        for (feature, column) in cells.columns().into_iter().enumerate() {
+            let present: Array1<f64> =
+                column.iter().map(|value| value - 1e9).filter(|value| !value.is_nan()).collect();
+            let ends = [f64::min, f64::max].map(|end| present.iter().copied().reduce(end).unwrap());
+            let ties = ends.map(|end| present.iter().filter(|&&value| value == end).count() as f64);
+            assert_eq!([found.min[feature] - 1e9, found.max[feature] - 1e9], ends);
             assert_eq!(
-                ([found.at_min[at], found.at_max[at]], found.count[at]),
-                (ties, own.len() as f64)
+                ([found.at_min[feature], found.at_max[feature]], found.count[feature]),
+                (ties, present.len() as f64)
             );
-            assert!((found.mean[at] - 1e9 - own.mean().unwrap()).abs() < 1e-6);
-            assert!((found.variance[at] - own.var(0.0)).abs() < 1e-12);
+            assert!((found.mean[feature] - 1e9 - present.mean().unwrap()).abs() < 1e-6);
+            assert!((found.variance[feature] - present.var(0.0)).abs() < 1e-12);
         }
     }
 }

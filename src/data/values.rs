@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use std::borrow::Cow;
 use std::ops::Range;
 
-/// Row-major. NaN is a missing cell.
+/// The cells of a data set, row-major. NaN is a missing cell.
 #[derive(Clone)]
 pub enum Values<'a> {
     /// Each cell is `byte * unit`: pixels take a quarter of the memory this way.
@@ -20,7 +20,7 @@ pub enum Values<'a> {
     F64(Store<'a, f64>),
 }
 
-/// `$result`, for the store of any type as `$cells`.
+/// Evaluates `$result` with `$cells` bound to the store, whatever its type.
 macro_rules! with_store {
     ($values:expr, $cells:ident => $result:expr) => {
         match $values {
@@ -31,7 +31,7 @@ macro_rules! with_store {
     };
 }
 
-/// Values of the same type, whose store is `$result`.
+/// As `with_store`, but `$result` is a store, which becomes values of the same type.
 macro_rules! map_store {
     ($values:expr, $cells:ident => $result:expr) => {
         match $values {
@@ -45,12 +45,15 @@ macro_rules! map_store {
 impl<'a> Values<'a> {
     pub(super) fn into_doubles(self) -> Store<'a, f64> {
         match self {
-            Self::Bytes { bytes, unit } => bytes.iter().map(|&it| f64::from(it) * unit).collect(),
+            Self::Bytes { bytes, unit } => {
+                bytes.iter().map(|&byte| f64::from(byte) * unit).collect()
+            }
             Self::F32(cells) => cells.iter().map(|&cell| f64::from(cell)).collect(),
             Self::F64(cells) => cells,
         }
     }
 
+    /// Bytes that stand for 0 to 1.
     pub fn pixels(bytes: Vec<u8>) -> Self {
         Self::Bytes { bytes: bytes.into(), unit: 1.0 / 255.0 }
     }
@@ -59,15 +62,15 @@ impl<'a> Values<'a> {
         with_store!(self, cells => cells.len())
     }
 
-    pub(super) fn get(&self, at: usize) -> f64 {
+    pub(super) fn get(&self, index: usize) -> f64 {
         match self {
-            Self::Bytes { bytes, unit } => f64::from(bytes[at]) * unit,
-            Self::F32(cells) => cells[at].into(),
-            Self::F64(cells) => cells[at],
+            Self::Bytes { bytes, unit } => f64::from(bytes[index]) * unit,
+            Self::F32(cells) => cells[index].into(),
+            Self::F64(cells) => cells[index],
         }
     }
 
-    /// Of the cells in `span`, as far as there are any.
+    /// The stored bytes of the cells in `span`, as far as there are any.
     pub(super) fn bytes(&self, span: Range<usize>) -> &[u8] {
         with_store!(self, cells => bytemuck::cast_slice(&cells[span.start..span.end.min(cells.len())]))
     }
@@ -84,12 +87,14 @@ impl<'a> Values<'a> {
         map_store!(self, cells => cells.borrowed())
     }
 
+    /// A copy of the cells in `spans`, one after another.
     pub(super) fn pick(&self, spans: impl Iterator<Item = Range<usize>>) -> Values<'static> {
         map_store!(self, cells => spans.flat_map(|span| &cells[span]).copied().collect())
     }
 }
 
-/// So many `rows` of `width` cells, from what each `column` starts with.
+/// A row-major `[rows, width]` array, from the first `rows` cells that `column` gives for each
+/// index.
 pub(super) fn interleaved<'a, T: Real>(
     [rows, width]: [usize; 2],
     column: impl Fn(usize) -> &'a [T] + Sync,
@@ -99,12 +104,16 @@ pub(super) fn interleaved<'a, T: Real>(
     let mut cells = on_huge_pages(vec![T::zeroed(); rows * width]);
     let blocks = cells.par_chunks_mut(BLOCK * width).with_min_len(512 / width + 1);
     blocks.enumerate().for_each(|(block, cells)| {
-        // Eight at a time fill a cache line, which rows of 2ⁿ cells would evict between single ones.
+        // Eight columns at a time fill a cache line. One at a time, rows of 2ⁿ cells would evict
+        // each other's lines before those are full.
         for first in (0..width).step_by(8) {
-            let columns: [&[T]; 8] =
-                std::array::from_fn(|at| &column((first + at).min(width - 1))[block * BLOCK..]);
-            for (at, row) in cells.chunks_exact_mut(width).enumerate() {
-                row[first..].iter_mut().zip(columns).for_each(|(cell, column)| *cell = column[at]);
+            let columns: [&[T]; 8] = std::array::from_fn(|offset| {
+                &column((first + offset).min(width - 1))[block * BLOCK..]
+            });
+            for (index, row) in cells.chunks_exact_mut(width).enumerate() {
+                for (cell, column) in row[first..].iter_mut().zip(columns) {
+                    *cell = column[index];
+                }
             }
         }
     });

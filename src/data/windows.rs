@@ -1,46 +1,15 @@
 //! Rows that are overlapping windows over a series of steps.
 
 use super::groups::Partition;
-use super::{DataSettings, Dataset, Mask, Note, Passenger, Precision, Rows, Schema, Values};
+use super::{
+    DataSettings, Dataset, Framing, Mask, MetadataColumn, Note, Precision, Rows, Schema, Values,
+};
 use crate::util::auto::Auto;
 use crate::util::text::{self, counted, require};
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
 
+/// The steps in a window if `auto` is asked for. A short series gets a twentieth of its length.
 const USUAL_WINDOW: usize = 32;
-
-/// How a file becomes windows, whose shape is `[steps, features]`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase")]
-pub enum Framing {
-    /// Each row of a table or an array is a step, and its window ends with it. The first rows,
-    /// which have too short a past, share the first whole window.
-    Series {
-        step: Box<Schema>,
-        /// The id that tells several series in one file apart. No window spans two of them.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        group: Option<String>,
-    },
-    /// Each frame is in the middle of its window.
-    Speech { sample_rate: Option<u32>, deltas: bool },
-}
-
-impl Schema {
-    /// Of the rows of a file: that of one step for a series, and otherwise this.
-    pub fn of_file(&self) -> &Self {
-        match &self.framing {
-            Some(Framing::Series { step, .. }) => step,
-            Some(Framing::Speech { .. }) | None => self,
-        }
-    }
-
-    pub(super) fn of_file_mut(&mut self) -> &mut Self {
-        match self.framing {
-            Some(Framing::Series { ref mut step, .. }) => step,
-            Some(Framing::Speech { .. }) | None => self,
-        }
-    }
-}
 
 impl<'a> Dataset<'a> {
     /// Row `i` is the cells from `starts[i]` on.
@@ -52,7 +21,8 @@ impl<'a> Dataset<'a> {
         Ok(Self::of_rows(Rows::overlapping(values, starts, schema.width())?, schema))
     }
 
-    /// Makes rows that have just been read those of a fit or, if there is one, of a `fitted` model.
+    /// Cuts rows that have just been read into windows, if that is asked for. For a `fitted` model,
+    /// it also checks their shape and hides the model's sentinels.
     pub fn prepared(self, settings: &DataSettings, fitted: Option<&Schema>) -> Result<Self> {
         let Some(fitted) = fitted else {
             return match settings.window.filter(|_| self.schema.framing.is_none()) {
@@ -65,11 +35,13 @@ impl<'a> Dataset<'a> {
             };
         };
         if let Some(Auto::Is(length)) = settings.window {
-            let own = fitted.framing.as_ref().map(|_| fitted.shape[0]);
+            let fitted_length = fitted.framing.as_ref().map(|_| fitted.shape[0]);
             require!(
-                own == Some(length),
+                fitted_length == Some(length),
                 "the model takes {}; leave out --window",
-                own.map_or("no windows".into(), |own| format!("windows of {own}"))
+                fitted_length.map_or("no windows".into(), |fitted_length| format!(
+                    "windows of {fitted_length}"
+                ))
             );
         }
         let are_windows = self.schema.columns.is_empty() && self.schema.width() == fitted.width();
@@ -106,17 +78,17 @@ impl<'a> Dataset<'a> {
         self.schema.of_file().locate(owner.unwrap_or(row), column % width)
     }
 
-    /// The column that tells the series in a file apart: as the settings say, as a model was `fitted`,
-    /// or as the rows show.
+    /// The column that tells the series in a file apart: as the settings say, as a model was
+    /// `fitted`, or as the rows show.
     fn series_column(
         &self,
         length: usize,
         settings: &DataSettings,
         fitted: Option<&str>,
-    ) -> Result<Option<&Passenger>> {
+    ) -> Result<Option<&MetadataColumn>> {
         let inferred = || (settings.group == Auto::Auto).then(|| self.series_id(length)).flatten();
         let told = self.named_groups(settings)?;
-        Ok(told.or_else(|| self.passenger_named(fitted?)).or_else(inferred))
+        Ok(told.or_else(|| self.metadata_column_named(fitted?)).or_else(inferred))
     }
 
     fn windowed(
@@ -143,10 +115,10 @@ impl<'a> Dataset<'a> {
         let column = self.series_column(length, settings, fitted_group)?;
         let group = column.map(|column| column.name.clone());
         let series = column
-            .map_or_else(|| vec![self.rows.all()], |it| Partition::by_text(&it.cells).members());
+            .map_or_else(|| vec![self.rows.all()], |ids| Partition::by_text(&ids.cells).members());
 
-        // The steps are stored series by series. One that is shorter than a window is padded in front
-        // with its first step.
+        // The steps are stored series by series. One that is shorter than a window is padded in
+        // front with its first step.
         let mut stored = Vec::with_capacity(count);
         let mut starts = vec![0; count];
         let mut own_steps = vec![0; count];
@@ -181,8 +153,8 @@ impl<'a> Dataset<'a> {
         Ok(Self { rows: rows.with_own_steps(own_steps), schema, notes, ..self })
     }
 
-    /// For a series, what `rebuild` makes of its windows, as steps again: each is the mean over the
-    /// windows that hold it. `rebuild` gives the cells of some rows. `None` for other data.
+    /// Turns the reconstructed windows of a series back into steps, each the mean over the windows
+    /// that hold it. `rebuild` gives the reconstruction of some rows. `None` for other data.
     pub fn merge_windows(
         &self,
         rebuild: impl Fn(&[usize]) -> Result<Vec<f64>>,
@@ -191,22 +163,22 @@ impl<'a> Dataset<'a> {
         let steps = self.steps();
         let size = self.rows.columns();
         // The first rows of a series share a window, which counts once.
-        let mut whole = self.rows.all();
-        whole.sort_by_key(|&row| self.rows.start(row));
-        whole.dedup_by_key(|row| self.rows.start(*row));
-        let stored = whole.last().map_or(0, |&row| self.rows.start(row) + size);
+        let mut distinct = self.rows.all();
+        distinct.sort_by_key(|&row| self.rows.start(row));
+        distinct.dedup_by_key(|row| self.rows.start(*row));
+        let stored = distinct.last().map_or(0, |&row| self.rows.start(row) + size);
         let mut sums = vec![0.0; stored];
-        let mut holders = vec![0_u32; stored / step.width()];
-        for rows in whole.chunks((1 << 22) / size + 1) {
+        let mut window_counts = vec![0_u32; stored / step.width()];
+        for rows in distinct.chunks((1 << 22) / size + 1) {
             for (&row, window) in rows.iter().zip(rebuild(rows)?.chunks(size)) {
                 let start = self.rows.start(row);
                 sums[start..].iter_mut().zip(window).for_each(|(sum, cell)| *sum += cell);
-                let own = &mut holders[start / step.width()..][..self.schema.shape[0]];
-                own.iter_mut().for_each(|holders| *holders += 1);
+                let covered = &mut window_counts[start / step.width()..][..self.schema.shape[0]];
+                covered.iter_mut().for_each(|count| *count += 1);
             }
         }
         let cells = (0..steps.count()).flat_map(|row| (steps.start(row)..).take(step.width()));
-        let means = cells.map(|cell| sums[cell] / f64::from(holders[cell / step.width()]));
+        let means = cells.map(|cell| sums[cell] / f64::from(window_counts[cell / step.width()]));
         let values = match step.precision {
             Precision::Float32 => Values::F32(means.map(|mean| mean as f32).collect()),
             Precision::Float64 => Values::F64(means.collect()),

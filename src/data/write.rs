@@ -1,6 +1,6 @@
 //! Writes rows of results as .npy, CSV or a Kaldi archive.
 
-use super::{Dataset, Passenger, Schema, Values};
+use super::{Dataset, MetadataColumn, Schema, Values};
 use crate::util::files;
 use crate::util::text::WrongCall;
 use anyhow::{Result, bail};
@@ -48,32 +48,33 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     if is_formula(text) { format!("'{text}").into() } else { text.into() }
 }
 
-/// A CSV file of `count` rows: the passengers, then the cells that `fill` adds under `names`.
+/// A CSV file of `count` rows: the ids and labels in `metadata`, then the cells that `fill` adds
+/// under `names`.
 pub fn csv(
     out: &mut dyn Write,
-    passengers: &[&Passenger],
+    metadata: &[&MetadataColumn],
     names: &[String],
     count: usize,
     fill: impl Fn(usize, &mut csv::StringRecord) + Sync,
 ) -> Result<()> {
     let lines = |rows: &[usize]| -> Result<Vec<u8>> {
-        let (mut writer, mut record) =
-            (csv::Writer::from_writer(Vec::new()), csv::StringRecord::new());
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        let mut record = csv::StringRecord::new();
         for &row in rows {
             record.clear();
-            record.extend(passengers.iter().map(|passenger| inert(passenger.cells.get(row))));
+            record.extend(metadata.iter().map(|column| inert(column.cells.get(row))));
             fill(row, &mut record);
             writer.write_byte_record(record.as_byte_record())?;
         }
         Ok(writer.into_inner()?)
     };
-    let header = passengers.iter().map(|passenger| &passenger.name).chain(names);
+    let header = metadata.iter().map(|column| &column.name).chain(names);
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(header.map(|name| inert(name).into_owned()))?;
     out.write_all(&writer.into_inner()?)?;
     let block = (1 << 16) / names.len().max(1) + 1;
-    for wave in (0..count).collect::<Vec<_>>().chunks(block * 16) {
-        for text in wave.par_chunks(block).map(lines).collect::<Result<Vec<_>>>()? {
+    for chunk in (0..count).collect::<Vec<_>>().chunks(block * 16) {
+        for text in chunk.par_chunks(block).map(lines).collect::<Result<Vec<_>>>()? {
             out.write_all(&text)?;
         }
     }
@@ -81,13 +82,13 @@ pub fn csv(
 }
 
 /// A category as its text, and a number as the shortest decimal that reads back the same.
-pub fn push_cell(text: &mut String, schema: &Schema, column: usize, value: f64, single: bool) {
+pub fn push_cell(text: &mut String, schema: &Schema, column: usize, value: f64, is_f32: bool) {
     let vocabulary = schema.vocabulary(column);
     match vocabulary.get(value as usize) {
         _ if value.is_nan() => {}
         Some(level) if value >= 0.0 => text.push_str(&inert(level)),
         _ if !vocabulary.is_empty() => text.push_str("(other)"),
-        _ if single => text.push_str(ryu::Buffer::new().format(value as f32)),
+        _ if is_f32 => text.push_str(ryu::Buffer::new().format(value as f32)),
         _ => text.push_str(ryu::Buffer::new().format(value)),
     }
 }
@@ -100,7 +101,8 @@ impl Dataset<'_> {
     }
 
     pub fn write_to(&self, out: &mut dyn Write, format: Format) -> Result<()> {
-        let (width, values) = (self.rows.columns(), &self.rows.borrowed().into_values()?);
+        let width = self.rows.columns();
+        let values = &self.rows.borrowed().into_values()?;
         match (format, values) {
             (Format::Npy, Values::Bytes { bytes, .. }) => npy(out, &self.shape(), bytes),
             (Format::Npy, Values::F32(cells)) => npy(out, &self.shape(), cells),
@@ -108,9 +110,9 @@ impl Dataset<'_> {
             (Format::Archive, _) => self.write_archive(out),
             (Format::Csv, _) => {
                 let names: Vec<_> = (0..width).map(|column| self.schema.name(column)).collect();
-                let passengers: Vec<_> = self.passengers().collect();
-                let single = !matches!(values, Values::F64(_));
-                csv(out, &passengers, &names, self.rows.count(), |row, record| {
+                let metadata: Vec<_> = self.metadata_columns().collect();
+                let is_f32 = !matches!(values, Values::F64(_));
+                csv(out, &metadata, &names, self.rows.count(), |row, record| {
                     let mut text = String::with_capacity(32);
                     for column in 0..width {
                         text.clear();
@@ -119,7 +121,7 @@ impl Dataset<'_> {
                             &self.schema,
                             column,
                             self.rows.cell(row, column),
-                            single,
+                            is_f32,
                         );
                         record.push_field(&text);
                     }

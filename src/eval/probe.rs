@@ -1,8 +1,8 @@
 //! How well codes classify. The default is the classifier of Bourlard and Kabil.
 
-use crate::data::{Classes, DataSettings, Dataset, Division, Grouping};
+use crate::data::{Classes, DataSettings, Dataset, Grouping, RowSplit};
 use crate::data::{Missing, Note, Scale, Share, Statistics};
-use crate::methods::Sample;
+use crate::methods::TrainingRows;
 use crate::model::{Body, Codec, Method, Model};
 use crate::nn::objective::{Draw, Objective};
 use crate::nn::{Activation, Forward, Layer, Network, Plan, Preprocess, Scaling, Weights};
@@ -117,7 +117,7 @@ impl Probe<'_> {
     pub fn accuracy(&self, model: Option<&Model>) -> Result<Accuracy> {
         require!(self.settings.lr > 0.0, "probe.lr must be above 0");
         let mut notes = Vec::new();
-        let Division { kept, held_out } = self.divide(&mut notes)?;
+        let RowSplit { kept, held_out } = self.divide(&mut notes)?;
         let scored = self.test.unwrap_or(self.data);
         let test = self.test.map_or(held_out, |test| test.rows.all());
         let known = self.data.classes(&kept)?;
@@ -178,11 +178,11 @@ impl Probe<'_> {
     }
 
     /// The rows of `data` to learn from, and the others.
-    fn divide(&self, notes: &mut Vec<Note>) -> Result<Division> {
+    fn divide(&self, notes: &mut Vec<Note>) -> Result<RowSplit> {
         let rows = self.data.rows.all();
         let share = if self.test.is_some() { self.unused } else { Share::Fraction(0.2) };
         if share.of(rows.len()) == 0 {
-            return Ok(Division { kept: rows, held_out: Vec::new() });
+            return Ok(RowSplit { kept: rows, held_out: Vec::new() });
         }
         let grouping = Grouping::of(self.data, &mut self.splitting.clone(), notes)?;
         let grouping = if self.test.is_some() { grouping } else { grouping.interleaved() };
@@ -191,7 +191,7 @@ impl Probe<'_> {
 
     /// An LDA like `model`, from the `known` labels alone.
     fn refit_lda(&self, model: &Model, known: &Classes) -> Result<Model> {
-        let sample = Sample {
+        let sample = TrainingRows {
             rows: &self.data.rows,
             which: &known.rows,
             statistics: &Statistics::of(&self.data.rows, &known.rows),
@@ -238,7 +238,7 @@ impl Probe<'_> {
             Footprint { plan: &plan, rows: train.len(), batch_size, has_checkpoints: false };
         crate::util::memory::check("the classifier", footprint.peak_bytes(), "lower probe.hidden")?;
         Ok(Classifier {
-            preprocess: preprocess.filling(&statistics),
+            preprocess: preprocess.with_mean_fill(&statistics),
             weights: plan.draw(rng),
             plan,
         })

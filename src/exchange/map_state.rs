@@ -1,7 +1,7 @@
 //! The tensors of LLE and Isomap.
 
 use super::State;
-use super::state::Entry;
+use super::state::NamedTensor;
 use crate::data::Schema;
 use crate::kernels::Matrix;
 use crate::methods::{Isomap, NeighborMap, Placement};
@@ -11,9 +11,10 @@ use anyhow::{Context, Result, ensure};
 use ndarray::{Array1, Array2};
 
 impl State {
-    /// The buffers of the preprocessing, the fitted rows after it, and what places a row among them.
+    /// The buffers of the preprocessing, the fitted rows after it, and what places a row among
+    /// them.
     pub fn of_map(map: &NeighborMap) -> Self {
-        let entry = |name: &str, shape: &[usize], values| Entry {
+        let entry = |name: &str, shape: &[usize], values| NamedTensor {
             name: name.into(),
             shape: shape.to_vec(),
             values,
@@ -27,29 +28,15 @@ impl State {
             Placement::Lle(codes) => state.0.push(matrix("codes", codes.view())),
             Placement::Isomap(Isomap { graph, landmarks, projection, offset, .. }) => {
                 let edges: Vec<_> = graph.edges().collect();
+                let ends = edges.iter().flat_map(|edge| edge.ends.map(i64::from)).collect();
+                let lengths = edges.iter().map(|edge| edge.length).collect();
+                let landmark_rows = landmarks.iter().copied().map(i64::from).collect();
+                let projection_values = projection.iter().copied().collect();
                 state.0.extend([
-                    entry(
-                        "edges",
-                        &[edges.len(), 2],
-                        Buffer::I64(
-                            edges.iter().flat_map(|edge| edge.ends.map(i64::from)).collect(),
-                        ),
-                    ),
-                    entry(
-                        "lengths",
-                        &[edges.len()],
-                        Buffer::F32(edges.iter().map(|edge| edge.length).collect()),
-                    ),
-                    entry(
-                        "landmarks",
-                        &[landmarks.len()],
-                        Buffer::I64(landmarks.iter().copied().map(i64::from).collect()),
-                    ),
-                    entry(
-                        "projection",
-                        projection.shape(),
-                        Buffer::F64(projection.iter().copied().collect()),
-                    ),
+                    entry("edges", &[edges.len(), 2], Buffer::I64(ends)),
+                    entry("lengths", &[edges.len()], Buffer::F32(lengths)),
+                    entry("landmarks", &[landmarks.len()], Buffer::I64(landmark_rows)),
+                    entry("projection", projection.shape(), Buffer::F64(projection_values)),
                     entry("offset", offset.shape(), Buffer::F64(offset.to_vec())),
                 ]);
             }
@@ -64,10 +51,10 @@ impl State {
         is_isomap: bool,
     ) -> Result<NeighborMap> {
         let preprocess =
-            Preprocess::from_buffers(schema, |name| self.take(name).map(Entry::widened))?;
-        let is_finite = |entry: &Entry| match &entry.values {
-            Buffer::F32(values) => values.iter().all(|it| it.is_finite()),
-            Buffer::F64(values) => values.iter().all(|it| it.is_finite()),
+            Preprocess::from_buffers(schema, |name| self.take(name).map(NamedTensor::widened))?;
+        let is_finite = |entry: &NamedTensor| match &entry.values {
+            Buffer::F32(values) => values.iter().all(|value| value.is_finite()),
+            Buffer::F64(values) => values.iter().all(|value| value.is_finite()),
             Buffer::I64(_) => true,
         };
         ensure!(self.0.iter().all(is_finite), "it holds NaN or infinity");
@@ -79,9 +66,11 @@ impl State {
         let placement = if is_isomap {
             let [ends, lengths, landmarks, projection, offset] =
                 ["edges", "lengths", "landmarks", "projection", "offset"]
-                    .map(|name| take(name).map(Entry::widened));
-            let (ends, lengths, landmarks, offset) =
-                (ends?, lengths?, landmarks?, Array1::from(offset?));
+                    .map(|name| take(name).map(NamedTensor::widened));
+            let ends = ends?;
+            let lengths = lengths?;
+            let landmarks = landmarks?;
+            let offset = Array1::from(offset?);
             let sound = ends.iter().chain(&landmarks).all(|row| (0.0..rows as f64).contains(row))
                 && ends.len() == 2 * lengths.len()
                 && lengths.iter().all(|length| (0.0..f64::INFINITY).contains(length));
@@ -96,12 +85,8 @@ impl State {
             let projection = Array2::from_shape_vec((offset.len(), landmarks.len()), projection?)?;
             let graph = Graph::new(rows, edges);
             ensure!(graph.parts().len() == 1, "the graph is not connected");
-            Placement::Isomap(Isomap::new(
-                graph,
-                landmarks.into_iter().map(|row| row as u32).collect(),
-                projection,
-                offset,
-            ))
+            let landmarks = landmarks.into_iter().map(|row| row as u32).collect();
+            Placement::Isomap(Isomap::new(graph, landmarks, projection, offset))
         } else {
             let codes: Array2<f32> = take("codes")?.into_array()?.into_dimensionality()?;
             ensure!(codes.nrows() == rows && !codes.is_empty(), "the codes do not fit the points");

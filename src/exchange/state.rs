@@ -10,22 +10,23 @@ use ndarray::ArrayD;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
+/// One entry of a state dict.
 #[derive(Clone)]
-pub struct Entry {
+pub struct NamedTensor {
     pub name: String,
     pub shape: Vec<usize>,
     pub values: Buffer,
 }
 
-impl Entry {
+impl NamedTensor {
     /// From little-endian bytes. Half precision is widened.
     pub fn decode(name: String, shape: Vec<usize>, dtype: Dtype, bytes: &[u8]) -> Result<Self> {
         fn cells<const N: usize, T>(bytes: &[u8], decode: impl Fn([u8; N]) -> T) -> Vec<T> {
             bytes.as_chunks().0.iter().copied().map(decode).collect()
         }
         let values = match dtype {
-            Dtype::F16 => Buffer::F32(cells(bytes, |it| f16::from_le_bytes(it).into())),
-            Dtype::BF16 => Buffer::F32(cells(bytes, |it| bf16::from_le_bytes(it).into())),
+            Dtype::F16 => Buffer::F32(cells(bytes, |cell| f16::from_le_bytes(cell).into())),
+            Dtype::BF16 => Buffer::F32(cells(bytes, |cell| bf16::from_le_bytes(cell).into())),
             Dtype::F32 => Buffer::F32(cells(bytes, f32::from_le_bytes)),
             Dtype::F64 => Buffer::F64(cells(bytes, f64::from_le_bytes)),
             Dtype::I64 => Buffer::I64(cells(bytes, i64::from_le_bytes)),
@@ -53,6 +54,7 @@ impl Entry {
         }
     }
 
+    /// The values in f64.
     pub(super) fn widened(self) -> Vec<f64> {
         match self.values {
             Buffer::F32(values) => values.into_iter().map(f64::from).collect(),
@@ -76,16 +78,16 @@ impl Entry {
     }
 }
 
-pub struct State(pub(super) Vec<Entry>);
+/// A name with a dot is a parameter of some layer, and one without is a buffer of the
+/// preprocessing.
+pub struct State(pub(super) Vec<NamedTensor>);
 
 impl State {
     /// The buffers of the preprocessing, then the parameters.
     pub fn of(network: &Network) -> Self {
-        let [buffers, parameters] = [
-            Self::of_buffers(network.preprocess()),
-            Self::of_parameters(network.plan(), network.weights()),
-        ];
-        Self(buffers.0.into_iter().chain(parameters.0).collect())
+        let mut state = Self::of_buffers(network.preprocess());
+        state.0.extend(Self::of_parameters(network.plan(), network.weights()).0);
+        state
     }
 
     pub(super) fn of_buffers(preprocess: &Preprocess) -> Self {
@@ -93,13 +95,13 @@ impl State {
         let buffer = |(name, values): (&str, Buffer)| {
             let mut shape = vec![features];
             shape.extend(Preprocess::MATRICES.contains(&name).then(|| values.count() / features));
-            Entry { name: name.into(), shape, values }
+            NamedTensor { name: name.into(), shape, values }
         };
         Self(preprocess.buffers().into_iter().map(buffer).collect())
     }
 
     pub(super) fn of_parameters(plan: &Plan, weights: &Weights) -> Self {
-        let entry = |(Parameter { name, shape, .. }, array): (_, &ArrayD<f32>)| Entry {
+        let entry = |(Parameter { name, shape, .. }, array): (_, &ArrayD<f32>)| NamedTensor {
             name,
             shape,
             values: Buffer::F32(array.iter().copied().collect()),
@@ -107,40 +109,41 @@ impl State {
         Self(plan.parameters().into_iter().zip(weights).map(entry).collect())
     }
 
-    pub(super) fn buffers(&self) -> impl Iterator<Item = &Entry> {
+    pub(super) fn buffers(&self) -> impl Iterator<Item = &NamedTensor> {
         self.0.iter().filter(|entry| !entry.name.contains('.'))
     }
 
-    pub(super) fn take(&mut self, name: &str) -> Option<Entry> {
+    /// Removes the entry of this name.
+    pub(super) fn take(&mut self, name: &str) -> Option<NamedTensor> {
         Some(self.0.remove(self.0.iter().position(|entry| entry.name == name)?))
     }
 
     pub(super) fn describe(&self) -> String {
-        let shown: Vec<_> = self.0.iter().take(40).map(Entry::describe).collect();
+        let shown: Vec<_> = self.0.iter().take(40).map(NamedTensor::describe).collect();
         shown.join(", ") + if self.0.len() > shown.len() { ", ..." } else { "" }
     }
 
-    /// Every entry must find its place.
+    /// The network that `plan` describes. Fails if an entry is missing, or is left over.
     pub fn into_network(mut self, schema: Schema, plan: Plan) -> Result<Network> {
         let preprocess =
-            Preprocess::from_buffers(schema, |name| self.take(name).map(Entry::widened))?;
+            Preprocess::from_buffers(schema, |name| self.take(name).map(NamedTensor::widened))?;
         let array = |name: String| {
             self.take(&name).with_context(|| format!("{name} is missing"))?.into_array()
         };
-        let weights =
-            plan.parameters().into_iter().map(|it| it.name).map(array).collect::<Result<_>>()?;
+        let weights = plan
+            .parameters()
+            .into_iter()
+            .map(|parameter| parameter.name)
+            .map(array)
+            .collect::<Result<_>>()?;
         ensure!(self.0.is_empty(), "the model has no place for {}", self.describe());
         Network::new(preprocess, plan, weights)
     }
 
     pub fn into_words(mut self, vocabulary: Vocabulary) -> Result<WordVectors> {
         let [vectors, outputs] = ["encoder.0.weight", "decoder.0.weight"].map(|name| {
-            anyhow::Ok(
-                self.take(name)
-                    .with_context(|| format!("{name} is missing"))?
-                    .into_array()?
-                    .into_dimensionality()?,
-            )
+            let entry = self.take(name).with_context(|| format!("{name} is missing"))?;
+            anyhow::Ok(entry.into_array()?.into_dimensionality()?)
         });
         WordVectors::new(vocabulary, [vectors?, outputs?])
     }
@@ -161,7 +164,7 @@ impl State {
             .tensors();
         views.sort_by(|a, b| a.0.cmp(&b.0));
         let entry = |(name, view): (String, TensorView)| {
-            Entry::decode(name, view.shape().to_vec(), view.dtype(), view.data())
+            NamedTensor::decode(name, view.shape().to_vec(), view.dtype(), view.data())
         };
         views.into_iter().map(entry).collect::<Result<_>>().map(Self)
     }

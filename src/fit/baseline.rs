@@ -2,7 +2,7 @@
 
 use super::{Errors, Fit, Fitting, Metrics};
 use crate::data::{self, Classes, Dataset, Note, Partition, Statistics, Values};
-use crate::methods::{Lda, Mapped, Mapping, Sample};
+use crate::methods::{Lda, Mapped, Mapping, TrainingRows};
 use crate::model::anomaly::{Detector, Novelty};
 use crate::model::{Body, Codec, Method, Model};
 use crate::nn::{Network, Preprocess};
@@ -68,7 +68,8 @@ impl Fitting<'_> {
             names.len(),
             counted(most, "code")
         );
-        let sample = Sample { rows: &data.rows, which: &rows, statistics, preprocess, progress };
+        let sample =
+            TrainingRows { rows: &data.rows, which: &rows, statistics, preprocess, progress };
         let classes = Vec::from_iter(rows.iter().map(|&row| of_row[row]));
         let Lda { network, shrinkage } =
             sample.lda(&classes, dim, self.settings.model.shrinkage)?;
@@ -77,7 +78,7 @@ impl Fitting<'_> {
             notes.push(Note::new("shrinkage", finding, "--set model.shrinkage=0"));
             self.settings.model.shrinkage = Auto::Is(shrinkage);
         }
-        let pca = Sample { which: &data.rows.all(), ..sample }.pca(dim)?;
+        let pca = TrainingRows { which: &data.rows.all(), ..sample }.pca(dim)?;
         let errors = |network: &Network| {
             let mean = |data: &Dataset| {
                 anyhow::Ok(aview1(&network.errors(data, &data.rows.all())?).mean().unwrap_or(0.0))

@@ -4,8 +4,8 @@ use super::Fitting;
 use super::trial::{Basis, Split};
 use crate::config::choices::Size;
 use crate::config::{Settings, choices};
-use crate::data::{Division, Grouping, Missing, Note, Scale, Share, Statistics};
-use crate::methods::Sample;
+use crate::data::{Grouping, Missing, Note, RowSplit, Scale, Share, Statistics};
+use crate::methods::TrainingRows;
 use crate::methods::start;
 use crate::model::Method;
 use crate::nn::objective::{Latent, suits_shifts};
@@ -52,7 +52,7 @@ impl Fitting<'_> {
         }
         let mut split = Split::new(&grouping, &data.rows.all(), Vec::new(), &self.settings)?;
         let holdout = self.settings.verdict.holdout.get().unwrap_or(Share::Rows(0));
-        Division { kept: split.train, held_out: split.holdout } = grouping.hold_out(
+        RowSplit { kept: split.train, held_out: split.holdout } = grouping.hold_out(
             holdout,
             &split.train,
             self.settings.seed.wrapping_add(2),
@@ -91,7 +91,7 @@ impl Fitting<'_> {
             Some(dim) => dim,
             None => {
                 let preprocess = &self.design(progress).preprocess(&statistics);
-                let sample = Sample {
+                let sample = TrainingRows {
                     rows: &data.rows,
                     which: &split.train,
                     statistics: &statistics,
@@ -110,7 +110,7 @@ impl Fitting<'_> {
         let network = match start {
             Some(start) => Some((
                 start.plan().clone(),
-                Bounds::of(&start.preprocess().clone().admitting(&statistics)),
+                Bounds::of(&start.preprocess().clone().without_passed_bounds(&statistics)),
             )),
             None => (!is_pca)
                 .then(|| self.settle_network(&statistics, scale, size, dim, notes))

@@ -6,7 +6,7 @@ use super::records::{self, Records};
 use super::trial::{Choice, Design, Learnt, Split, Trial};
 use super::{Errors, Metrics};
 use crate::config::Settings;
-use crate::data::{Dataset, Division, Framing, Grouping, Note, Statistics, thinned};
+use crate::data::{Dataset, Framing, Grouping, Note, RowSplit, Statistics, thinned};
 use crate::eval::{HeldOut, JudgedOn, Likelihood, Outcome, Verdict};
 use crate::exchange::folder::Destination;
 use crate::model::{Body, Codec, Method, Model};
@@ -103,7 +103,7 @@ impl<'a> Fitting<'a> {
         let folds =
             grouping.folds(self.settings.verdict.folds.get().unwrap_or(0), self.settings.seed);
         self.check_memory(&plan, folds.len())?;
-        let fold = |(at, Division { kept, held_out }): (usize, Division)| {
+        let fold = |(at, RowSplit { kept, held_out }): (usize, RowSplit)| {
             let checkpoint = self.checkpoints.map(|it| it.slot(at + 1));
             let split = Split::new(&grouping, &kept, held_out, &self.settings)?;
             afresh(split, Design { checkpoint, ..design })

@@ -1,6 +1,6 @@
 //! `metrics.json`, and the same figures as text.
 
-use crate::data::{Basis, GroupSummary};
+use crate::data::{GroupSummary, GroupedBy};
 use crate::eval::{JudgedOn, Likelihood, Outcome, Verdict};
 use crate::methods::Variances;
 use crate::model::Method;
@@ -213,7 +213,7 @@ impl Metrics {
         if let Some((basis, count)) = &self.groups.covers_only {
             let groups = basis.describe(*count);
             let remedy = match basis {
-                Basis::Column(_) => "; --group judges on new ones",
+                GroupedBy::Column(_) => "; --group judges on new ones",
                 _ => "",
             };
             writeln!(out, "The verdict covers only new rows of these {groups}{remedy}.")?;

@@ -44,7 +44,7 @@ impl Fitting<'_> {
         // The model cannot fill a gap, so a row with a bad cell is skipped.
         let rows = &screened.data.rows;
         let mut clean = rows.all();
-        clean.retain(|&row| rows.mask().hidden(rows, row).next().is_none());
+        clean.retain(|&row| rows.hidden_by(rows.mask(), row).next().is_none());
         ensure!(!clean.is_empty(), "every row has a missing cell, and the model takes none");
         Fitting { data: &self.data.select(&clean)?, ..self }.adapt_to_clean_cells()
     }
@@ -63,7 +63,7 @@ impl Fitting<'_> {
             "the objective cannot change from one batch to the next; fit with warm_start instead"
         );
         let statistics = Statistics::of(&data.rows, rows);
-        let preprocess = &preprocess.clone().admitting(&statistics);
+        let preprocess = &preprocess.clone().without_passed_bounds(&statistics);
         if old.objective.loss == Auto::Is(Loss::CrossEntropy) {
             self.check_probabilities(preprocess, &statistics)?;
         }

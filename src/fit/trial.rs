@@ -1,10 +1,10 @@
 //! One PCA and one network, fitted on the same rows. A cross-validated fit makes several.
 
 use crate::config::Settings;
-use crate::data::{Dataset, Division, Grouping, Missing, Scale, Share, Statistics};
+use crate::data::{Dataset, Grouping, Missing, RowSplit, Scale, Share, Statistics};
 use crate::eval::HeldOut;
 use crate::methods::start;
-use crate::methods::{Pca, Sample};
+use crate::methods::{Pca, TrainingRows};
 use crate::model::Method;
 use crate::nn::objective::Objective;
 use crate::nn::{Bounds, Init, Network, Plan, Preprocess, Scaling};
@@ -35,7 +35,7 @@ impl Split {
             "a fold, with the rows that overlap it or lie next to it, leaves none to train on; set verdict.folds=0"
         );
         let share = settings.data.validation.get().unwrap_or(Share::Rows(0));
-        let Division { kept, held_out } =
+        let RowSplit { kept, held_out } =
             grouping.hold_out(share, rows, settings.seed, "data.validation")?;
         Ok(Self { train: kept, validation: held_out, holdout })
     }
@@ -64,7 +64,7 @@ impl Design<'_> {
     pub fn preprocess(&self, statistics: &Statistics) -> Preprocess {
         let preprocess = self
             .start
-            .map(|start| start.preprocess().clone().admitting(statistics))
+            .map(|start| start.preprocess().clone().without_passed_bounds(statistics))
             .unwrap_or_else(|| {
                 let mut schema = self.data.schema.clone();
                 schema.ranges =
@@ -79,7 +79,7 @@ impl Design<'_> {
         let has_gaps = self.settings.data.missing.get() == Some(Missing::Fill)
             || !self.data.rows.mask().is_empty();
         if has_gaps && preprocess.fill.is_none() {
-            preprocess.filling(statistics)
+            preprocess.with_mean_fill(statistics)
         } else {
             preprocess
         }
@@ -99,7 +99,7 @@ impl Design<'_> {
 
     pub fn basis(&self, train: &[usize], statistics: Statistics, dim: usize) -> Result<Basis> {
         let mut preprocess = self.preprocess(&statistics);
-        let pca = Sample {
+        let pca = TrainingRows {
             rows: &self.data.rows,
             which: train,
             statistics: &statistics,

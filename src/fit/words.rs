@@ -2,7 +2,7 @@
 
 use super::records;
 use crate::config::Settings;
-use crate::data::{Corpus, Dataset, Passenger, Schema, Tokens, Values};
+use crate::data::{Corpus, Dataset, MetadataColumn, Schema, Tokens, Values};
 use crate::methods::words::WordTraining;
 use crate::model::{Body, Method, Model};
 use crate::nn::ModelSettings;
@@ -110,7 +110,7 @@ impl WordFit {
             Values::F32(vectors.vectors().iter().copied().collect()),
             Schema::of_codes(dim),
         )?;
-        codes.ids.push(Passenger::new("symbol", symbols));
+        codes.ids.push(MetadataColumn::new("symbol", symbols));
         let (epochs, seconds) = (history.len() - 1, clock.elapsed().as_secs_f64());
         let metrics = WordMetrics {
             method: *method,

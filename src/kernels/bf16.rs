@@ -4,14 +4,14 @@
 //! pairs as its cells, and the tiles are those of [`super::products`]. Each operand is paired along
 //! the axis that its product sums over.
 //!
-//! Without that instruction, a "pair" is one value that is rounded but kept in f32. The product of two
-//! is exact, so the results differ only by the order of the sums.
+//! Without that instruction, a "pair" is one value that is rounded but kept in f32. The product of
+//! two is exact, so the results differ only by the order of the sums.
 
 use super::{GradientSink, Matrix, products};
 use pulp::Simd;
 use std::ops::Range;
 
-/// Holds the proof that the processor has the instructions, if it does.
+/// The bf16 products. It holds the proof that the processor has AVX-512 BF16, if it does.
 #[derive(Clone, Copy, Debug)]
 pub struct Bf16(Option<native::Vectors>);
 
@@ -56,14 +56,14 @@ mod native {
         }
 
         pub fn pair_rows(_: Vectors, from: &Matrix, to: &mut Matrix) {
-            let alternate: [u16; 32] = std::array::from_fn(|at| (at / 2 + at % 2 * 16) as u16);
+            let interleaving: [u16; 32] = std::array::from_fn(|lane| (lane / 2 + lane % 2 * 16) as u16);
             for row in 0..to.rows() {
                 let lower = if 2 * row + 1 < from.rows() { from.padded(2 * row + 1) } else { &[] };
                 let lines = to.padded_mut(row).iter_mut().zip(from.padded(2 * row));
-                for (at, (pairs, &first)) in lines.enumerate() {
-                    let second = lower.get(at).map_or(_mm512_setzero_ps(), |&line| cast(line));
+                for (position, (pairs, &first)) in lines.enumerate() {
+                    let second = lower.get(position).map_or(_mm512_setzero_ps(), |&line| cast(line));
                     let halves = _mm512_cvtne2ps_pbh(second, cast(first));
-                    *pairs = cast(_mm512_permutexvar_epi16(cast(alternate), cast(halves)));
+                    *pairs = cast(_mm512_permutexvar_epi16(cast(interleaving), cast(halves)));
                 }
             }
         }
@@ -107,6 +107,7 @@ macro_rules! call {
     }};
 }
 
+/// Stands in for pairing where the instructions are missing: rounds to bf16, and keeps f32 cells.
 fn round(from: &Matrix, to: &mut Matrix) {
     to.reshape(from.rows(), from.width());
     let cells = bytemuck::cast_slice_mut::<_, f32>(to.lines_mut());
@@ -125,15 +126,15 @@ impl Bf16 {
         Self(native::detect())
     }
 
-    /// Whether it is faster than f32.
+    /// Whether the processor has the instructions. Only then is bf16 faster than f32.
     pub fn is_native(self) -> bool {
         self.0.is_some()
     }
 
-    /// Each way that this processor has.
+    /// The emulation, and the native products if this processor has them.
     #[cfg(test)]
     pub fn all() -> impl Iterator<Item = Self> {
-        [Self(None)].into_iter().chain(Some(Self::new()).filter(|it| it.is_native()))
+        [Self(None)].into_iter().chain(Some(Self::new()).filter(|bf16| bf16.is_native()))
     }
 
     /// Each cell of `to` takes two neighbours in a row of `from`.
@@ -150,13 +151,13 @@ impl Bf16 {
         call!(vectors.pair_rows(from, to));
     }
 
-    /// `narrow` has its columns paired, and `weights` its rows.
+    /// [`products::expand`], where `narrow` has its columns paired, and `weights` its rows.
     pub fn expand<S: Simd>(self, simd: S, narrow: &Matrix, weights: &Matrix, wide: &mut Matrix) {
         let Some(vectors) = self.0 else { return products::expand(simd, narrow, weights, wide) };
         call!(vectors.expand(narrow, weights, wide));
     }
 
-    /// Both operands have their columns paired.
+    /// [`products::contract`], where both operands have their columns paired.
     pub fn contract<S: Simd>(self, simd: S, wide: &Matrix, weights: &Matrix, narrow: &mut Matrix) {
         let Some(vectors) = self.0 else {
             return products::contract(simd, wide, weights, narrow, &[]);
@@ -164,7 +165,7 @@ impl Bf16 {
         call!(vectors.contract(wide, weights, narrow));
     }
 
-    /// All operands have their rows paired.
+    /// [`products::outer`], where all operands have their rows paired.
     pub fn outer<S: Simd>(
         self,
         simd: S,
@@ -189,25 +190,32 @@ mod tests {
         for (count, units, width) in [(1, 1, 1), (7, 17, 33), (50, 49, 271), (13, 64, 2100)] {
             let operands = [(count, units), (units, width), (count, width)]
                 .map(|shape| Array2::from_shape_simple_fn(shape, || rng.symmetric(1.0)));
-            let [narrow, weights, wide] =
-                operands.each_ref().map(|it| it.mapv(|it| half::bf16::from_f32(it).to_f64()));
+            let [narrow, weights, wide] = operands
+                .each_ref()
+                .map(|operand| operand.mapv(|value| half::bf16::from_f32(value).to_f64()));
             let wanted = [narrow.dot(&weights), wide.dot(&weights.t()), narrow.t().dot(&wide)];
             let [narrow, weights, wide] =
-                operands.each_ref().map(|it| Matrix::from_view(it.view()));
+                operands.each_ref().map(|matrix| Matrix::from_view(matrix.view()));
             for bf16 in Bf16::all() {
                 let paired = |pair: fn(Bf16, &Matrix, &mut Matrix), from| {
                     let mut to = Matrix::default();
                     pair(bf16, from, &mut to);
                     to
                 };
-                let (across, down) =
-                    (|it| paired(Bf16::pair_columns, it), |it| paired(Bf16::pair_rows, it));
-                let mut found = wanted.each_ref().map(|it| Matrix::zeros(it.nrows(), it.ncols()));
-                bf16.expand(pulp::Scalar, &across(&narrow), &down(&weights), &mut found[0]);
-                bf16.contract(pulp::Scalar, &across(&wide), &across(&weights), &mut found[1]);
+                let by_columns = |matrix| paired(Bf16::pair_columns, matrix);
+                let by_rows = |matrix| paired(Bf16::pair_rows, matrix);
+                let mut found =
+                    wanted.each_ref().map(|matrix| Matrix::zeros(matrix.nrows(), matrix.ncols()));
+                bf16.expand(pulp::Scalar, &by_columns(&narrow), &by_rows(&weights), &mut found[0]);
+                bf16.contract(
+                    pulp::Scalar,
+                    &by_columns(&wide),
+                    &by_columns(&weights),
+                    &mut found[1],
+                );
                 bf16.outer(
                     pulp::Scalar,
-                    &[(&down(&narrow), &down(&wide))],
+                    &[(&by_rows(&narrow), &by_rows(&wide))],
                     0..units,
                     &mut found[2],
                 );

@@ -3,6 +3,7 @@
 use pulp::Simd;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+/// The instruction set, and one of its vectors. A scalar operand applies to every lane.
 #[derive(Clone, Copy)]
 pub struct Lanes<S: Simd>(pub S, pub S::f32s);
 
@@ -43,6 +44,7 @@ impl<S: Simd> Lanes<S> {
         Self(simd, simd.splat_f32s(value))
     }
 
+    /// `value` in every lane, in the instruction set of `self`.
     #[inline(always)]
     pub fn constant(self, value: f32) -> Self {
         Self::splat(self.0, value)
@@ -64,7 +66,7 @@ impl<S: Simd> Lanes<S> {
         Self(self.0, self.0.abs_f32s(self.1))
     }
 
-    /// `self` goes last, where x86 lets a NaN through.
+    /// A NaN stays a NaN: x86's `min` and `max` then give their last operand, which here is `self`.
     #[inline(always)]
     pub fn clamp(self, low: Self, high: Self) -> Self {
         Self(self.0, self.0.min_f32s(high.1, self.0.max_f32s(low.1, self.1)))
@@ -75,7 +77,7 @@ impl<S: Simd> Lanes<S> {
         self.0.reduce_sum_f32s(self.1)
     }
 
-    /// `then` where `self > 0`.
+    /// `then` in the lanes where `self > 0`, and `otherwise` in the others.
     #[inline(always)]
     pub fn if_positive(self, then: Self, otherwise: Self) -> Self {
         let positive = self.0.greater_than_f32s(self.1, self.constant(0.0).1);
@@ -105,6 +107,7 @@ impl<S: Simd> Lanes<S> {
         // Adding 1.5 * 2^23 rounds to a whole number and leaves it, with the exponent's bias of
         // 127, in the low bits.
         const ROUNDER: f32 = 12_582_912.0 + 127.0;
+        // ln 2 in two parts, of which the first is so short that `n` times it is exact.
         const LN_2_HIGH: f32 = 355.0 / 512.0;
         const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
         let simd = self.0;
@@ -120,8 +123,8 @@ impl<S: Simd> Lanes<S> {
 
     #[inline(always)]
     pub fn exp(self) -> Self {
-        let (power, rest) = self.exp_parts();
-        power.mul_add(rest, power)
+        let (power, exp_r_m1) = self.exp_parts();
+        power.mul_add(exp_r_m1, power)
     }
 
     /// For positive, normal values.
@@ -129,6 +132,7 @@ impl<S: Simd> Lanes<S> {
     pub fn ln(self) -> Self {
         // With this offset, `self = 2^n m` for an `m` between √½ and √2.
         const ROOT_HALF: u32 = std::f32::consts::FRAC_1_SQRT_2.to_bits();
+        // 2^23, whose lowest bits count in whole numbers.
         const WHOLE: f32 = 8_388_608.0;
         let simd = self.0;
         let bits = simd.add_u32s(
@@ -154,15 +158,16 @@ impl<S: Simd> Lanes<S> {
     #[inline(always)]
     pub fn sin_cos(self) -> (Self, Self) {
         use std::f64::consts::TAU;
+        // Adding and subtracting 1.5 * 2^23 rounds to a whole number.
         const ROUNDER: f32 = 12_582_912.0;
         const TAU_HIGH: f32 = 201.0 / 32.0;
         const TAU_LOW: f32 = (TAU - TAU_HIGH as f64) as f32;
         let turns =
             self.mul_add(self.constant((1.0 / TAU) as f32), self.constant(ROUNDER)) - ROUNDER;
-        // Half the rest lies within ±π/2, where the series are short.
-        let half = turns
-            .mul_add(self.constant(-TAU_LOW), turns.mul_add(self.constant(-TAU_HIGH), self))
-            * 0.5;
+        let angle =
+            turns.mul_add(self.constant(-TAU_LOW), turns.mul_add(self.constant(-TAU_HIGH), self));
+        // Half of that lies within ±π/2, where the Taylor series are short.
+        let half = angle * 0.5;
         let sin = half
             * (half * half).polynomial([
                 -1.0 / 39_916_800.0,
@@ -181,13 +186,14 @@ impl<S: Simd> Lanes<S> {
             -0.5,
             1.0,
         ]);
+        // The double-angle formulas.
         (sin * cos * 2.0, (cos - sin) * (cos + sin))
     }
 
     /// `e^x - 1`, accurate near zero too.
     #[inline(always)]
     pub fn exp_m1(self) -> Self {
-        let (power, rest) = self.exp_parts();
-        power.mul_add(rest, power - 1.0)
+        let (power, exp_r_m1) = self.exp_parts();
+        power.mul_add(exp_r_m1, power - 1.0)
     }
 }

@@ -12,6 +12,7 @@ pub const LINE: usize = 16;
 #[repr(C, align(64))]
 pub struct Line([f32; LINE]);
 
+/// Cache lines as vectors of the instruction set `S`.
 #[inline(always)]
 pub fn vectors<S: Simd>(lines: &[Line]) -> &[S::f32s] {
     cast_slice(lines)
@@ -27,7 +28,9 @@ pub fn vectors_mut<S: Simd>(lines: &mut [Line]) -> &mut [S::f32s] {
 pub struct Matrix {
     lines: Vec<Line>,
     rows: usize,
+    /// The cells in a row, without its padding.
     width: usize,
+    /// The cache lines from the start of one row to the start of the next.
     stride: usize,
 }
 
@@ -52,17 +55,20 @@ impl Matrix {
         self.stride
     }
 
+    /// The stride, counted in cells.
     pub fn cells_per_row(&self) -> usize {
         self.stride * LINE
     }
 
-    /// For a caller that writes each row with its padding. Keeps its memory.
+    /// Changes the shape and keeps the memory. The caller must then write each row, with its
+    /// padding.
     pub fn reshape(&mut self, rows: usize, width: usize) {
-        (self.width, self.stride) = (width, Self::zeros(0, width).stride);
+        self.width = width;
+        self.stride = Self::zeros(0, width).stride;
         self.set_rows(rows);
     }
 
-    /// To zeros of this shape.
+    /// Changes the shape, and sets every cell to zero.
     pub fn reset(&mut self, rows: usize, width: usize) {
         self.reshape(rows, width);
         self.lines_mut().fill(Line::zeroed());
@@ -70,7 +76,8 @@ impl Matrix {
 
     pub fn transpose_into(&self, other: &mut Self) {
         other.reshape(self.width, self.rows);
-        let (cells, stride) = (self.cells(), self.cells_per_row());
+        let cells = self.cells();
+        let stride = self.cells_per_row();
         for column in 0..self.width {
             for (row, cell) in other.row_mut(column).iter_mut().enumerate() {
                 *cell = cells[row * stride + column];
@@ -81,14 +88,16 @@ impl Matrix {
 
     /// Makes a square matrix symmetric, from its upper triangle.
     pub fn mirror_upper(&mut self) {
-        let (rows, stride) = (self.rows, self.cells_per_row());
+        let rows = self.rows;
+        let stride = self.cells_per_row();
         let cells = cast_slice_mut::<_, f32>(self.lines_mut());
         for row in 0..rows {
             (0..row).for_each(|column| cells[row * stride + column] = cells[column * stride + row]);
         }
     }
 
-    /// Keeps its memory when it shrinks.
+    /// Changes the number of rows. It keeps its memory when it shrinks, so rows that come back hold
+    /// their old values.
     pub fn set_rows(&mut self, rows: usize) {
         if self.lines.len() < rows * self.stride {
             self.lines.resize(rows * self.stride, Line::zeroed());
@@ -106,7 +115,7 @@ impl Matrix {
         &mut self.lines[..self.rows * self.stride]
     }
 
-    /// With the padding, so rows are [`Self::cells_per_row`] apart.
+    /// All cells with the padding, so rows are [`Self::cells_per_row`] apart.
     #[inline(always)]
     pub fn cells(&self) -> &[f32] {
         cast_slice(self.lines())
@@ -120,7 +129,8 @@ impl Matrix {
 
     #[inline(always)]
     pub fn padded_mut(&mut self, row: usize) -> &mut [Line] {
-        let (start, length) = (row * self.stride, self.width.div_ceil(LINE));
+        let start = row * self.stride;
+        let length = self.width.div_ceil(LINE);
         &mut self.lines_mut()[start..][..length]
     }
 
@@ -154,17 +164,18 @@ impl Matrix {
 
     pub fn from_view(view: ArrayView2<f32>) -> Self {
         let mut matrix = Self::zeros(view.nrows(), view.ncols());
-        for (at, row) in view.rows().into_iter().enumerate() {
-            ndarray::aview_mut1(matrix.row_mut(at)).assign(&row);
+        for (row, values) in view.rows().into_iter().enumerate() {
+            ndarray::aview_mut1(matrix.row_mut(row)).assign(&values);
         }
         matrix
     }
 
+    /// A copy of these rows, in this order.
     pub fn select(&self, rows: &[u32]) -> Self {
         let mut chosen = Self::zeros(rows.len(), self.width);
-        rows.iter().enumerate().for_each(|(at, &row)| {
-            chosen.padded_mut(at).copy_from_slice(self.padded(row as usize))
-        });
+        for (position, &row) in rows.iter().enumerate() {
+            chosen.padded_mut(position).copy_from_slice(self.padded(row as usize));
+        }
         chosen
     }
 

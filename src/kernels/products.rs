@@ -7,25 +7,26 @@
 // Index loops over constant bounds unroll into registers; iterator adapters may not be inlined.
 #![allow(clippy::needless_range_loop)]
 
+use super::prefetch::Prefetcher;
 use super::tiles::{
     BLOCK_LINES, Packed, Strip, Tiled, blocks, cover, pieces, tile_height, vector_stride,
     vector_width,
 };
-use super::{Ahead, Line, Matrix, vectors, vectors_mut};
+use super::{Line, Matrix, vectors, vectors_mut};
 use pulp::Simd;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-/// What a product does with two vectors of cells.
+/// The multiply-add of a product, `sum + a * b`. In bf16, each lane holds two values.
 pub trait Multiply<S: Simd> {
     fn add(simd: S, a: S::f32s, b: S::f32s, sum: S::f32s) -> S::f32s;
 }
 
-/// A cell is one f32.
-struct Single;
+/// Each lane is one f32.
+struct MultiplyF32;
 
-impl<S: Simd> Multiply<S> for Single {
+impl<S: Simd> Multiply<S> for MultiplyF32 {
     #[inline(always)]
     fn add(simd: S, a: S::f32s, b: S::f32s, sum: S::f32s) -> S::f32s {
         simd.mul_add_e_f32s(a, b, sum)
@@ -35,28 +36,43 @@ impl<S: Simd> Multiply<S> for Single {
 /// From this many rows on, it pays to copy a block so that each tile reads it in order.
 const MIN_PACKED_ROWS: usize = 48;
 
-thread_local! {
-    /// For such a block, and for the scalars of [`outer`].
-    static PACKED: Cell<(Vec<Line>, Vec<[f32; 6]>)> = Cell::default();
+/// The height of the tallest tile.
+const PANEL: usize = 6;
+
+/// Operands that are copied into the order in which the tiles read them.
+#[derive(Default)]
+struct PackingBuffers {
+    /// A block of the wide operand.
+    vectors: Vec<Line>,
+    /// The narrow operand of [`outer`]: for each panel of rows, its scalars at every depth.
+    scalars: Vec<[f32; PANEL]>,
 }
 
-/// `sums[r][c] += Σ_k scalars[r * across + k * down] * strip[k][c]`.
+thread_local! {
+static PACKED: Cell<PackingBuffers> = Cell::default();
+}
+
+/// The innermost loop of [`expand`] and [`outer`], for a tile of `R` rows by `C` vectors:
+/// `sums[r][c] += Σ_k scalars[r * row_step + k * depth_step] * strip[k][c]`.
 #[inline(always)]
 fn accumulate<S: Simd, M: Multiply<S>, const R: usize, const C: usize>(
     simd: S,
     sums: &mut [[S::f32s; C]; R],
     scalars: &[f32],
-    (across, down): (usize, usize),
+    (row_step, depth_step): (usize, usize),
     Strip { vectors, stride, depth }: Strip<S>,
 ) {
     let Some(last) = depth.checked_sub(1) else { return };
-    assert!((R - 1) * across + last * down < scalars.len() && last * stride + C <= vectors.len());
+    assert!(
+        (R - 1) * row_step + last * depth_step < scalars.len()
+            && last * stride + C <= vectors.len()
+    );
     for k in 0..depth {
         // SAFETY: the assertion covers the largest index into each slice.
         unsafe {
             let row = *vectors.as_ptr().add(k * stride).cast::<[S::f32s; C]>();
             for r in 0..R {
-                let scalar = simd.splat_f32s(*scalars.get_unchecked(r * across + k * down));
+                let scalar = simd.splat_f32s(*scalars.get_unchecked(r * row_step + k * depth_step));
                 for c in 0..C {
                     sums[r][c] = M::add(simd, scalar, row[c], sums[r][c]);
                 }
@@ -72,6 +88,7 @@ fn scalars_from(matrix: &Matrix, row: usize, column: usize) -> (&[f32], usize) {
     (&matrix.cells()[row * stride + column..], stride)
 }
 
+/// The tiles of [`expand`].
 struct Expand<'a, S: Simd, M> {
     multiply: PhantomData<M>,
     narrow: &'a Matrix,
@@ -88,7 +105,7 @@ impl<S: Simd, M: Multiply<S>> Tiled<S> for Expand<'_, S, M> {
         let strip = self
             .packed
             .as_ref()
-            .map_or(Strip::of(self.weights, column), |it| it.strip::<C>(column));
+            .map_or(Strip::of(self.weights, column), |packed| packed.strip::<C>(column));
         accumulate::<S, M, R, C>(simd, &mut sums, scalars, (stride, 1), strip);
         for r in 0..R {
             vectors_mut::<S>(self.wide.padded_mut(row + r))[column..][..C]
@@ -100,15 +117,16 @@ impl<S: Simd, M: Multiply<S>> Tiled<S> for Expand<'_, S, M> {
 /// `wide[b, w] = Σ_n narrow[b, n] * weights[n, w]`.
 #[inline(always)]
 pub fn expand<S: Simd>(simd: S, narrow: &Matrix, weights: &Matrix, wide: &mut Matrix) {
-    super::apart(
+    super::outlined(
         simd,
         #[inline(always)]
         || {
-            expand_by::<S, Single>(simd, narrow, weights, wide);
+            expand_by::<S, MultiplyF32>(simd, narrow, weights, wide);
         },
     )
 }
 
+/// [`expand`] with the multiply-add `M`.
 #[inline(always)]
 pub fn expand_by<S: Simd, M: Multiply<S>>(
     simd: S,
@@ -119,26 +137,23 @@ pub fn expand_by<S: Simd, M: Multiply<S>>(
     assert_eq!((narrow.width(), wide.width()), (weights.rows(), weights.width()));
     wide.set_rows(narrow.rows());
     let packs = narrow.rows() >= MIN_PACKED_ROWS && weights.lines().len() > BLOCK_LINES / 4;
-    let (mut memory, depth) =
-        (if packs { PACKED.take() } else { Default::default() }, weights.rows());
+    let mut buffers = if packs { PACKED.take() } else { PackingBuffers::default() };
+    let depth = weights.rows();
     for columns in blocks::<S>(vector_width::<S>(weights), depth) {
         let packed = if packs {
-            Some(Packed::new([weights].into_iter(), depth, columns.clone(), &mut memory.0))
+            Some(Packed::new([weights].into_iter(), depth, columns.clone(), &mut buffers.vectors))
         } else {
             None
         };
-        cover(
-            simd,
-            0..narrow.rows(),
-            columns,
-            &mut Expand { multiply: PhantomData::<M>, narrow, weights, packed, wide },
-        );
+        let mut tiles = Expand { multiply: PhantomData::<M>, narrow, weights, packed, wide };
+        cover(simd, 0..narrow.rows(), columns, &mut tiles);
     }
     if packs {
-        PACKED.set(memory);
+        PACKED.set(buffers);
     }
 }
 
+/// The tiles of [`add_expanded`].
 struct AddExpanded<'a> {
     narrow: (&'a [f32], usize),
     weights: &'a Matrix,
@@ -148,27 +163,24 @@ struct AddExpanded<'a> {
 impl<S: Simd> Tiled<S> for AddExpanded<'_> {
     #[inline(always)]
     fn tile<const R: usize, const C: usize>(&mut self, simd: S, row: usize, column: usize) {
-        let ((scalars, across), stride) = (self.narrow, vector_stride::<S>(self.wide));
+        let (scalars, row_step) = self.narrow;
+        let stride = vector_stride::<S>(self.wide);
         let stored = &mut vectors_mut::<S>(self.wide.lines_mut())[row * stride + column..];
         let mut sums = [[simd.splat_f32s(0.0); C]; R];
         for r in 0..R {
             sums[r].copy_from_slice(&stored[r * stride..][..C]);
         }
-        accumulate::<S, Single, R, C>(
-            simd,
-            &mut sums,
-            &scalars[row * across..],
-            (across, 1),
-            Strip::of(self.weights, column),
-        );
+        let strip = Strip::of(self.weights, column);
+        let scalars = &scalars[row * row_step..];
+        accumulate::<S, MultiplyF32, R, C>(simd, &mut sums, scalars, (row_step, 1), strip);
         for r in 0..R {
             stored[r * stride..][..C].copy_from_slice(&sums[r]);
         }
     }
 }
 
-/// Adds some `rows` of [`expand`] to `wide`, for small `weights`. `narrow` is cells, and the
-/// distance between their rows.
+/// Adds some `rows` of `narrow · weights` to `wide`, for small `weights`. `narrow` is given as its
+/// cells, and the number of cells from one row to the next.
 #[inline(always)]
 pub fn add_expanded<S: Simd>(
     simd: S,
@@ -177,20 +189,17 @@ pub fn add_expanded<S: Simd>(
     wide: &mut Matrix,
     rows: Range<usize>,
 ) {
-    super::apart(
+    super::outlined(
         simd,
         #[inline(always)]
         || {
-            cover(
-                simd,
-                rows,
-                0..vector_width::<S>(weights),
-                &mut AddExpanded { narrow, weights, wide },
-            );
+            let mut tiles = AddExpanded { narrow, weights, wide };
+            cover(simd, rows, 0..vector_width::<S>(weights), &mut tiles);
         },
     )
 }
 
+/// The tiles of [`contract`]. Each accumulator is one dot product, whose lanes are added last.
 struct Contract<'a, M> {
     multiply: PhantomData<M>,
     wide: &'a Matrix,
@@ -198,17 +207,19 @@ struct Contract<'a, M> {
     narrow: &'a mut Matrix,
     /// The vectors of each row that are summed now.
     span: Range<usize>,
-    ahead: Ahead<'a>,
+    ahead: Prefetcher<'a>,
 }
 
 impl<S: Simd, M: Multiply<S>> Tiled<S> for Contract<'_, M> {
     #[inline(always)]
     fn tile<const R: usize, const C: usize>(&mut self, simd: S, example: usize, unit: usize) {
-        let (span, stride) = (self.span.clone(), vector_stride::<S>(self.weights));
+        let span = self.span.clone();
+        let stride = vector_stride::<S>(self.weights);
         let examples = &vectors::<S>(self.wide.lines())[example * stride..][..R * stride];
         let weights = &vectors::<S>(self.weights.lines())[unit * stride..][..C * stride];
-        let (mut sums, adds) = ([[simd.splat_f32s(0.0); C]; R], span.start > 0);
-        self.ahead.pull();
+        let mut sums = [[simd.splat_f32s(0.0); C]; R];
+        let continues_sum = span.start > 0;
+        self.ahead.advance();
         assert!(span.end <= stride);
         for k in span {
             // SAFETY: the slices hold `R` and `C` rows of `stride` vectors, and `k` is below that.
@@ -231,20 +242,18 @@ impl<S: Simd, M: Multiply<S>> Tiled<S> for Contract<'_, M> {
                 totals[r][c] = simd.reduce_sum_f32s(sums[r][c]);
             }
         }
-        let (down, cells) = (
-            self.narrow.cells_per_row(),
-            bytemuck::cast_slice_mut::<_, f32>(self.narrow.lines_mut()),
-        );
+        let row_step = self.narrow.cells_per_row();
+        let cells = bytemuck::cast_slice_mut::<_, f32>(self.narrow.lines_mut());
         for r in 0..R {
-            let row = &mut cells[(example + r) * down + unit..][..C];
+            let row = &mut cells[(example + r) * row_step + unit..][..C];
             for c in 0..C {
-                row[c] = if adds { row[c] + totals[r][c] } else { totals[r][c] };
+                row[c] = if continues_sum { row[c] + totals[r][c] } else { totals[r][c] };
             }
         }
     }
 }
 
-/// `narrow[b, n] = Σ_w wide[b, w] * weights[n, w]`. `ahead` is fetched meanwhile.
+/// `narrow[b, n] = Σ_w wide[b, w] * weights[n, w]`. `ahead` is memory to prefetch meanwhile.
 #[inline(always)]
 pub fn contract<S: Simd>(
     simd: S,
@@ -253,15 +262,16 @@ pub fn contract<S: Simd>(
     narrow: &mut Matrix,
     ahead: &[u8],
 ) {
-    super::apart(
+    super::outlined(
         simd,
         #[inline(always)]
         || {
-            contract_by::<S, Single>(simd, wide, weights, narrow, ahead);
+            contract_by::<S, MultiplyF32>(simd, wide, weights, narrow, ahead);
         },
     )
 }
 
+/// [`contract`] with the multiply-add `M`.
 #[inline(always)]
 pub fn contract_by<S: Simd, M: Multiply<S>>(
     simd: S,
@@ -270,14 +280,16 @@ pub fn contract_by<S: Simd, M: Multiply<S>>(
     narrow: &mut Matrix,
     ahead: &[u8],
 ) {
-    /// Of a row. A panel of these stays in the nearest cache.
+    /// A long row is summed in spans of this size, so that a tile's rows stay in the nearest cache.
     const SPAN_BYTES: usize = 4096;
     assert_eq!((narrow.width(), wide.width()), (weights.rows(), weights.width()));
     narrow.set_rows(wide.rows());
     let depth = vector_width::<S>(weights);
     let spans = (depth * size_of::<S::f32s>()).div_ceil(SPAN_BYTES).max(1);
-    let (size, ahead) =
-        (depth.div_ceil(spans), Ahead::new(ahead, spans * wide.rows() * weights.rows() / 24));
+    let size = depth.div_ceil(spans);
+    // A full tile has 6 by 4 sums.
+    let tile_count = spans * wide.rows() * weights.rows() / 24;
+    let ahead = Prefetcher::new(ahead, tile_count);
     let mut job = Contract { multiply: PhantomData::<M>, wide, weights, narrow, span: 0..0, ahead };
     for (first, size) in pieces(0..depth, |left| left.min(size)) {
         job.span = first..first + size;
@@ -289,9 +301,9 @@ pub fn contract_by<S: Simd, M: Multiply<S>>(
 
 /// Takes a weight gradient tile by tile, while each is still in the nearest cache.
 pub trait GradientSink<S: Simd> {
-    /// These vectors of a row come next.
+    /// Announces that these vectors of a row come next, so that what they touch can be prefetched.
     fn expect(&self, row: usize, columns: Range<usize>);
-    /// Of a row, from the vector `column` on.
+    /// Takes the gradient of `row`, from its vector number `column` on.
     fn take(&mut self, simd: S, row: usize, column: usize, gradient: &[S::f32s]);
 }
 
@@ -302,19 +314,20 @@ impl<S: Simd> GradientSink<S> for Matrix {
 
     #[inline(always)]
     fn take(&mut self, simd: S, row: usize, column: usize, gradient: &[S::f32s]) {
-        let at = row * vector_stride::<S>(self) + column;
-        let cells = &mut vectors_mut::<S>(self.lines_mut())[at..][..gradient.len()];
+        let start = row * vector_stride::<S>(self) + column;
+        let cells = &mut vectors_mut::<S>(self.lines_mut())[start..][..gradient.len()];
         for (cell, &term) in cells.iter_mut().zip(gradient) {
             *cell = simd.add_f32s(*cell, term);
         }
     }
 }
 
+/// The tiles of [`outer`].
 struct Outer<'a, S: Simd, M, K> {
     multiply: PhantomData<M>,
     parts: &'a [(&'a Matrix, &'a Matrix)],
-    /// The wide operand, and the scalars of the panel at hand.
-    packed: Option<(&'a Packed<'a, S>, &'a [[f32; 6]])>,
+    /// If they were packed: the wide operand, and the scalars of the current panel of rows.
+    packed: Option<(&'a Packed<'a, S>, &'a [[f32; PANEL]])>,
     sink: &'a mut K,
 }
 
@@ -327,17 +340,12 @@ impl<S: Simd, M: Multiply<S>, K: GradientSink<S>> Tiled<S> for Outer<'_, S, M, K
         let mut sums = [[simd.splat_f32s(0.0); C]; R];
         if let Some((wide, panels)) = &self.packed {
             let scalars = panels.as_flattened();
-            accumulate::<S, M, R, C>(simd, &mut sums, scalars, (1, 6), wide.strip::<C>(column));
+            accumulate::<S, M, R, C>(simd, &mut sums, scalars, (1, PANEL), wide.strip::<C>(column));
         } else {
             for &(narrow, wide) in self.parts {
                 let (scalars, stride) = scalars_from(narrow, 0, row);
-                accumulate::<S, M, R, C>(
-                    simd,
-                    &mut sums,
-                    scalars,
-                    (1, stride),
-                    Strip::of(wide, column),
-                );
+                let strip = Strip::of(wide, column);
+                accumulate::<S, M, R, C>(simd, &mut sums, scalars, (1, stride), strip);
             }
         }
         // A copy, so that the loop below does not force the accumulators out of their registers.
@@ -357,15 +365,16 @@ pub fn outer<S: Simd>(
     rows: Range<usize>,
     sink: &mut impl GradientSink<S>,
 ) {
-    super::apart(
+    super::outlined(
         simd,
         #[inline(always)]
         || {
-            outer_by::<S, Single>(simd, parts, rows, sink);
+            outer_by::<S, MultiplyF32>(simd, parts, rows, sink);
         },
     )
 }
 
+/// [`outer`] with the multiply-add `M`.
 #[inline(always)]
 pub fn outer_by<S: Simd, M: Multiply<S>>(
     simd: S,
@@ -374,47 +383,46 @@ pub fn outer_by<S: Simd, M: Multiply<S>>(
     sink: &mut impl GradientSink<S>,
 ) {
     let packs = rows.len() >= MIN_PACKED_ROWS;
-    let mut memory = if packs { PACKED.take() } else { Default::default() };
-    let (depth, width) =
-        (parts.iter().map(|it| it.1.rows()).sum::<usize>(), vector_width::<S>(parts[0].1));
-    let (wides, panels) = &mut memory;
+    let mut buffers = if packs { PACKED.take() } else { PackingBuffers::default() };
+    let PackingBuffers { vectors: wide_buffer, scalars: panels } = &mut buffers;
+    let depth: usize = parts.iter().map(|(_, wide)| wide.rows()).sum();
+    let width = vector_width::<S>(parts[0].1);
     if packs {
-        panels.resize(panels.len().max(depth * (rows.len() / 6 + 2)), [0.0; 6]);
-        let narrows =
-            parts.iter().flat_map(|(it, _)| (0..it.rows()).map(|k| scalars_from(it, k, 0).0));
-        for (k, scalars) in narrows.enumerate() {
-            for (at, (row, height)) in pieces(rows.clone(), tile_height).enumerate() {
+        panels.resize(panels.len().max(depth * (rows.len() / PANEL + 2)), [0.0; PANEL]);
+        let narrow_rows = parts
+            .iter()
+            .flat_map(|(narrow, _)| (0..narrow.rows()).map(|k| scalars_from(narrow, k, 0).0));
+        for (k, scalars) in narrow_rows.enumerate() {
+            for (panel, (row, height)) in pieces(rows.clone(), tile_height).enumerate() {
+                let packed = &mut panels[panel * depth + k];
+                // A copy of constant size is faster, and a shorter tile ignores the surplus.
                 match scalars[row..].first_chunk() {
-                    Some(six) => panels[at * depth + k] = *six,
-                    None => {
-                        panels[at * depth + k][..height].copy_from_slice(&scalars[row..][..height])
-                    }
+                    Some(whole) => *packed = *whole,
+                    None => packed[..height].copy_from_slice(&scalars[row..][..height]),
                 }
             }
         }
     }
     for columns in blocks::<S>(width, depth) {
         let wide = if packs {
-            Some(Packed::new(parts.iter().map(|it| it.1), depth, columns.clone(), wides))
+            let wides = parts.iter().map(|&(_, wide)| wide);
+            Some(Packed::new(wides, depth, columns.clone(), wide_buffer))
         } else {
             None
         };
-        for (at, (row, height)) in pieces(rows.clone(), tile_height).enumerate() {
-            let packed = wide.as_ref().map(|wide| (wide, &panels[at * depth..]));
-            cover(
-                simd,
-                row..row + height,
-                columns.clone(),
-                &mut Outer { multiply: PhantomData::<M>, parts, packed, sink },
-            );
+        for (panel, (row, height)) in pieces(rows.clone(), tile_height).enumerate() {
+            let packed = wide.as_ref().map(|wide| (wide, &panels[panel * depth..]));
+            let mut tiles = Outer { multiply: PhantomData::<M>, parts, packed, sink };
+            cover(simd, row..row + height, columns.clone(), &mut tiles);
         }
     }
     if packs {
-        PACKED.set(memory);
+        PACKED.set(buffers);
     }
 }
 
-/// Of `matrixᵀ matrix`, the cells of `rows` from about the diagonal on.
+/// Some `rows` of the upper triangle of `matrixᵀ matrix`. A few cells left of the diagonal come
+/// too, since tiles are rectangles.
 #[inline(always)]
 pub fn upper_gram<S: Simd>(
     simd: S,
@@ -422,8 +430,12 @@ pub fn upper_gram<S: Simd>(
     rows: Range<usize>,
     sink: &mut impl GradientSink<S>,
 ) {
-    let mut job =
-        Outer { multiply: PhantomData::<Single>, parts: &[(matrix, matrix)], packed: None, sink };
+    let mut job = Outer {
+        multiply: PhantomData::<MultiplyF32>,
+        parts: &[(matrix, matrix)],
+        packed: None,
+        sink,
+    };
     for (row, height) in pieces(rows, tile_height) {
         cover(simd, row..row + height, row / S::F32_LANES..vector_width::<S>(matrix), &mut job);
     }

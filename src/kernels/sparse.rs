@@ -1,17 +1,23 @@
 //! The products for rows that are mostly zero.
+//!
+//! The values stay in a dense [`Matrix`]. Beside it lie *masks*, with a bit for each value that is
+//! not zero, in *words* of 64 bits.
 
+// Index loops over constant bounds unroll into registers; iterator adapters may not be inlined.
 #![allow(clippy::needless_range_loop)]
 
+use super::prefetch::Prefetcher;
 use super::tiles::{vector_stride, vector_width};
-use super::{Ahead, GradientSink, Line, Matrix, vectors, vectors_mut};
+use super::{GradientSink, Line, Matrix, vectors, vectors_mut};
 use pulp::Simd;
 use std::ops::Range;
 
 /// Features that one mask covers. Their weights stay in the nearest cache while all rows pass.
 pub const WORD: usize = 64;
 
-/// Calls a function for a panel of the vectors that are `$left`. Each pass over the masks costs
-/// wrong guesses of their loops' ends, so there are as few as the registers allow.
+/// Calls `$function::<S, C>` for the next `C` of the `$left` vectors of a row. Each call passes
+/// over all masks, and the end of each mask's loop is a mispredicted branch. So `C` is as large as
+/// the registers allow, without leaving a remainder that needs two more passes.
 macro_rules! widest {
     ($left:expr, $function:ident $arguments:tt) => {
         match $left {
@@ -25,11 +31,12 @@ macro_rules! widest {
     };
 }
 
-/// A bit for each value, of up to [`WORD`], that differs from its counterpart.
+/// A bit for each of up to [`WORD`] `values`, which is set where it differs from `others`.
 #[inline(always)]
 pub fn differing<S: Simd>(simd: S, values: &[Line], others: &[Line]) -> u64 {
     let mut mask = 0;
-    for (at, (&value, &other)) in vectors::<S>(values).iter().zip(vectors::<S>(others)).enumerate()
+    for (vector, (&value, &other)) in
+        vectors::<S>(values).iter().zip(vectors::<S>(others)).enumerate()
     {
         let equal = simd.equal_f32s(value, other);
         // AVX-512 gives a bit for each lane, and the others a lane of all zeros or all ones.
@@ -44,7 +51,7 @@ pub fn differing<S: Simd>(simd: S, values: &[Line], others: &[Line]) -> u64 {
                 bits |= u64::from(bytes[lane * bytes.len() / S::F32_LANES] == 0) << lane;
             }
         }
-        mask |= bits << (at * S::F32_LANES);
+        mask |= bits << (vector * S::F32_LANES);
     }
     mask
 }
@@ -61,30 +68,32 @@ fn signs(vector: &[u8]) -> Option<u8> {
     None
 }
 
-/// The bits of the first `count` places of a word, or of all.
+/// A word whose lowest `count` bits are set, or all if there are fewer.
 #[inline(always)]
-fn lowest(count: usize) -> u64 {
+fn low_bits(count: usize) -> u64 {
     u64::MAX >> WORD.saturating_sub(count)
 }
 
-/// `sums + Σ_k scalars[k * down] * rows[k * stride..][..C]`, over the bits `k` of `mask`.
+/// `sums + Σ_k scalars[k * scalar_stride] * rows[k * stride..][..C]`, over the bits `k` of `mask`.
 ///
 /// # Safety
 ///
-/// Those values can be read. A run has a dozen terms, so checking each would cost a third.
+/// Those values must be readable. They are not checked here, since a mask has about a dozen bits
+/// set and a check for each would add a third to the time.
 #[inline(always)]
 unsafe fn add_marked<S: Simd, const C: usize>(
     simd: S,
     mut sums: [S::f32s; C],
     mut mask: u64,
-    (scalars, down): (*const f32, usize),
+    (scalars, scalar_stride): (*const f32, usize),
     (rows, stride): (*const S::f32s, usize),
 ) -> [S::f32s; C] {
     while mask != 0 {
         let k = mask.trailing_zeros() as usize;
         // SAFETY: the caller's promise.
-        let (scalar, row) =
-            unsafe { (*scalars.add(k * down), &*rows.add(k * stride).cast::<[S::f32s; C]>()) };
+        let (scalar, row) = unsafe {
+            (*scalars.add(k * scalar_stride), &*rows.add(k * stride).cast::<[S::f32s; C]>())
+        };
         for c in 0..C {
             sums[c] = simd.mul_add_e_f32s(simd.splat_f32s(scalar), row[c], sums[c]);
         }
@@ -93,74 +102,74 @@ unsafe fn add_marked<S: Simd, const C: usize>(
     sums
 }
 
-/// Some rows of a matrix, each with the masks of the values that count.
+/// Some rows of a matrix, each with the masks of its values that are not zero.
 pub struct SparseRows<'a> {
     pub values: &'a Matrix,
     pub rows: &'a [usize],
-    /// For each of `rows`, one for each word.
+    /// `[rows.len(), words in a row]`.
     pub masks: &'a [u64],
 }
 
-/// `sums[b, w] += Σ_n values[b, n] * table[n, w]`, over the `n` in the masks of each row `b`.
+/// `sums[b, w] += Σ_n values[b, n] * weights[n, w]`, over the `n` in the masks of each row `b`.
 #[inline(always)]
 pub fn add_sparse<S: Simd>(
     simd: S,
     sparse: &SparseRows,
-    table: &Matrix,
+    weights: &Matrix,
     sums: &mut Matrix,
     ahead: &[u8],
 ) {
-    super::apart(
+    super::outlined(
         simd,
         #[inline(always)]
         || {
-            let mut ahead = Ahead::new(ahead, sparse.masks.len());
-            let (mut column, columns) = (0, vector_width::<S>(table));
+            let mut ahead = Prefetcher::new(ahead, sparse.masks.len());
+            let mut column = 0;
+            let columns = vector_width::<S>(weights);
             while column < columns {
-                column +=
-                    widest!(columns - column, panel(simd, sparse, table, sums, column, &mut ahead));
+                column += widest!(
+                    columns - column,
+                    panel(simd, sparse, weights, sums, column, &mut ahead)
+                );
             }
         },
     )
 }
 
+/// Does [`add_sparse`] for `C` vectors of each row of `sums`, from the vector `column` on. Gives
+/// `C`.
 #[inline(always)]
 fn panel<S: Simd, const C: usize>(
     simd: S,
     sparse: &SparseRows,
-    table: &Matrix,
+    weights: &Matrix,
     sums: &mut Matrix,
     column: usize,
-    ahead: &mut Ahead,
+    ahead: &mut Prefetcher,
 ) -> usize {
     let SparseRows { values, rows, masks } = *sparse;
-    let (words, stride, down) =
-        (table.rows().div_ceil(WORD), vector_stride::<S>(table), values.cells_per_row());
+    let words = weights.rows().div_ceil(WORD);
+    let stride = vector_stride::<S>(weights);
+    let value_stride = values.cells_per_row();
     let count = values.rows().min(sums.rows());
     assert!(column + C <= stride && rows.iter().all(|&row| row < count));
-    assert_eq!((values.width(), sums.width()), (table.rows(), table.width()));
+    assert_eq!((values.width(), sums.width()), (weights.rows(), weights.width()));
     let sums = vectors_mut::<S>(sums.lines_mut()).as_mut_ptr();
     for word in 0..words {
-        let (first, known) = (word * WORD, lowest(table.rows() - word * WORD));
-        let (values, weights) = (
-            values.cells()[first..].as_ptr(),
-            vectors::<S>(table.lines())[first * stride + column..].as_ptr(),
-        );
+        let first = word * WORD;
+        let in_range = low_bits(weights.rows() - word * WORD);
+        let word_values = values.cells()[first..].as_ptr();
+        let word_weights = vectors::<S>(weights.lines())[first * stride + column..].as_ptr();
         for (&row, masks) in rows.iter().zip(masks.chunks_exact(words)) {
-            ahead.pull();
-            let mask = masks[word] & known;
+            ahead.advance();
+            let mask = masks[word] & in_range;
             if mask != 0 {
                 // SAFETY: the assertions keep `row` within `values` and `sums`, and the `C` vectors
-                // within a row. `known` keeps the bits within the rows of `table`.
+                // within a row. `in_range` keeps the bits within the rows of `weights`.
                 unsafe {
                     let stored = sums.add(row * stride + column).cast::<[S::f32s; C]>();
-                    *stored = add_marked(
-                        simd,
-                        *stored,
-                        mask,
-                        (values.add(row * down), 1),
-                        (weights, stride),
-                    );
+                    let scalars = (word_values.add(row * value_stride), 1);
+                    *stored = add_marked(simd, *stored, mask, scalars, (word_weights, stride));
                 }
             }
         }
@@ -168,7 +177,8 @@ fn panel<S: Simd, const C: usize>(
     C
 }
 
-/// Which values are not zero: each row's masks over the columns, and each column's over the rows.
+/// Marks the values that are not zero, in two layouts: `by_row` has each row's masks over the
+/// columns, and `by_column` each column's masks over the rows.
 #[inline(always)]
 pub fn find_masks<S: Simd>(
     simd: S,
@@ -187,14 +197,17 @@ pub fn find_masks<S: Simd>(
     transpose_masks(by_row, values.rows(), by_column);
 }
 
-/// From each of `rows` rows' masks over the columns, to each column's masks over the rows.
+/// Transposes a matrix of bits with `rows` rows, in squares of 64 by 64.
 #[inline(always)]
 fn transpose_masks(by_row: &[u64], rows: usize, by_column: &mut Vec<u64>) {
-    let (across, down) = (by_row.len() / rows, rows.div_ceil(WORD));
-    by_column.resize(across * WORD * down, 0);
-    for (word, block) in (0..across).flat_map(|word| (0..down).map(move |block| (word, block))) {
-        let mut square: [u64; WORD] = std::array::from_fn(|at| {
-            by_row.get((block * WORD + at) * across + word).copied().unwrap_or(0)
+    let words_per_row = by_row.len() / rows;
+    let words_per_column = rows.div_ceil(WORD);
+    by_column.resize(words_per_row * WORD * words_per_column, 0);
+    for (word, block) in
+        (0..words_per_row).flat_map(|word| (0..words_per_column).map(move |block| (word, block)))
+    {
+        let mut square: [u64; WORD] = std::array::from_fn(|bit| {
+            by_row.get((block * WORD + bit) * words_per_row + word).copied().unwrap_or(0)
         });
         // Swaps the off-diagonal halves, then their quarters, and so on.
         for size in [32, 16, 8, 4, 2, 1] {
@@ -203,57 +216,60 @@ fn transpose_masks(by_row: &[u64], rows: usize, by_column: &mut Vec<u64>) {
                 let (upper, lower) = pair.split_at_mut(size);
                 for (upper, lower) in upper.iter_mut().zip(lower) {
                     let swapped = ((*upper >> size) ^ *lower) & low;
-                    (*upper, *lower) = (*upper ^ (swapped << size), *lower ^ swapped);
+                    *upper ^= swapped << size;
+                    *lower ^= swapped;
                 }
             }
         }
-        for (at, mask) in square.into_iter().enumerate() {
-            by_column[(word * WORD + at) * down + block] = mask;
+        for (bit, mask) in square.into_iter().enumerate() {
+            by_column[(word * WORD + bit) * words_per_column + block] = mask;
         }
     }
 }
 
-/// Part of a batch: its sparse values, and what they are multiplied by.
+/// One part of a batch, as the operands of [`outer_sparse`].
 pub struct SparseColumns<'a> {
+    /// `[rows, narrow]`, mostly zero.
     pub values: &'a Matrix,
-    /// Each column's, from [`find_masks`].
+    /// The masks of each column of `values`, from [`find_masks`].
     pub masks: &'a [u64],
+    /// `[rows, wide]`, dense.
     pub wide: &'a Matrix,
 }
 
 /// `gradient[n, w] = Σ_b values[b, n] * wide[b, w]` for `n` in `rows`, over the `b` in the masks of
-/// all `parts`, and from the vector `column` on. The sum starts from the outer product of the two rows in `first`.
+/// all `parts`, and from the vector `column` on. With `initial = (u, v)`, each sum starts from
+/// `u[n] * v[w]` and not from zero.
 #[inline(always)]
 pub fn outer_sparse<S: Simd>(
     simd: S,
     parts: &[SparseColumns],
-    first: Option<(&[f32], &[S::f32s])>,
+    initial: Option<(&[f32], &[S::f32s])>,
     rows: Range<usize>,
     mut column: usize,
     sink: &mut impl GradientSink<S>,
 ) {
-    super::apart(
+    super::outlined(
         simd,
         #[inline(always)]
         || {
-            let (down, stride, columns) = (
-                parts[0].values.cells_per_row(),
-                vector_stride::<S>(parts[0].wide),
-                vector_width::<S>(parts[0].wide),
-            );
+            let value_stride = parts[0].values.cells_per_row();
+            let stride = vector_stride::<S>(parts[0].wide);
+            let columns = vector_width::<S>(parts[0].wide);
             let mut slabs = Vec::new();
             for &SparseColumns { values, masks, wide } in parts {
-                let (count, words) = (values.rows(), values.rows().div_ceil(WORD));
+                let count = values.rows();
+                let words = values.rows().div_ceil(WORD);
                 assert_eq!(
                     (values.cells_per_row(), vector_stride::<S>(wide), wide.rows()),
-                    (down, stride, count)
+                    (value_stride, stride, count)
                 );
                 slabs.extend((0..words).map(|word| Slab::<S> {
-                    values: &values.cells()[word * WORD * down..],
+                    values: &values.cells()[word * WORD * value_stride..],
                     wide: &vectors::<S>(wide.lines())[word * WORD * stride..],
                     masks: &masks[word..],
                     words,
-                    known: lowest(count - word * WORD),
+                    in_range: low_bits(count - word * WORD),
                 }));
             }
             while column < columns {
@@ -261,8 +277,8 @@ pub fn outer_sparse<S: Simd>(
                     columns - column,
                     outer_panel(
                         simd,
-                        (&slabs, [down, stride]),
-                        first,
+                        (&slabs, [value_stride, stride]),
+                        initial,
                         rows.clone(),
                         column..columns,
                         sink
@@ -277,46 +293,48 @@ pub fn outer_sparse<S: Simd>(
 struct Slab<'a, S: Simd> {
     values: &'a [f32],
     wide: &'a [S::f32s],
-    /// A column's is so many `words` after the last one's.
+    /// The mask of column `n` is `masks[n * words]`.
     masks: &'a [u64],
     words: usize,
-    /// A bit for each of its rows.
-    known: u64,
+    /// A bit for each row that the slab has.
+    in_range: u64,
 }
 
-/// Takes the first `C` of the `columns` that are left. `down` and `stride` part a slab's rows.
+/// Does [`outer_sparse`] for the first `C` of the `columns` that are left, and gives `C`. The
+/// strides are those of a slab's `values` and of its `wide`.
 #[inline(always)]
 fn outer_panel<S: Simd, const C: usize>(
     simd: S,
-    (slabs, [down, stride]): (&[Slab<S>], [usize; 2]),
-    first: Option<(&[f32], &[S::f32s])>,
+    (slabs, [value_stride, stride]): (&[Slab<S>], [usize; 2]),
+    initial: Option<(&[f32], &[S::f32s])>,
     rows: Range<usize>,
     columns: Range<usize>,
     sink: &mut impl GradientSink<S>,
 ) -> usize {
     let column = columns.start;
-    assert!(rows.end <= down && column + C <= stride);
+    assert!(rows.end <= value_stride && column + C <= stride);
     for row in rows.clone() {
-        // The processor foresees whole rows by itself.
+        // If one panel covers whole rows, the processor's own prefetcher follows them.
         if columns.end > C {
             sink.expect((row + 2).min(rows.end - 1), column..column + C);
         }
         let mut sums = [simd.splat_f32s(0.0); C];
-        if let Some((scalars, total)) = first {
-            let (scalar, total) = (simd.splat_f32s(scalars[row]), &total[column..][..C]);
+        if let Some((scalars, factors)) = initial {
+            let scalar = simd.splat_f32s(scalars[row]);
+            let factors = &factors[column..][..C];
             for c in 0..C {
-                sums[c] = simd.mul_f32s(scalar, total[c]);
+                sums[c] = simd.mul_f32s(scalar, factors[c]);
             }
         }
-        for Slab { values, wide, masks, words, known } in slabs {
-            // SAFETY: `known` keeps the bits within the slab's rows, and the assertion keeps `row`
-            // and the `C` vectors within each of those.
+        for Slab { values, wide, masks, words, in_range } in slabs {
+            // SAFETY: `in_range` keeps the bits within the slab's rows, and the assertion keeps
+            // `row` and the `C` vectors within each of those.
             sums = unsafe {
                 add_marked(
                     simd,
                     sums,
-                    masks[row * words] & known,
-                    (values.as_ptr().add(row), down),
+                    masks[row * words] & in_range,
+                    (values.as_ptr().add(row), value_stride),
                     (wide.as_ptr().add(column), stride),
                 )
             };
@@ -338,16 +356,17 @@ mod tests {
         type Output = Matrix;
 
         fn with_simd<S: Simd>(self, simd: S) -> Matrix {
-            let Self(values, table) = self;
-            let (rows, zeros) = (Vec::from_iter(0..values.rows()), Matrix::zeros(1, WORD));
+            let Self(values, weights) = self;
+            let rows = Vec::from_iter(0..values.rows());
+            let zeros = Matrix::zeros(1, WORD);
             let words =
                 rows.iter().flat_map(|&row| values.padded(row).chunks(zeros.padded(0).len()));
             let masks: Vec<_> = words.map(|word| differing(simd, word, zeros.padded(0))).collect();
-            let mut sums = Matrix::zeros(values.rows(), table.width());
+            let mut sums = Matrix::zeros(values.rows(), weights.width());
             add_sparse(
                 simd,
                 &SparseRows { values, rows: &rows, masks: &masks },
-                table,
+                weights,
                 &mut sums,
                 &[],
             );
@@ -361,14 +380,14 @@ mod tests {
         for (features, outputs) in [(1, 1), (64, 17), (131, 50), (200, 239)] {
             let values =
                 Array2::from_shape_simple_fn((7, features), || (rng.symmetric(1.0) - 0.3).max(0.0));
-            let table = Array2::from_shape_simple_fn((features, outputs), || rng.symmetric(1.0));
+            let weights = Array2::from_shape_simple_fn((features, outputs), || rng.symmetric(1.0));
             for arch in crate::kernels::instruction_sets() {
                 let sums = arch.dispatch(Product(
                     &Matrix::from_view(values.view()),
-                    &Matrix::from_view(table.view()),
+                    &Matrix::from_view(weights.view()),
                 ));
                 assert!(
-                    (&sums.view() - &values.dot(&table)).iter().all(|error| error.abs() < 1e-5),
+                    (&sums.view() - &values.dot(&weights)).iter().all(|error| error.abs() < 1e-5),
                     "{arch:?}"
                 );
             }

@@ -7,9 +7,9 @@ use anyhow::Result;
 use serde::Serialize;
 use std::collections::HashSet;
 
-/// Of the maximum-likelihood estimate.
+/// The neighbours of each row that the maximum-likelihood estimate uses.
 const NEIGHBORS: usize = 20;
-/// TwoNN leaves out the largest ratios, which follow its law least.
+/// The share of the ratios that TwoNN keeps. The largest follow its law least.
 const KEPT: f64 = 0.9;
 
 /// An estimate is `None` where the distances cannot give one, as on a regular grid.
@@ -28,27 +28,30 @@ impl IntrinsicDimension {
     pub(crate) fn of(points: &Matrix, progress: &Progress) -> Result<Self> {
         let mut seen = HashSet::new();
         let is_new = |&row: &u32| {
-            seen.insert(Vec::from_iter(
-                points.row(row as usize).iter().map(|value| (value + 0.0).to_bits()),
-            ))
+            // Adding zero makes -0.0 and 0.0 the same bits.
+            let bits = points.row(row as usize).iter().map(|value| (value + 0.0).to_bits());
+            seen.insert(Vec::from_iter(bits))
         };
         let distinct: Vec<_> = (0..points.rows() as u32).filter(is_new).collect();
-        let (rows, count) = (distinct.len(), NEIGHBORS.min(distinct.len() - 1));
+        let rows = distinct.len();
+        let count = NEIGHBORS.min(distinct.len() - 1);
         if count < 3 {
             return Ok(Self { maximum_likelihood: None, two_nn: None, rows });
         }
         let neighbors = Index::new(points.select(&distinct)).nearest(None, count, progress)?;
         let log_ratio = |far: &Neighbor, near: &Neighbor| {
-            0.5 * (f64::from(far.square) / f64::from(near.square)).ln()
+            0.5 * (f64::from(far.squared_distance) / f64::from(near.squared_distance)).ln()
         };
-        let inverse = |own: &[Neighbor]| {
-            own.iter().map(|it| log_ratio(&own[count - 1], it)).sum::<f64>() / (count - 1) as f64
+        // Each row's estimate of `1 / dimension` is the mean of `log(r_last / r_j)`.
+        let inverse_dimension = |nearest: &[Neighbor]| {
+            nearest.iter().map(|neighbor| log_ratio(&nearest[count - 1], neighbor)).sum::<f64>()
+                / (count - 1) as f64
         };
-        let likeliest = rows as f64 / neighbors.chunks(count).map(inverse).sum::<f64>();
+        let likeliest = rows as f64 / neighbors.chunks(count).map(inverse_dimension).sum::<f64>();
 
         // The slope of -log(1 - F) against log(r₂ / r₁), through the origin.
         let mut ratios: Vec<_> =
-            neighbors.chunks(count).map(|own| log_ratio(&own[1], &own[0])).collect();
+            neighbors.chunks(count).map(|nearest| log_ratio(&nearest[1], &nearest[0])).collect();
         ratios.sort_by(f64::total_cmp);
         ratios.truncate((KEPT * rows as f64) as usize);
         let rise: f64 = (1..)
@@ -56,8 +59,10 @@ impl IntrinsicDimension {
             .map(|(place, x)| -x * (1.0 - f64::from(place) / rows as f64).ln())
             .sum();
         let slope = rise / ratios.iter().map(|x| x * x).sum::<f64>();
-        let [maximum_likelihood, two_nn] = [likeliest, slope]
-            .map(|it| Some(it).filter(|&it| it > 0.0 && it <= 3.0 * points.width() as f64));
+        let is_plausible =
+            |estimate: &f64| *estimate > 0.0 && *estimate <= 3.0 * points.width() as f64;
+        let maximum_likelihood = Some(likeliest).filter(is_plausible);
+        let two_nn = Some(slope).filter(is_plausible);
         Ok(Self { maximum_likelihood, two_nn, rows })
     }
 }

@@ -3,7 +3,7 @@
 //! Only the distances to the *landmarks* are used (de Silva and Tenenbaum 2003). Where every row is
 //! one, that is Isomap itself.
 
-use super::subspace::{Advance, Subspace};
+use super::subspace::{Iterate, SubspaceIteration};
 use crate::kernels::Matrix;
 use crate::util::memory;
 use crate::util::neighbors::{Graph, Neighbor, SOURCES};
@@ -21,7 +21,8 @@ pub struct Isomap {
     /// `[dim, landmarks]`. A row's code is this times its squared distances, less `offset`.
     pub projection: Array2<f64>,
     pub offset: Array1<f64>,
-    /// From each row to each run of landmarks. It is not saved, since it is large and soon found again.
+    /// `[rows, SOURCES]` for each run of landmarks: the distances along the graph. They are not
+    /// saved, since they are large and soon found again.
     distances: OnceLock<Vec<Matrix>>,
 }
 
@@ -37,25 +38,21 @@ impl Isomap {
 
     /// `graph` must be connected.
     pub fn fit(graph: Graph, landmarks: Vec<u32>, dim: usize, progress: &Progress) -> Result<Self> {
-        let (size, distances) = (landmarks.len(), distances(&graph, &landmarks, progress)?);
+        let size = landmarks.len();
+        let distances = distances(&graph, &landmarks, progress)?;
         // The landmarks' squared distances from each other, times `basis`.
-        let times = |basis: MatRef<f64>| {
+        let squared_distances_times = |basis: MatRef<f64>| {
             let part = |squares: &mut Vec<f64>, table: &Matrix| {
                 squares.clear();
-                landmarks.iter().for_each(|&row| {
+                for &row in &landmarks {
+                    let distances = table.row(row as usize).iter();
                     squares.extend(
-                        table.row(row as usize).iter().map(|&it| f64::from(it) * f64::from(it)),
-                    )
-                });
+                        distances.map(|&distance| f64::from(distance) * f64::from(distance)),
+                    );
+                }
                 let mut rows = Mat::zeros(table.width(), basis.ncols());
-                matmul(
-                    &mut rows,
-                    Accum::Replace,
-                    MatRef::from_column_major_slice(squares, table.width(), size),
-                    basis,
-                    1.0,
-                    Par::Seq,
-                );
+                let squares = MatRef::from_column_major_slice(squares, table.width(), size);
+                matmul(&mut rows, Accum::Replace, squares, basis, 1.0, Par::Seq);
                 rows
             };
             let parts: Vec<_> = distances.par_iter().map_init(Vec::new, part).collect();
@@ -63,26 +60,29 @@ impl Isomap {
                 parts[row / SOURCES][(row % SOURCES, column)]
             })
         };
-        let mean_squares = times(Mat::full(size, 1, (size as f64).recip()).as_ref());
+        let mean_squares =
+            squared_distances_times(Mat::full(size, 1, (size as f64).recip()).as_ref());
         // The iteration also finds negative eigenvalues, about as many, and they need room.
-        let subspace = Subspace {
+        let subspace = SubspaceIteration {
             size,
             count: dim,
             spare: 2 * dim + 8,
-            floor: 1e-12 * mean_squares.sum(),
+            tolerance: 1e-12 * mean_squares.sum(),
             max_rounds: 200,
         };
         let (spectrum, settled) = subspace.largest(|basis, _| {
             progress.advance(0)?;
-            let next = times(basis) * -0.5;
-            Ok(Advance { projected: basis.transpose() * &next, next })
+            // The basis is centred, so this is the doubly centred matrix of classical scaling.
+            let next = squared_distances_times(basis) * -0.5;
+            Ok(Iterate { projected: basis.transpose() * &next, next })
         })?;
         if !settled {
             workers::warn(format!(
                 "the last of Isomap's {dim} codes have not settled, and may be inexact"
             ));
         }
-        // Distances along a graph need not fit a flat space, and then some eigenvalues are negative.
+        // Distances along a graph need not fit a flat space, and then some eigenvalues are
+        // negative.
         let gain = |axis: usize| {
             if spectrum.values[axis] > 1e-12 * spectrum.values[0].abs() {
                 -0.5 / spectrum.values[axis].sqrt()
@@ -90,14 +90,15 @@ impl Isomap {
                 0.0
             }
         };
-        let projection = Array2::from_shape_fn((dim, size), |(axis, at)| {
-            spectrum.vectors[(at, axis)] * gain(axis)
+        let projection = Array2::from_shape_fn((dim, size), |(axis, landmark)| {
+            spectrum.vectors[(landmark, axis)] * gain(axis)
         });
         let offset = projection.dot(&ndarray::aview1(mean_squares.col_as_slice(0)));
         Ok(Self { graph, landmarks, projection, offset, distances: distances.into() })
     }
 
-    /// Call it before [`Self::place`], and not from several threads of one pool.
+    /// Finds the distances that [`Self::place`] needs. Do not call it from several threads of one
+    /// pool at once.
     pub fn prepare(&self) -> Result<()> {
         if self.distances.get().is_none() {
             self.distances.set(distances(&self.graph, &self.landmarks, &Progress::default())?).ok();
@@ -107,21 +108,24 @@ impl Isomap {
 
     /// The code of a row that joins the graph at `neighbors`.
     pub fn place(&self, neighbors: &[Neighbor], code: &mut [f32]) {
-        let mut reach = vec![f32::INFINITY; self.landmarks.len()];
+        // The shortest way to each landmark, through any of the neighbours.
+        let mut shortest = vec![f32::INFINITY; self.landmarks.len()];
         for neighbor in neighbors {
-            for (own, table) in
-                reach.chunks_mut(SOURCES).zip(self.distances.get().into_iter().flatten())
-            {
-                let step = neighbor.square.sqrt();
-                for (own, theirs) in own.iter_mut().zip(table.row(neighbor.point as usize)) {
-                    *own = if theirs + step < *own { theirs + step } else { *own };
+            let first_edge = neighbor.squared_distance.sqrt();
+            let tables = self.distances.get().into_iter().flatten();
+            for (shortest, table) in shortest.chunks_mut(SOURCES).zip(tables) {
+                for (shortest, onward) in
+                    shortest.iter_mut().zip(table.row(neighbor.point as usize))
+                {
+                    let length = onward + first_edge;
+                    *shortest = if length < *shortest { length } else { *shortest };
                 }
             }
         }
         let squares: Array1<f64> =
-            reach.into_iter().map(|it| f64::from(it) * f64::from(it)).collect();
-        aview_mut1(code)
-            .assign(&(self.projection.dot(&squares) - &self.offset).mapv(|it| it as f32));
+            shortest.into_iter().map(|length| f64::from(length) * f64::from(length)).collect();
+        let precise = self.projection.dot(&squares) - &self.offset;
+        aview_mut1(code).assign(&precise.mapv(|value| value as f32));
     }
 }
 

@@ -1,10 +1,13 @@
-//! Linear discriminant analysis, scaled as scikit-learn's: within a class, the codes have variance 1.
+//! Linear discriminant analysis, scaled as scikit-learn's: within a class, the codes have variance
+//! 1.
 //!
-//! The covariance within the classes, `W`, is inverted, so its least eigenvalues decide the codes. With
-//! few rows those are mostly noise. Shrinkage puts `(1 - a) W + a mean(diag W) I` in its place.
+//! The covariance within the classes, `W`, is inverted, so its least eigenvalues decide the codes.
+//! With few rows those are mostly noise. Shrinkage puts `(1 - a) W + a mean(diag W) I` in its
+//! place.
 
-use super::Sample;
-use super::spectrum::{Centred, Spectrum, fix_sign, leading};
+use super::centred::CentredMatrix;
+use super::pca::TrainingRows;
+use super::spectrum::{Spectrum, fix_sign, leading};
 use crate::data::Scale;
 use crate::nn::{self, Network, Plan};
 use crate::util::auto::Auto;
@@ -20,13 +23,13 @@ const MAX_RANK: usize = 10_000;
 
 pub struct Lda {
     pub network: Network,
-    /// The one that was used.
+    /// The shrinkage that was used, from 0 to 1.
     pub shrinkage: f64,
 }
 
-impl Sample<'_> {
-    /// `classes` has that of each of the rows `which`, from 0 up with none left out. The decoder is
-    /// the linear one with the least error.
+impl TrainingRows<'_> {
+    /// `classes` has the class of each of the rows `which`, numbered from 0 with none left out. The
+    /// decoder is the linear one with the least error.
     pub fn lda(&self, classes: &[usize], dim: usize, shrinkage: Auto<f64>) -> Result<Lda> {
         let rows = self.which.len();
         let features = self.rows.features();
@@ -34,74 +37,97 @@ impl Sample<'_> {
             rows.min(features) <= MAX_RANK,
             "LDA takes up to {MAX_RANK} rows or up to {MAX_RANK} features, and both are more"
         );
-        let read = |at: usize, out: &mut [f64]| {
-            if !self.preprocess.target(self.rows, self.which[at], out) {
+        let read = |position: usize, out: &mut [f64]| {
+            if !self.preprocess.target(self.rows, self.which[position], out) {
                 self.preprocess.impute(out);
             }
         };
-        let (sizes, means, variances) = class_moments(classes, features, &read);
+        let ClassMoments { sizes, means, variances } = ClassMoments::of(classes, features, &read);
         let mean = sizes.dot(&means) / rows as f64;
         let spread_of_means = sizes.dot(&(&means - &mean).pow2()) / rows as f64;
         let gains = self.gains(&variances, &spread_of_means, shrinkage != Auto::Is(0.0));
-        let read_within = |at: usize, out: &mut [f64]| {
-            read(at, out);
-            let own = means.row(classes[at]);
-            let own = own.as_slice().unwrap_or_default().iter();
+        let read_within = |position: usize, out: &mut [f64]| {
+            read(position, out);
+            let class_mean = means.row(classes[position]);
+            let class_mean = class_mean.as_slice().unwrap_or_default().iter();
             let gains = gains.as_slice().unwrap_or_default();
-            for ((value, mean), gain) in out.iter_mut().zip(own).zip(gains) {
+            for ((value, mean), gain) in out.iter_mut().zip(class_mean).zip(gains) {
                 *value = (*value - mean) * gain;
             }
         };
         // The least eigenvalues are inverted, so they need all the digits.
-        let within =
-            Centred { rows, features, read: &read_within, single: false, progress: self.progress };
+        let within = CentredMatrix {
+            rows,
+            features,
+            read: &read_within,
+            is_f32: false,
+            progress: self.progress,
+        };
         let mut covariance = within.spectrum(rows.min(features))?;
         covariance.values.iter_mut().for_each(|value| *value /= rows as f64);
         let varying = gains.iter().filter(|&&gain| gain > 0.0).count().max(1);
         let shrinkage =
             shrinkage.get().unwrap_or_else(|| ledoit_wolf(&within, &covariance.values, varying));
-        let sphere = shrinkage * covariance.values.iter().sum::<f64>() / varying as f64;
-        let shrunk = |variance: f64| (1.0 - shrinkage) * variance + sphere;
-        let rank = match sphere > MIN_VARIANCE {
+        let ridge = shrinkage * covariance.values.iter().sum::<f64>() / varying as f64;
+        let shrunk = |variance: f64| (1.0 - shrinkage) * variance + ridge;
+        let rank = match ridge > MIN_VARIANCE {
             true => varying,
-            false => covariance.values.iter().filter(|&&it| shrunk(it) > MIN_VARIANCE).count(),
+            false => covariance
+                .values
+                .iter()
+                .filter(|&&variance| shrunk(variance) > MIN_VARIANCE)
+                .count(),
         };
         ensure!(
             rank >= dim,
             "the rows vary within their classes in only {rank} directions; choose fewer codes"
         );
+        // Multiplies by `W^(-1/2)`, and leaves out the directions with no variance.
         let whiten = |vectors: MatRef<f64>| {
-            let gain = |variance| Some(shrunk(variance)).filter(|&it| it > MIN_VARIANCE);
-            apply(&covariance, |it| gain(it).map_or(0.0, |it| it.sqrt().recip()), vectors)
+            let gain = |variance| {
+                let variance = shrunk(variance);
+                if variance > MIN_VARIANCE { variance.sqrt().recip() } else { 0.0 }
+            };
+            apply_function(&covariance, gain, vectors)
         };
 
         // `[features, classes]`. Times its transpose, it is the covariance between the classes.
-        let between = Mat::from_fn(features, sizes.len(), |at, class| {
-            (sizes[class] / rows as f64).sqrt() * (means[(class, at)] - mean[at]) * gains[at]
+        let between = Mat::from_fn(features, sizes.len(), |feature, class| {
+            (sizes[class] / rows as f64).sqrt()
+                * (means[(class, feature)] - mean[feature])
+                * gains[feature]
         });
         let whitened = whiten(between.as_ref());
         let read_class = |class, out: &mut [f64]| out.copy_from_slice(whitened.col_as_slice(class));
         let separation =
-            Centred { rows: sizes.len(), read: &read_class, ..within }.spectrum(dim)?;
+            CentredMatrix { rows: sizes.len(), read: &read_class, ..within }.spectrum(dim)?;
         let encoder = whiten(separation.vectors.as_ref());
         // The least-squares decoder is Cov(rows, codes) Cov(codes)^-1.
-        let with_codes = apply(&covariance, |variance| variance, encoder.as_ref())
+        let cross_covariance = apply_function(&covariance, |variance| variance, encoder.as_ref())
             + &between * (between.transpose() * &encoder);
-        let of_codes = leading((encoder.transpose() * &with_codes).as_ref(), dim)?;
+        let code_covariance = leading((encoder.transpose() * &cross_covariance).as_ref(), dim)?;
         let inverse = |variance: f64| if variance > 1e-12 { variance.recip() } else { 0.0 };
-        let decoder = apply(&of_codes, inverse, with_codes.transpose());
+        let decoder = apply_function(&code_covariance, inverse, cross_covariance.transpose());
 
-        let mut forth =
-            Array2::from_shape_fn((dim, features), |(code, at)| encoder[(at, code)] * gains[at]);
-        let signs: Vec<_> =
-            forth.rows_mut().into_iter().filter_map(|row| row.into_slice().map(fix_sign)).collect();
-        let back = Array2::from_shape_fn((features, dim), |(at, code)| {
-            if gains[at] > 0.0 { signs[code] * decoder[(code, at)] / gains[at] } else { 0.0 }
+        let mut encoder_weight = Array2::from_shape_fn((dim, features), |(code, feature)| {
+            encoder[(feature, code)] * gains[feature]
+        });
+        let signs: Vec<_> = encoder_weight
+            .rows_mut()
+            .into_iter()
+            .filter_map(|row| row.into_slice().map(fix_sign))
+            .collect();
+        let decoder_weight = Array2::from_shape_fn((features, dim), |(feature, code)| {
+            if gains[feature] > 0.0 {
+                signs[code] * decoder[(code, feature)] / gains[feature]
+            } else {
+                0.0
+            }
         });
         let weights = [
-            forth.clone().into_dyn(),
-            (-forth.dot(&mean)).into_dyn(),
-            back.into_dyn(),
+            encoder_weight.clone().into_dyn(),
+            (-encoder_weight.dot(&mean)).into_dyn(),
+            decoder_weight.into_dyn(),
             mean.into_dyn(),
         ];
         let network = Network::new(
@@ -112,40 +138,53 @@ impl Sample<'_> {
         Ok(Lda { network, shrinkage })
     }
 
-    /// What brings each feature's variance `within` the classes to 1. A feature that is constant but
-    /// for rounding gets 0, or its rounding would become a code.
+    /// What brings each feature's variance `within` the classes to 1. A feature that is constant
+    /// but for rounding gets 0, or its rounding would become a code.
     ///
-    /// Features of one unit share a gain if the covariance `is_shrunk`. Otherwise the rare pixels of
-    /// an image's border would count as much as its middle.
+    /// Features of one unit share a gain if the covariance `is_shrunk`. Otherwise the rare pixels
+    /// of an image's border would count as much as its middle.
     fn gains(&self, within: &Array1<f64>, between: &Array1<f64>, is_shrunk: bool) -> Array1<f64> {
         let schema = &self.preprocess.schema;
         let flat = nn::flat_features(self.statistics, schema.precision);
         let has_one_unit = self.preprocess.common_scale().is_some()
             && nn::choose_scale(self.statistics, schema) == Scale::Shared;
-        let shared = within.mean().filter(|&it| is_shrunk && has_one_unit && it > 0.0);
-        Array1::from_shape_fn(within.len(), |at| {
+        let shared = within.mean().filter(|&mean| is_shrunk && has_one_unit && mean > 0.0);
+        Array1::from_shape_fn(within.len(), |feature| {
             // A feature that only tells the classes apart has no other scale than that.
-            let own = if within[at] > 1e-12 * between[at] { within[at] } else { between[at] };
-            if flat[at] || own <= 0.0 { 0.0 } else { shared.unwrap_or(own).sqrt().recip() }
+            let variance = if within[feature] > 1e-12 * between[feature] {
+                within[feature]
+            } else {
+                between[feature]
+            };
+            if flat[feature] || variance <= 0.0 {
+                0.0
+            } else {
+                shared.unwrap_or(variance).sqrt().recip()
+            }
         })
     }
 }
 
 /// `function(S) vectors`, for the symmetric `S` whose eigenvalues outside the `spectrum` are 0.
-fn apply(spectrum: &Spectrum, function: impl Fn(f64) -> f64, vectors: MatRef<f64>) -> Mat<f64> {
-    let rest = function(0.0);
+fn apply_function(
+    spectrum: &Spectrum,
+    function: impl Fn(f64) -> f64,
+    vectors: MatRef<f64>,
+) -> Mat<f64> {
+    let at_zero = function(0.0);
     let mut parts = spectrum.vectors.transpose() * vectors;
     for (mut part, &value) in parts.row_iter_mut().zip(&spectrum.values) {
-        part *= function(value) - rest;
+        part *= function(value) - at_zero;
     }
-    &spectrum.vectors * parts + vectors * rest
+    &spectrum.vectors * parts + vectors * at_zero
 }
 
-/// The shrinkage of Ledoit and Wolf (2004): the sampling variance of the covariance, over its squared
-/// distance from a sphere. `variances` are its eigenvalues, and `varying` features have any.
-fn ledoit_wolf(centred: &Centred, variances: &[f64], varying: usize) -> f64 {
-    let fourth_power = |row: &mut Vec<f64>, at: usize| {
-        (centred.read)(at, row);
+/// The shrinkage of Ledoit and Wolf (2004): the sampling variance of the covariance, over its
+/// squared distance from a sphere. `variances` are its eigenvalues, and `varying` features have
+/// any.
+fn ledoit_wolf(centred: &CentredMatrix, variances: &[f64], varying: usize) -> f64 {
+    let fourth_power = |row: &mut Vec<f64>, index: usize| {
+        (centred.read)(index, row);
         aview1(row).dot(&aview1(row)).powi(2)
     };
     let each = (0..centred.rows).into_par_iter().with_min_len(256);
@@ -158,35 +197,45 @@ fn ledoit_wolf(centred: &Centred, variances: &[f64], varying: usize) -> f64 {
     if distance > 0.0 { (noise / distance).clamp(0.0, 1.0) } else { 0.0 }
 }
 
-/// Each class's size and mean, and each feature's variance within the classes.
-fn class_moments(
-    classes: &[usize],
-    features: usize,
-    read: &(dyn Fn(usize, &mut [f64]) + Sync),
-) -> (Array1<f64>, Array2<f64>, Array1<f64>) {
-    let mut members = vec![Vec::new(); classes.iter().max().map_or(0, |last| last + 1)];
-    classes.iter().enumerate().for_each(|(at, &class)| members[class].push(at));
-    // Sums are taken from the class's first row, so that a constant feature gives exactly zero.
-    let moments = |own: &Vec<usize>| {
-        let [mut first, mut row, mut sum, mut squares] = [(); 4].map(|()| vec![0.0; features]);
-        read(own[0], &mut first);
-        for &at in own {
-            read(at, &mut row);
-            for (((sum, square), value), first) in
-                sum.iter_mut().zip(&mut squares).zip(&row).zip(&first)
-            {
-                (*sum, *square) =
-                    (*sum + (value - first), *square + (value - first) * (value - first));
-            }
+struct ClassMoments {
+    /// The number of rows in each class.
+    sizes: Array1<f64>,
+    /// `[classes, features]`.
+    means: Array2<f64>,
+    /// Each feature's variance within the classes.
+    variances: Array1<f64>,
+}
+
+impl ClassMoments {
+    fn of(classes: &[usize], features: usize, read: &(dyn Fn(usize, &mut [f64]) + Sync)) -> Self {
+        let mut members = vec![Vec::new(); classes.iter().max().map_or(0, |last| last + 1)];
+        for (position, &class) in classes.iter().enumerate() {
+            members[class].push(position);
         }
-        let shift = &aview1(&sum) / own.len() as f64;
-        (&shift + &aview1(&first), &aview1(&squares) - &shift * &aview1(&sum))
-    };
-    let (means, scatters): (Vec<_>, Vec<_>) = members.par_iter().map(moments).unzip();
-    let stacked = |rows: &[Array1<f64>]| {
-        Array2::from_shape_fn((rows.len(), features), |(class, at)| rows[class][at])
-    };
-    let variances = stacked(&scatters).sum_axis(Axis(0)) / classes.len() as f64;
-    let sizes = members.iter().map(|own| own.len() as f64).collect();
-    (sizes, stacked(&means), variances)
+        // Sums are taken from the class's first row, so that a constant feature gives exactly zero.
+        let mean_and_scatter = |members: &Vec<usize>| {
+            let [mut first, mut row, mut sums, mut squares] = [(); 4].map(|()| vec![0.0; features]);
+            read(members[0], &mut first);
+            for &position in members {
+                read(position, &mut row);
+                let totals = sums.iter_mut().zip(&mut squares);
+                for ((sum, square), (value, first)) in totals.zip(row.iter().zip(&first)) {
+                    let difference = value - first;
+                    *sum += difference;
+                    *square += difference * difference;
+                }
+            }
+            let shift = &aview1(&sums) / members.len() as f64;
+            (&shift + &aview1(&first), &aview1(&squares) - &shift * &aview1(&sums))
+        };
+        let (means, scatters): (Vec<_>, Vec<_>) = members.par_iter().map(mean_and_scatter).unzip();
+        let stacked = |rows: &[Array1<f64>]| {
+            Array2::from_shape_fn((rows.len(), features), |(class, feature)| rows[class][feature])
+        };
+        Self {
+            sizes: members.iter().map(|members| members.len() as f64).collect(),
+            means: stacked(&means),
+            variances: stacked(&scatters).sum_axis(Axis(0)) / classes.len() as f64,
+        }
+    }
 }

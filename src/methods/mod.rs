@@ -1,13 +1,15 @@
-//! The methods that autoencoders are measured against.
+//! The methods that autoencoders are measured against, the initial weights that come from them, and
+//! word vectors.
 
+mod centred;
 mod dimension;
+mod f32_products;
 mod isomap;
 mod lda;
 mod lle;
 mod map;
 mod moments;
 mod pca;
-mod single;
 mod spectrum;
 pub(crate) mod start;
 mod subspace;
@@ -18,4 +20,4 @@ pub use isomap::Isomap;
 pub use lda::Lda;
 pub use map::{Mapped, Mapping, NeighborMap, Placement};
 pub use moments::Moments;
-pub use pca::{Pca, Sample, Variances};
+pub use pca::{Pca, TrainingRows, Variances};

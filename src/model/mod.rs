@@ -3,11 +3,10 @@
 pub mod anomaly;
 pub(crate) mod generate;
 
-use crate::data::{DataSettings, Dataset, Scale, Schema, Values, in_waves};
+use crate::data::{DataSettings, Dataset, Scale, Schema, Values, collect_in_chunks};
 use crate::methods::words::WordVectors;
 use crate::methods::{Moments, NeighborMap};
-use crate::model::anomaly::{self, Culprit, Detector, Scores, Threshold};
-use crate::model::generate;
+use crate::model::anomaly::{Culprit, Detector, Scores, Threshold};
 use crate::nn::objective::ObjectiveSettings;
 use crate::nn::{ModelSettings, Network, Preprocess};
 use crate::train::Momentum;
@@ -170,7 +169,9 @@ impl Model {
             Body::Neighbors(map) => map.encode(data)?.into(),
             Body::Codec(_) | Body::Words(_) => {
                 let (network, rows) = (&self.codec()?.network, &data.rows);
-                in_waves(&rows.all(), self.dim(), rows.is_mapped(), |it| network.encode(data, it))?
+                collect_in_chunks(&rows.all(), self.dim(), rows.is_mapped(), |it| {
+                    network.encode(data, it)
+                })?
             }
         };
         data.derive(Values::F32(codes), self.code_schema())

@@ -13,37 +13,76 @@ pub struct Bounds {
     pub high: Vec<f64>,
 }
 
+/// The evidence for the lower bounds, or for the upper ones.
+struct Side<'a> {
+    /// Each feature's minimum or maximum, and how many of its cells equal that.
+    ends: &'a [f64],
+    ties: &'a [f64],
+    /// The outermost of those ends, among the numeric features that vary.
+    extreme: f64,
+    /// The bound of a one-hot feature.
+    of_category: f64,
+    /// The infinity that stands for no bound.
+    open: f64,
+}
+
 impl Bounds {
-    /// The bounds that many values sit on exactly, if there are any. `shared` pools the evidence of
-    /// all numeric columns.
+    /// The bounds that many values sit on exactly, as pixels do on 0, if there are any. With
+    /// `shared`, the numeric columns are one quantity, and their evidence is pooled.
     pub fn evident(statistics: &Statistics, schema: &Schema, shared: bool) -> Option<Self> {
-        let numeric = schema.numeric();
-        let numbers = || (0..numeric.len()).filter(|&at| numeric[at] && statistics.range(at) > 0.0);
-        let side = |ends: &[f64], ties: &[f64], extreme: f64, level: f64, open: f64| -> Vec<f64> {
-            let pooled: f64 = numbers().filter(|&at| ends[at] == extreme).map(|at| ties[at]).sum();
-            let cells: f64 = numbers().map(|at| statistics.count[at]).sum();
-            let all_columns = (0..numeric.len()).filter(|&at| numeric[at]);
-            let [least, most] = statistics.extent(all_columns);
-            let common = shared
-                && pooled >= MIN_TIES.max(0.001 * cells)
-                && (extreme == least || extreme == most);
-            let bound = |at: usize| match () {
-                () if !numeric[at] => level,
-                () if common => extreme,
-                () if statistics.range(at) == 0.0 && ties[at] >= MIN_TIES => ends[at],
-                () if !shared
-                    && statistics.range(at) > 0.0
-                    && ties[at] >= MIN_TIES.max(0.05 * statistics.count[at]) =>
-                {
-                    ends[at]
-                }
-                () => open,
+        let is_numeric = schema.numeric();
+        let features = 0..is_numeric.len();
+        let numeric = || features.clone().filter(|&feature| is_numeric[feature]);
+        let varying = || numeric().filter(|&feature| statistics.range(feature) > 0.0);
+        let cells: f64 = varying().map(|feature| statistics.count[feature]).sum();
+        let overall_extent = statistics.extent(numeric());
+
+        let bounds_of = |side: Side| -> Vec<f64> {
+            let Side { ends, ties, extreme, of_category, open } = side;
+            let pooled_ties: f64 = varying()
+                .filter(|&feature| ends[feature] == extreme)
+                .map(|feature| ties[feature])
+                .sum();
+            // A constant column beyond the extreme shows that it is no bound for all.
+            let is_common = shared
+                && pooled_ties >= MIN_TIES.max(0.001 * cells)
+                && overall_extent.contains(&extreme);
+            let has_own_bound = |feature: usize| {
+                let range = statistics.range(feature);
+                let is_constant = range == 0.0 && ties[feature] >= MIN_TIES;
+                let is_crowded =
+                    range > 0.0 && ties[feature] >= MIN_TIES.max(0.05 * statistics.count[feature]);
+                is_constant || (is_crowded && !shared)
             };
-            (0..numeric.len()).map(bound).collect()
+            let bound = |feature: usize| {
+                if !is_numeric[feature] {
+                    of_category
+                } else if is_common {
+                    extreme
+                } else if has_own_bound(feature) {
+                    ends[feature]
+                } else {
+                    open
+                }
+            };
+            features.clone().map(bound).collect()
         };
-        let [least, most] = statistics.extent(numbers());
-        let low = side(&statistics.min, &statistics.at_min, least, 0.0, f64::NEG_INFINITY);
-        let high = side(&statistics.max, &statistics.at_max, most, 1.0, f64::INFINITY);
+
+        let [least, most] = statistics.extent(varying());
+        let low = bounds_of(Side {
+            ends: &statistics.min,
+            ties: &statistics.at_min,
+            extreme: least,
+            of_category: 0.0,
+            open: f64::NEG_INFINITY,
+        });
+        let high = bounds_of(Side {
+            ends: &statistics.max,
+            ties: &statistics.at_max,
+            extreme: most,
+            of_category: 1.0,
+            open: f64::INFINITY,
+        });
         low.iter().chain(&high).any(|bound| bound.is_finite()).then_some(Self { low, high })
     }
 
@@ -60,8 +99,9 @@ impl Bounds {
 
     /// The clamp of a fitted model, if it has one.
     pub fn of(preprocess: &Preprocess) -> Option<Self> {
-        let unscaled =
-            |side: &Vec<f32>| (0..side.len()).map(|at| preprocess.unscaled(at, side[at])).collect();
+        let unscaled = |side: &Vec<f32>| {
+            (0..side.len()).map(|feature| preprocess.unscaled(feature, side[feature])).collect()
+        };
         preprocess
             .clamp
             .as_ref()
@@ -70,8 +110,10 @@ impl Bounds {
 
     /// The lower and upper bounds as a network sees them.
     pub fn scaled(&self, scaling: Option<&Scaling>) -> [Vec<f32>; 2] {
-        let scale = |(at, &bound): (usize, &f64)| {
-            scaling.map_or(bound, |it| (bound - it.shift[at]) / it.scale[at]) as f32
+        let scale = |(feature, &bound): (usize, &f64)| {
+            scaling
+                .map_or(bound, |scaling| (bound - scaling.shift[feature]) / scaling.scale[feature])
+                as f32
         };
         [&self.low, &self.high].map(|side| side.iter().enumerate().map(scale).collect())
     }

@@ -1,7 +1,7 @@
 //! Inference, on our own kernels where they apply and otherwise on libtorch.
 
 use super::chain::Chain;
-use super::entrance::Entrance;
+use super::first_layer::SparseFirstLayer;
 use super::torch::Module;
 use super::{Layer, Link, Plan, Preprocess, Weights};
 use crate::kernels::Matrix;
@@ -10,16 +10,18 @@ use std::sync::{Mutex, PoisonError};
 enum Engine {
     Dense {
         chain: Chain,
-        entrance: Entrance,
+        first_layer: SparseFirstLayer,
     },
     /// A tensor is not `Sync`, so each caller takes handles of its own.
     Torch(Mutex<Module>),
 }
 
+/// The forward pass of a fitted network, on rows that are already preprocessed.
 pub struct Forward {
     engine: Engine,
-    /// Of the matrices that a pass fills: the input first, the codes at `code`, the output last.
+    /// The width of each matrix that a pass fills: the input first, and the output last.
     widths: Vec<usize>,
+    /// The index of the codes among those matrices.
     pub code: usize,
 }
 
@@ -31,27 +33,34 @@ impl Forward {
             return Self { engine, widths: vec![plan.inputs, plan.dim(), plan.outputs()], code: 1 };
         }
         let links = Vec::from_iter(plan.layers().into_iter().filter_map(Layer::link));
-        let is_free = plan.is_dense() && links.iter().all(|link| link.tied.is_none());
-        let chain = Chain::new(&plan, &weights, |at| {
-            (is_free && has_short_sums(links[at])).then_some(true)
-        });
-        let (widths, code) = (chain.widths(0..chain.stages.len()), chain.depth);
-        Self { engine: Engine::Dense { chain, entrance: Entrance::new(preprocess) }, widths, code }
+        // A tied matrix serves two layers, so it cannot be stored to suit one.
+        let may_transpose = plan.is_dense() && links.iter().all(|link| link.tied.is_none());
+        let widens = |stage: usize| (may_transpose && has_short_sums(links[stage])).then_some(true);
+        let chain = Chain::new(&plan, &weights, widens);
+        let widths = chain.widths(0..chain.stages.len());
+        let code = chain.depth;
+        Self {
+            engine: Engine::Dense { chain, first_layer: SparseFirstLayer::new(preprocess) },
+            widths,
+            code,
+        }
     }
 
-    /// Whether it brings threads of its own.
+    /// Whether it runs on libtorch, which brings threads of its own.
     pub fn is_torch(&self) -> bool {
         matches!(self.engine, Engine::Torch(_))
     }
 
+    /// Empty matrices for [`Self::encode`] and [`Self::decode`] to fill.
     pub fn buffers(&self) -> Vec<Matrix> {
         self.widths.iter().map(|&width| Matrix::zeros(0, width)).collect()
     }
 
-    /// Fills the codes from the input, which it may change. `ahead` is fetched meanwhile.
+    /// Fills the codes from the input, which it may change. `ahead` is memory to prefetch
+    /// meanwhile.
     pub fn encode(&self, values: &mut [Matrix], ahead: &[u8]) {
         match &self.engine {
-            Engine::Dense { chain, entrance } => entrance.infer(chain, values, ahead),
+            Engine::Dense { chain, first_layer } => first_layer.infer(chain, values, ahead),
             Engine::Torch(module) => on_torch(module, Module::encode, values),
         }
     }
@@ -67,11 +76,14 @@ impl Forward {
     }
 }
 
-/// Whether adding up the lanes of each sum would cost more than vectors along the outputs waste.
+/// Whether a layer has so few inputs that it is faster stored as `[inputs, outputs]`, even if it
+/// narrows. The other layout ends each sum by adding up the 8 lanes of a vector, which costs about
+/// 6 operations.
 fn has_short_sums(Link { inputs, outputs, .. }: Link) -> bool {
     inputs < 128 && inputs * outputs.div_ceil(8) < outputs * (inputs.div_ceil(8) + 6)
 }
 
+/// Runs one `half` of the network from `values[0]` into `values[1]`.
 fn on_torch(
     module: &Mutex<Module>,
     half: fn(&Module, &tch::Tensor) -> tch::Tensor,

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// What layers with one weight have in common. Sizes are units, or channels.
+/// The sizes and the weight sharing of a linear layer or a convolution. Sizes count units, or
+/// channels.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Link {
     pub inputs: usize,
@@ -24,7 +25,7 @@ impl Link {
     }
 }
 
-/// Each pair is for the height and the width.
+/// The geometry of a convolution. Each pair is for the height and the width.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Filter {
     pub kernel: [usize; 2],
@@ -36,18 +37,19 @@ pub struct Filter {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "layer", rename_all = "lowercase")]
 pub enum Layer {
-    /// On the last axis.
+    /// `nn.Linear`, on the last axis.
     Linear(Link),
     Activation {
         function: Activation,
     },
+    /// `nn.Conv2d`.
     Conv {
         #[serde(flatten)]
         link: Link,
         #[serde(flatten)]
         filter: Filter,
     },
-    /// A transposed convolution.
+    /// `nn.ConvTranspose2d`.
     Deconv {
         #[serde(flatten)]
         link: Link,
@@ -67,7 +69,7 @@ pub enum Layer {
     },
     /// The last step of a sequence.
     Last,
-    /// A sequence of copies.
+    /// A sequence of copies of its input.
     Repeat {
         steps: usize,
     },
@@ -84,9 +86,9 @@ impl Layer {
     /// Linear layers through `widths`, with `between` after each but the last, which gets `last`.
     pub fn stack(widths: &[usize], between: Activation, last: Activation) -> Vec<Self> {
         let mut layers = Vec::new();
-        for (at, pair) in widths.windows(2).enumerate() {
+        for (index, pair) in widths.windows(2).enumerate() {
             layers.push(Self::Linear(Link::new(pair[0], pair[1])));
-            layers.extend(Self::activation(if at + 2 == widths.len() { last } else { between }));
+            layers.extend(Self::activation(if index + 2 == widths.len() { last } else { between }));
         }
         layers
     }
@@ -110,10 +112,12 @@ impl Layer {
         }
     }
 
+    /// `None` for anything but a linear layer or a convolution.
     pub fn link(mut self) -> Option<Link> {
         self.link_mut().copied()
     }
 
+    /// Whether it may be part of a multilayer perceptron.
     pub fn is_dense(self) -> bool {
         matches!(self, Self::Linear(_) | Self::Activation { .. } | Self::Gaussian)
     }
@@ -123,13 +127,8 @@ impl Layer {
         let of_link = |link: Link, shape: Vec<usize>| {
             let fan_in = product(&shape[1..]);
             let weight = link.tied.is_none().then_some(("weight", shape));
-            (
-                weight
-                    .into_iter()
-                    .chain((!link.no_bias).then(|| ("bias", vec![link.outputs])))
-                    .collect(),
-                fan_in,
-            )
+            let bias = (!link.no_bias).then(|| ("bias", vec![link.outputs]));
+            (weight.into_iter().chain(bias).collect(), fan_in)
         };
         match self {
             Self::Linear(link) => of_link(link, vec![link.outputs, link.inputs]),
@@ -157,8 +156,10 @@ impl Layer {
         }
     }
 
-    /// What it makes of one row of `shape`.
+    /// The shape of its output for one row of `shape`. Fails if it cannot take such a row.
     pub fn shape_after(self, shape: &[usize]) -> Result<Vec<usize>> {
+        // `side` gives the output's size along an axis from the input's. The arithmetic is checked,
+        // since the sizes may come from a file.
         let image = |link: Link, side: &dyn Fn(usize, usize) -> Option<usize>| match *shape {
             [channels, height, width] if channels == link.inputs => {
                 Some(vec![link.outputs, side(0, height)?, side(1, width)?])
@@ -214,7 +215,7 @@ impl Layer {
         })
     }
 
-    /// For one row that has the shapes `before` and `after` it.
+    /// The multiplications for one row, which has the shapes `before` and `after` this layer.
     pub fn multiplications(self, before: &[usize], after: &[usize]) -> usize {
         match self {
             Self::Linear(link) => product(after) * (link.inputs + 1),
@@ -234,6 +235,7 @@ impl Layer {
     }
 }
 
+/// The number of values in an array of this shape, or `usize::MAX` if that overflows.
 pub(super) fn product(sizes: &[usize]) -> usize {
     sizes.iter().fold(1, |total, &size| total.saturating_mul(size))
 }
@@ -260,8 +262,8 @@ impl fmt::Display for Layer {
             }
         }
         let Some(Link { inputs, outputs, no_bias, tied }) = self.link() else { return Ok(()) };
-        let (tied, no_bias) =
-            (tied.map_or("", |_| " (tied)"), if no_bias { " (no bias)" } else { "" });
+        let tied = tied.map_or("", |_| " (tied)");
+        let no_bias = if no_bias { " (no bias)" } else { "" };
         write!(out, " {inputs} -> {outputs}{tied}{no_bias}")
     }
 }

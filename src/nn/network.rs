@@ -2,7 +2,7 @@
 
 use super::torch::TorchThreads;
 use super::{Forward, Plan, Preprocess, Weights};
-use crate::data::{Dataset, Missing, Precision, Real, Values, in_waves};
+use crate::data::{Dataset, Missing, Precision, Real, Values, collect_in_chunks};
 use crate::kernels::{self, Matrix};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
@@ -11,6 +11,7 @@ use std::sync::Arc;
 /// Rows that pass through the layers together. One block runs on the calling thread.
 pub const BLOCK: usize = 96;
 
+/// A fitted autoencoder or linear map. A clone shares the weights.
 #[derive(Clone)]
 pub struct Network {
     preprocess: Preprocess,
@@ -30,17 +31,20 @@ pub struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// The error of an output of zeros, which may be too large for f32.
+    /// The sum of the target's squares, which is the error of an output of zeros. It may be too
+    /// large for f32.
     pub fn size(&self) -> f64 {
         let square = |&value: &f32| if value.is_nan() { 0.0 } else { f64::from(value).powi(2) };
-        let ((eights, rest), mut sums) = (self.target.as_chunks::<8>(), [0.0; 8]);
-        for eight in eights {
-            sums.iter_mut().zip(eight).for_each(|(sum, value)| *sum += square(value));
+        // Eight running sums, so that the loop is vectorised.
+        let (chunks, rest) = self.target.as_chunks::<8>();
+        let mut sums = [0.0; 8];
+        for chunk in chunks {
+            sums.iter_mut().zip(chunk).for_each(|(sum, value)| *sum += square(value));
         }
         sums.into_iter().chain(rest.iter().map(square)).sum()
     }
 
-    /// The squared error of the cells that are there.
+    /// The summed squared error of the cells that are not missing.
     pub fn error(&self) -> f64 {
         kernels::sum_pairs(
             self.target,
@@ -51,14 +55,17 @@ impl Pass<'_> {
     }
 }
 
+/// One thread's buffers for a block of rows.
 struct Workspace {
+    /// The input, the codes, the output and whatever lies between: see [`Forward::buffers`].
     values: Vec<Matrix>,
     targets: Matrix,
 }
 
 impl Network {
     pub fn new(preprocess: Preprocess, plan: Plan, weights: Weights) -> Result<Self> {
-        let (features, table) = (preprocess.schema.features(), plan.parameters());
+        let features = preprocess.schema.features();
+        let parameters = plan.parameters();
         ensure!(
             plan.inputs == features && plan.outputs() == features,
             "the network maps {} values to {}, and the rows have {features}",
@@ -70,13 +77,14 @@ impl Network {
             "the encoder or the decoder has no layers"
         );
         ensure!(
-            table.len() == weights.len(),
+            parameters.len() == weights.len(),
             "{} arrays for {} parameters",
             weights.len(),
-            table.len()
+            parameters.len()
         );
-        for (parameter, array) in table.iter().zip(&weights) {
-            let (name, shape) = (&parameter.name, &parameter.shape);
+        for (parameter, array) in parameters.iter().zip(&weights) {
+            let name = &parameter.name;
+            let shape = &parameter.shape;
             ensure!(
                 array.shape() == shape,
                 "{name} has the shape {:?}, and should have {shape:?}",
@@ -104,6 +112,7 @@ impl Network {
         &self.weights
     }
 
+    /// Replaces the lower and upper bounds of the output.
     pub fn with_clamp(mut self, clamp: Option<[Vec<f32>; 2]>) -> Self {
         self.preprocess.clamp = clamp;
         self
@@ -115,29 +124,34 @@ impl Network {
         self
     }
 
-    /// `[rows, dim]`, row-major.
+    /// The codes of `rows`, `[rows, dim]` and row-major.
     pub fn encode(&self, data: &Dataset, rows: &[usize]) -> Result<Vec<f32>> {
         let dim = self.dim;
-        self.in_blocks(rows, dim, |rows, space, out| {
-            self.preprocess.gather(data, rows, &mut space.values[0], None)?;
-            self.forward.encode(&mut space.values, data.rows.after(rows));
-            for (at, code) in out.chunks_mut(dim).enumerate() {
-                code.copy_from_slice(space.values[self.forward.code].row(at));
+        self.in_blocks(rows, dim, |rows, workspace, out| {
+            self.preprocess.gather(data, rows, &mut workspace.values[0], None)?;
+            self.forward.encode(&mut workspace.values, data.rows.after(rows));
+            for (position, code) in out.chunks_mut(dim).enumerate() {
+                code.copy_from_slice(workspace.values[self.forward.code].row(position));
             }
             Ok(())
         })
     }
 
-    /// Rows in the data's units and precision, for `codes` of `dim` columns. If it `spools`, many
-    /// rows go to a temporary file.
-    pub fn decode(&self, codes: &Dataset, spools: bool) -> Result<Values<'static>> {
-        let (rows, width) = (&codes.rows.all(), self.preprocess.schema.width());
+    /// Rows in the data's units and precision, for `codes` of `dim` columns. With `may_spill`, a
+    /// large result goes to a temporary file.
+    pub fn decode(&self, codes: &Dataset, may_spill: bool) -> Result<Values<'static>> {
+        let rows = &codes.rows.all();
+        let width = self.preprocess.schema.width();
         Ok(match self.preprocess.schema.precision {
             Precision::Float32 => {
-                Values::F32(in_waves(rows, width, spools, |it| self.decode_as(codes, it))?)
+                Values::F32(collect_in_chunks(rows, width, may_spill, |chunk| {
+                    self.decode_as(codes, chunk)
+                })?)
             }
             Precision::Float64 => {
-                Values::F64(in_waves(rows, width, spools, |it| self.decode_as(codes, it))?)
+                Values::F64(collect_in_chunks(rows, width, may_spill, |chunk| {
+                    self.decode_as(codes, chunk)
+                })?)
             }
         })
     }
@@ -145,31 +159,31 @@ impl Network {
     /// [`Self::decode`] for row-major `codes`, in f64.
     pub fn rebuild(&self, codes: Vec<f32>) -> Result<Vec<f64>> {
         let shape = [codes.len() / self.dim, self.dim];
-        self.decode_as(
-            &Dataset::new(Values::F32(codes.into()), &shape)?,
-            &Vec::from_iter(0..shape[0]),
-        )
+        let codes = Dataset::new(Values::F32(codes.into()), &shape)?;
+        self.decode_as(&codes, &codes.rows.all())
     }
 
     fn decode_as<T: Real + Default>(&self, codes: &Dataset, rows: &[usize]) -> Result<Vec<T>> {
-        let (width, given, dim) = (self.preprocess.schema.width(), codes.rows.features(), self.dim);
+        let width = self.preprocess.schema.width();
+        let given = codes.rows.features();
+        let dim = self.dim;
         ensure!(
             given == dim,
             "{}: it has {given} codes a row, and the model has {dim}",
             codes.name
         );
-        self.in_blocks(rows, width, |rows, space, out| {
-            let values = &mut space.values;
+        self.in_blocks(rows, width, |rows, workspace, out| {
+            let values = &mut workspace.values;
             values[self.forward.code].set_rows(rows.len());
-            for (at, &row) in rows.iter().enumerate() {
-                if !codes.rows.read(row, None, values[self.forward.code].row_mut(at)) {
+            for (position, &row) in rows.iter().enumerate() {
+                if !codes.rows.read(row, None, values[self.forward.code].row_mut(position)) {
                     codes.check_row(row, Missing::Refuse)?;
                 }
             }
             self.forward.decode(values);
             let outputs = self.clamped_outputs(values);
-            for (at, columns) in out.chunks_mut(width).enumerate() {
-                self.preprocess.restore(outputs.row(at), columns);
+            for (position, columns) in out.chunks_mut(width).enumerate() {
+                self.preprocess.restore(outputs.row(position), columns);
             }
             Ok(())
         })
@@ -188,12 +202,15 @@ impl Network {
             self.forward.encode(values, data.rows.after(rows));
             self.forward.decode(values);
             self.clamped_outputs(values);
-            let (codes, outputs) = (&values[self.forward.code], &values[values.len() - 1]);
-            for (at, results) in out.chunks_mut(width).enumerate() {
-                measure(
-                    Pass { target: targets.row(at), code: codes.row(at), output: outputs.row(at) },
-                    results,
-                );
+            let codes = &values[self.forward.code];
+            let outputs = &values[values.len() - 1];
+            for (position, results) in out.chunks_mut(width).enumerate() {
+                let pass = Pass {
+                    target: targets.row(position),
+                    code: codes.row(position),
+                    output: outputs.row(position),
+                };
+                measure(pass, results);
             }
             Ok(())
         })
@@ -207,7 +224,8 @@ impl Network {
 
     fn clamped_outputs<'a>(&self, values: &'a mut [Matrix]) -> &'a Matrix {
         let outputs = &mut values[values.len() - 1];
-        (0..outputs.rows()).for_each(|at| self.preprocess.apply_clamp(outputs.row_mut(at)));
+        (0..outputs.rows())
+            .for_each(|position| self.preprocess.apply_clamp(outputs.row_mut(position)));
         outputs
     }
 
@@ -219,29 +237,34 @@ impl Network {
         width: usize,
         job: impl Fn(&[usize], &mut Workspace, &mut [T]) -> Result<()> + Sync,
     ) -> Result<Vec<T>> {
-        let job = |rows: &[usize], space: &mut Workspace, out: &mut [T]| {
+        let job = |rows: &[usize], workspace: &mut Workspace, out: &mut [T]| {
             crate::util::workers::check_cancelled()?;
-            job(rows, space, out)
+            job(rows, workspace, out)
         };
         let mut results = kernels::on_huge_pages(vec![T::default(); rows.len() * width]);
-        let workspace = || Workspace {
+        let new_workspace = || Workspace {
             values: self.forward.buffers(),
             targets: Matrix::zeros(0, self.plan.inputs),
         };
         if (1..=BLOCK).contains(&rows.len()) {
-            return job(rows, &mut workspace(), &mut results).map(|()| results);
+            job(rows, &mut new_workspace(), &mut results)?;
+            return Ok(results);
         }
         if self.forward.is_torch() {
-            let (_threads, mut space) =
-                (TorchThreads::set(rayon::current_num_threads()), workspace());
-            let mut blocks = rows.chunks(BLOCK).zip(results.chunks_mut(BLOCK * width));
-            return blocks.try_for_each(|(rows, out)| job(rows, &mut space, out)).map(|()| results);
+            // libtorch brings its own threads, so the blocks go one after another.
+            let _threads = TorchThreads::set(rayon::current_num_threads());
+            let mut workspace = new_workspace();
+            for (rows, out) in rows.chunks(BLOCK).zip(results.chunks_mut(BLOCK * width)) {
+                job(rows, &mut workspace, out)?;
+            }
+            return Ok(results);
         }
-        // Even blocks, and as many for each thread.
+        // The blocks are of equal size, and each thread gets equally many.
         let count = rows.len().div_ceil(BLOCK).next_multiple_of(rayon::current_num_threads());
         let size = rows.len().div_ceil(count.max(1)).max(1);
         let blocks = rows.par_chunks(size).zip(results.par_chunks_mut(size * width));
-        let outcomes = blocks.map_init(workspace, |space, (rows, out)| job(rows, space, out));
+        let outcomes =
+            blocks.map_init(new_workspace, |workspace, (rows, out)| job(rows, workspace, out));
         outcomes.find_first(Result::is_err).unwrap_or(Ok(()))?;
         Ok(results)
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_PARAMETERS: usize = 500_000_000;
 const MAX_LAYERS: usize = 1000;
-/// For one row, after any layer.
+/// The most values that one row may have after any layer.
 const MAX_VALUES: usize = 1 << 24;
 
 /// How the layers see a row's features.
@@ -32,7 +32,8 @@ impl Layout {
         *self == Self::Flat
     }
 
-    /// How convolutions see rows of `shape`. One side alone is taken for a square.
+    /// How convolutions see rows of `shape`. A flat row is taken for a square image, if its length
+    /// allows.
     pub(super) fn of_image(shape: &[usize]) -> Option<Self> {
         let (shape, channels_last) = match *shape {
             [height, width] => ([1, height, width], false),
@@ -53,6 +54,7 @@ impl Layout {
             .filter(|_| schema.columns.is_empty() && schema.framing.is_none())
     }
 
+    /// The shape in which the first layer gets a row of so many `features`.
     pub fn shape(self, features: usize) -> Vec<usize> {
         match self {
             Self::Flat => vec![features],
@@ -63,6 +65,7 @@ impl Layout {
     }
 }
 
+/// The description of one weight or bias, without its values.
 pub struct Parameter {
     /// Its key in the state dict.
     pub name: String,
@@ -73,9 +76,12 @@ pub struct Parameter {
 /// One array for each of [`Plan::parameters`], in that order.
 pub type Weights = Vec<ArrayD<f32>>;
 
+/// The layers of a network, without weights. Training, inference and every exporter work from it.
+///
 /// In a classifier, the decoder is the head that predicts the class.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
+    /// The number of features in a row.
     pub inputs: usize,
     #[serde(default, skip_serializing_if = "Layout::is_flat")]
     pub layout: Layout,
@@ -109,25 +115,28 @@ impl Plan {
                 "{} layers are more than the limit of {MAX_LAYERS}",
                 half.len()
             );
-            for (at, &layer) in half.iter().enumerate() {
+            for (place, &layer) in half.iter().enumerate() {
                 shape = layer.shape_after(&shape)?;
                 ensure!(
                     product(&shape) <= MAX_VALUES,
                     "the layer \"{layer}\" gives more than the limit of {MAX_VALUES} values a row"
                 );
-                let previous = at.checked_sub(1).map(|before| half[before]);
-                let placed = match layer {
+                let previous = place.checked_sub(1).map(|before| half[before]);
+                let is_well_placed = match layer {
                     Layer::Activation { .. } => previous.and_then(Layer::link).is_some(),
                     Layer::Gaussian => {
                         matches!(previous, Some(Layer::Linear(_)))
                             && name == "encoder"
-                            && at + 1 == half.len()
+                            && place + 1 == half.len()
                     }
                     _ => layer.link().is_none_or(|link| {
                         link.tied.is_none() || (name == "decoder" && self.mirrors(layer, link))
                     }),
                 };
-                ensure!(placed, "the layer \"{layer}\" cannot stand at place {at} of the {name}");
+                ensure!(
+                    is_well_placed,
+                    "the layer \"{layer}\" cannot stand at place {place} of the {name}"
+                );
             }
             ensure!(
                 name == "decoder" || shape.len() == 1,
@@ -148,26 +157,27 @@ impl Plan {
             return false;
         };
         let same_kind = match (source, layer) {
-            (Layer::Conv { filter, .. }, Layer::Deconv { filter: own, .. }) => {
-                filter.kernel == own.kernel
+            (Layer::Conv { filter: forward, .. }, Layer::Deconv { filter: backward, .. }) => {
+                forward.kernel == backward.kernel
             }
             pair => matches!(pair, (Layer::Linear(_), Layer::Linear(_))),
         };
-        same_kind
-            && source
-                .link()
-                .is_some_and(|it| (it.inputs, it.outputs) == (link.outputs, link.inputs))
+        let is_transpose =
+            |source: Link| source.inputs == link.outputs && source.outputs == link.inputs;
+        same_kind && source.link().is_some_and(is_transpose)
     }
 
+    /// The encoder and the decoder, each with its name in the state dict.
     pub fn halves(&self) -> [(&'static str, &[Layer]); 2] {
         [("encoder", &self.encoder), ("decoder", &self.decoder)]
     }
 
+    /// Those of the encoder, and then those of the decoder.
     pub fn layers(&self) -> Vec<Layer> {
         [&self.encoder[..], &self.decoder].concat()
     }
 
-    /// Whether it has only linear layers.
+    /// Whether all its weights are in linear layers, as in a multilayer perceptron.
     pub fn is_dense(&self) -> bool {
         self.layout == Layout::Flat && self.layers().into_iter().all(Layer::is_dense)
     }
@@ -176,11 +186,11 @@ impl Plan {
         self.encoder.last() == Some(&Layer::Gaussian)
     }
 
-    /// That of one row before each layer, and after the last.
+    /// The shape of one row before each layer, and after the last.
     pub fn shapes(&self) -> Vec<Vec<usize>> {
         let mut shapes = vec![self.layout.shape(self.inputs)];
-        for (at, layer) in self.layers().into_iter().enumerate() {
-            shapes.push(layer.shape_after(&shapes[at]).expect("the plan is checked"));
+        for (place, layer) in self.layers().into_iter().enumerate() {
+            shapes.push(layer.shape_after(&shapes[place]).expect("the plan is checked"));
         }
         shapes
     }
@@ -193,45 +203,51 @@ impl Plan {
         shapes.map(|(shape, _)| crate::util::text::shape(&shape)).collect::<Vec<_>>().join("-")
     }
 
+    /// The number of codes for a row.
     pub fn dim(&self) -> usize {
         self.shapes()[self.encoder.len()][0]
     }
 
+    /// The number of values that the decoder gives for a row.
     pub fn outputs(&self) -> usize {
         product(&self.shapes()[self.encoder.len() + self.decoder.len()])
     }
 
-    /// Of one row's forward pass.
+    /// The multiplications in one row's forward pass.
     pub fn multiplications(&self) -> usize {
         let shapes = self.shapes();
         self.layers()
             .into_iter()
             .zip(shapes.windows(2))
-            .map(|(layer, it)| layer.multiplications(&it[0], &it[1]))
+            .map(|(layer, pair)| layer.multiplications(&pair[0], &pair[1]))
             .sum()
     }
 
+    /// In the order of PyTorch's `parameters()`.
     pub fn parameters(&self) -> Vec<Parameter> {
-        let mut table = Vec::new();
+        let mut parameters = Vec::new();
         for (half, layers) in self.halves() {
             for (index, layer) in layers.iter().enumerate() {
-                let (own, fan_in) = layer.parameters();
+                let (shapes, fan_in) = layer.parameters();
                 let entry = |(name, shape)| Parameter {
                     name: format!("{half}.{index}.{name}"),
                     shape,
                     fan_in,
                 };
-                table.extend(own.into_iter().map(entry));
+                parameters.extend(shapes.into_iter().map(entry));
             }
         }
-        table
+        parameters
     }
 
     pub fn parameter_count(&self) -> usize {
-        self.parameters().iter().map(|it| product(&it.shape)).fold(0, usize::saturating_add)
+        self.parameters()
+            .iter()
+            .map(|parameter| product(&parameter.shape))
+            .fold(0, usize::saturating_add)
     }
 
-    /// How many of the weights belong to the first `count` layers.
+    /// How many arrays of the [`Weights`] belong to the first `count` layers.
     pub fn arrays_before(&self, count: usize) -> usize {
         self.encoder
             .iter()
@@ -252,12 +268,13 @@ impl Plan {
 
     /// The same function, without the units that give a variational encoder's log variances.
     pub fn without_variances(&self, weights: &Weights) -> (Self, Weights) {
-        let (mut plan, mut weights) = (self.clone(), weights.clone());
+        let mut plan = self.clone();
+        let mut weights = weights.clone();
         if let [.., Layer::Linear(link), Layer::Gaussian] = &mut plan.encoder[..] {
             link.outputs /= 2;
-            for array in &mut weights
-                [self.arrays_before(self.encoder.len() - 2)..self.arrays_before(self.encoder.len())]
-            {
+            let first = self.arrays_before(self.encoder.len() - 2);
+            let end = self.arrays_before(self.encoder.len());
+            for array in &mut weights[first..end] {
                 *array = array.slice_axis(Axis(0), Slice::from(..link.outputs)).to_owned();
             }
             plan.encoder.pop();

@@ -13,25 +13,25 @@ pub enum Operation {
     Flatten,
     /// Feature `j` is column `source[j]`, or where `level[j] >= 0` whether that column equals it.
     OneHot,
-    /// A feature that equals one of the values in its row of `na` becomes NaN.
+    /// Marks missing cells: a feature that equals one of the values in its row of `na` becomes NaN.
     Blank,
     /// `(x - shift) / scale`.
     Scale,
     /// NaN becomes `fill`, and is then refined along `fill_axes`: see [`Fill`].
     Impute,
-    /// To float32.
+    /// Casts to float32.
     Narrow,
-    /// From `[rows, features]` to what the first layer takes.
+    /// Reshapes `[rows, features]` to what the first layer takes.
     Arrange(Layout),
-    /// Back from there.
+    /// Reshapes the last layer's output back to `[rows, features]`.
     Unravel(Layout),
     /// Within `low` and `high`. The gradient passes straight through.
     Clamp,
-    /// To the data's precision.
+    /// Casts to the data's precision.
     Widen,
     /// `x * scale + shift`.
     Unscale,
-    /// Each category's features become the index of their largest.
+    /// Each category's one-hot features become the index of their largest (argmax).
     Choose,
     /// To the fitted shape.
     Reshape,
@@ -55,12 +55,15 @@ impl Buffer {
     }
 }
 
+/// The fitted steps around a network, as a scikit-learn pipeline would hold them: one-hot encoding,
+/// scaling and imputation before it, and a clamp and their inverses after it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Preprocess {
     pub schema: Schema,
-    /// Of the schema's sentinels.
+    /// Hides the values that the schema knows to stand for a missing cell, such as -999.
     mask: Mask,
     scaling: Option<Scaling>,
+    /// The same scaling, as a multiplication.
     affine: Option<Affine>,
     /// What the network sees for a missing cell, if it takes them.
     pub fill: Option<Fill>,
@@ -87,23 +90,28 @@ impl Preprocess {
     }
 
     /// Lets missing cells in, as their feature's mean.
-    pub fn filling(mut self, statistics: &Statistics) -> Self {
+    pub fn with_mean_fill(mut self, statistics: &Statistics) -> Self {
         let mean = self.scaled(&statistics.mean).into_iter().map(|mean| mean as f32);
         self.fill = Some(Fill::by_mean(mean.collect()));
         self
     }
 
     /// Drops each bound of the clamp that rows with these `statistics` have passed.
-    pub fn admitting(mut self, statistics: &Statistics) -> Self {
-        let ends = [&statistics.min, &statistics.max].map(|end| self.scaled(end));
-        for ((bounds, ends), outward) in self.clamp.iter_mut().flatten().zip(ends).zip([-1.0, 1.0])
-        {
-            for ((bound, end), &count) in bounds.iter_mut().zip(ends).zip(&statistics.count) {
-                if count > 0.0 && outward * (end as f32 - *bound) > 1e-5 * bound.abs().max(1.0) {
+    pub fn without_passed_bounds(mut self, statistics: &Statistics) -> Self {
+        let Some([low, high]) = self.clamp.take() else { return self };
+        let widened = |mut bounds: Vec<f32>, ends: &[f64], outward: f32| {
+            for ((bound, end), &count) in
+                bounds.iter_mut().zip(self.scaled(ends)).zip(&statistics.count)
+            {
+                let excess = outward * (end as f32 - *bound);
+                if count > 0.0 && excess > 1e-5 * bound.abs().max(1.0) {
                     *bound = outward * f32::INFINITY;
                 }
             }
-        }
+            bounds
+        };
+        self.clamp =
+            Some([widened(low, &statistics.min, -1.0), widened(high, &statistics.max, 1.0)]);
         self
     }
 
@@ -118,32 +126,35 @@ impl Preprocess {
 
     /// One row of features, as the network would see it.
     pub fn scaled(&self, row: &[f64]) -> Vec<f64> {
-        let scale = |(at, &value): (usize, &f64)| {
-            self.affine.as_ref().map_or(value, |it| (value - it.shift[at]) * it.gain[at])
+        let scale = |(feature, &value): (usize, &f64)| {
+            self.affine
+                .as_ref()
+                .map_or(value, |affine| (value - affine.shift[feature]) * affine.gain[feature])
         };
         row.iter().enumerate().map(scale).collect()
     }
 
     /// The network's `value` of a feature, in the data's units.
     pub fn unscaled(&self, feature: usize, value: f32) -> f64 {
-        self.scaling()
-            .map_or(value.into(), |it| f64::from(value) * it.scale[feature] + it.shift[feature])
+        self.scaling().map_or(value.into(), |scaling| {
+            f64::from(value) * scaling.scale[feature] + scaling.shift[feature]
+        })
     }
 
     /// The scale of all features, if they have the same one. Errors are then in the data's units.
     pub fn common_scale(&self) -> Option<f64> {
         let Some(Scaling { scale, .. }) = &self.scaling else { return Some(1.0) };
-        scale.iter().all(|&it| it == scale[0]).then_some(scale[0])
+        scale.iter().all(|&other| other == scale[0]).then_some(scale[0])
     }
 
-    /// What turns a squared error as the network sees it into one that is reported.
+    /// The factor from a squared error in the network's units to one that is reported.
     pub fn error_factor(&self) -> f64 {
         self.common_scale().unwrap_or(1.0).powi(2)
     }
 
     /// Writes the scaled features of `row`, with NaN for missing ones. False if any is not finite.
     pub fn target<T: Real>(&self, rows: &Rows, row: usize, out: &mut [T]) -> bool {
-        rows.read(row, self.affine.as_ref(), out) & self.mask.apply(rows, row, out)
+        rows.read(row, self.affine.as_ref(), out) & rows.apply_mask(&self.mask, row, out)
     }
 
     /// A cell in the data's units, with NaN for a sentinel.
@@ -152,15 +163,18 @@ impl Preprocess {
     }
 
     pub fn has_gaps(&self, rows: &Rows, row: usize) -> bool {
-        !rows.is_complete(row) || self.mask.hidden(rows, row).next().is_some()
+        !rows.is_complete(row) || rows.hidden_by(&self.mask, row).next().is_some()
     }
 
-    /// Turns a target into an input.
+    /// Fills the gaps of a target, which makes it an input.
     pub fn impute<T: Real>(&self, features: &mut [T]) {
-        self.fill.iter().for_each(|fill| fill.apply(features));
+        if let Some(fill) = &self.fill {
+            fill.apply(features);
+        }
     }
 
-    /// Checks `rows`, and writes them as a network sees them. `targets` keep their gaps.
+    /// Checks `rows`, and writes them to `inputs` as a network sees them. `targets` gets the same,
+    /// but with NaN left in the gaps.
     pub(crate) fn gather(
         &self,
         data: &Dataset,
@@ -168,18 +182,23 @@ impl Preprocess {
         inputs: &mut Matrix,
         mut targets: Option<&mut Matrix>,
     ) -> Result<()> {
-        let (given, wanted) = (data.rows.features(), inputs.width());
+        let given = data.rows.features();
+        let wanted = inputs.width();
         ensure!(
             given == wanted,
             "{}: it has {given} features a row, and the model takes {wanted}",
             data.name
         );
         inputs.set_rows(rows.len());
-        targets.iter_mut().for_each(|targets| targets.set_rows(rows.len()));
-        for (at, &row) in rows.iter().enumerate() {
-            let input = inputs.row_mut(at);
+        if let Some(targets) = &mut targets {
+            targets.set_rows(rows.len());
+        }
+        for (position, &row) in rows.iter().enumerate() {
+            let input = inputs.row_mut(position);
             let complete = self.target(&data.rows, row, input);
-            targets.iter_mut().for_each(|targets| targets.row_mut(at).copy_from_slice(input));
+            if let Some(targets) = &mut targets {
+                targets.row_mut(position).copy_from_slice(input);
+            }
             if !complete {
                 self.impute(input);
                 if !Real::are_in_range(input) {
@@ -199,15 +218,17 @@ impl Preprocess {
     pub(crate) fn points(&self, data: &Dataset, rows: &[usize]) -> Result<Matrix> {
         let mut points = Matrix::zeros(0, self.schema.features());
         self.gather(data, rows, &mut points, None)?;
-        let far = (0..rows.len())
-            .find(|&at| points.row(at).iter().fold(false, |far, value| far | (value.abs() > 1e15)));
-        far.map_or(Ok(points), |at| {
+        // Unlike `any`, a fold has no branch, and so is vectorised.
+        let is_far =
+            |point: &[f32]| point.iter().fold(false, |far, value| far | (value.abs() > 1e15));
+        if let Some(position) = (0..rows.len()).find(|&position| is_far(points.row(position))) {
             bail!(
                 "{}: row {} is too far from the others for its distances to be squared in 32 bits",
                 data.name,
-                rows[at] + 1
-            )
-        })
+                rows[position] + 1
+            );
+        }
+        Ok(points)
     }
 
     pub fn apply_clamp(&self, output: &mut [f32]) {
@@ -240,10 +261,11 @@ impl Preprocess {
                 },
             );
         }
-        let unscaled = |at: usize| self.unscaled(at, output[at]);
+        let unscaled = |feature: usize| self.unscaled(feature, output[feature]);
         let mut feature = 0;
-        for (at, column) in columns.iter_mut().enumerate() {
-            let levels = self.schema.vocabulary(at).len();
+        for (index, column) in columns.iter_mut().enumerate() {
+            let levels = self.schema.vocabulary(index).len();
+            // Reversed, so that the first of equal levels wins, as in `torch.argmax`.
             let likeliest = (0..levels)
                 .rev()
                 .max_by(|a, b| unscaled(feature + a).total_cmp(&unscaled(feature + b)));
@@ -255,21 +277,22 @@ impl Preprocess {
     /// The steps before the encoder, and those after the decoder.
     pub fn operations(&self) -> [Vec<Operation>; 2] {
         use Operation::*;
-        let (categories, scaled) = (self.schema.has_categories(), self.scaling.is_some());
-        let double = self.schema.precision == Precision::Float64;
+        let has_categories = self.schema.has_categories();
+        let is_scaled = self.scaling.is_some();
+        let is_float64 = self.schema.precision == Precision::Float64;
         let before = [
             (Flatten, true),
-            (OneHot, categories),
+            (OneHot, has_categories),
             (Blank, !self.mask.is_empty()),
-            (Scale, scaled),
-            (Narrow, double),
+            (Scale, is_scaled),
+            (Narrow, is_float64),
             (Impute, self.fill.is_some()),
         ];
         let after = [
             (Clamp, self.clamp.is_some()),
-            (Widen, double),
-            (Unscale, scaled),
-            (Choose, categories),
+            (Widen, is_float64),
+            (Unscale, is_scaled),
+            (Choose, has_categories),
             (Reshape, self.schema.shape.len() > 1),
         ];
         [&before[..], &after]
@@ -327,7 +350,8 @@ impl Preprocess {
         let [shift, scale, fill, axes, low, high, ..] = Self::BUFFERS.map(&mut take);
         let pair =
             |first: Result<Option<Vec<f64>>>, second: Result<Option<Vec<f64>>>, names: &str| {
-                let (first, second) = (first?, second?);
+                let first = first?;
+                let second = second?;
                 ensure!(first.is_some() == second.is_some(), "it has only one of {names}");
                 Ok(first.zip(second))
             };
@@ -336,7 +360,7 @@ impl Preprocess {
         let scaling =
             pair(shift, scale, "shift and scale")?.map(|(shift, scale)| Scaling { shift, scale });
         ensure!(
-            scaling.iter().flat_map(|it| &it.scale).all(|scale| scale.is_normal()),
+            scaling.iter().flat_map(|scaling| &scaling.scale).all(|scale| scale.is_normal()),
             "scale holds zero or infinity"
         );
         let clamp = pair(low, high, "low and high")?.map(|(low, high)| [narrow(low), narrow(high)]);

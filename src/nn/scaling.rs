@@ -10,27 +10,27 @@ pub struct Scaling {
 }
 
 impl Scaling {
-    /// The levels of a category are never stretched, or a rare one would outweigh all else.
+    /// The scaling of this `kind` for features with these `statistics`. The levels of a category
+    /// are never stretched, or a rare one would outweigh all else.
     pub fn fit(kind: Scale, statistics: &Statistics, schema: &Schema) -> Option<Self> {
         let numeric = schema.numeric();
-        let numbers = || (0..numeric.len()).filter(|&at| numeric[at]);
-        let deviation = |at: usize| statistics.variance[at].sqrt();
-        let shared = (numbers().map(|at| statistics.variance[at]).sum::<f64>()
-            / numbers().count() as f64)
-            .sqrt();
+        let numbers = || (0..numeric.len()).filter(|&feature| numeric[feature]);
+        let deviation = |feature: usize| statistics.variance[feature].sqrt();
+        let total_variance: f64 = numbers().map(|feature| statistics.variance[feature]).sum();
+        let shared = (total_variance / numbers().count() as f64).sqrt();
         let flat = flat_features(statistics, schema.precision);
-        let scale = |at: usize| match kind {
-            _ if !numeric[at] => 1.0,
+        let scale = |feature: usize| match kind {
+            _ if !numeric[feature] => 1.0,
             Scale::None | Scale::Center => 1.0,
             Scale::Shared => shared,
-            Scale::Each if flat[at] => statistics.mean[at].abs().max(1.0),
+            Scale::Each if flat[feature] => statistics.mean[feature].abs().max(1.0),
             // One value prevails, so the deviation says how rare the others are, not how large.
-            Scale::Each if statistics.at_median[at] >= 0.95 * statistics.count[at] => {
-                statistics.range(at)
+            Scale::Each if statistics.at_median[feature] >= 0.95 * statistics.count[feature] => {
+                statistics.range(feature)
             }
-            Scale::Standard if flat[at] => 1.0,
-            Scale::Each | Scale::Standard => deviation(at),
-            Scale::Minmax => statistics.range(at),
+            Scale::Standard if flat[feature] => 1.0,
+            Scale::Each | Scale::Standard => deviation(feature),
+            Scale::Minmax => statistics.range(feature),
         };
         let shift = match kind {
             Scale::None => return None,
@@ -39,13 +39,15 @@ impl Scaling {
         };
         // Rounded as the exported buffers are, so that exports compute what we do.
         let round = |value| schema.precision.round(value);
+        // A scale that cannot be divided by is left at 1.
         let usable = |scale: f64| {
             if round(scale) >= 1e-150 && round(scale.recip()).is_finite() { scale } else { 1.0 }
         };
-        let scale = (0..numeric.len()).map(|at| round(usable(scale(at)))).collect();
+        let scale = (0..numeric.len()).map(|feature| round(usable(scale(feature)))).collect();
         Some(Self { shift: shift.iter().copied().map(round).collect(), scale })
     }
 
+    /// The same map with a multiplication for the division, as rows are read with it.
     pub fn affine(&self) -> Affine {
         Affine {
             shift: self.shift.clone(),
@@ -60,28 +62,36 @@ pub fn flat_features(statistics: &Statistics, precision: Precision) -> Vec<bool>
         Precision::Float32 => 2.0 * f64::from(f32::EPSILON),
         Precision::Float64 => 2e-9,
     };
-    let is_flat = |(variance, mean): (&f64, &f64)| variance.sqrt() <= relative * mean.abs();
-    // What is left of a difference that should be zero has no mean to be compared with.
-    let residue =
-        1e-14 * statistics.variance.iter().fold(0.0, |most: f64, it| most.max(it.sqrt())).min(1.0);
-    let pairs = statistics.variance.iter().zip(&statistics.mean);
-    pairs.map(|pair| is_flat(pair) || pair.0.sqrt() <= residue).collect()
+    let deviations = || statistics.variance.iter().map(|variance| variance.sqrt());
+    // A difference that should be zero leaves rounding errors and no mean to compare them with. So
+    // they are compared with the other features.
+    let negligible = 1e-14 * deviations().fold(0.0, f64::max).min(1.0);
+    let is_flat = |(deviation, mean): (f64, &f64)| {
+        deviation <= relative * mean.abs() || deviation <= negligible
+    };
+    deviations().zip(&statistics.mean).map(is_flat).collect()
 }
 
 /// `shared` if the numeric columns look like one quantity, else `each`.
 ///
-/// They do if their ranges are within a factor of four of the widest. Columns that mostly rest on
-/// the common minimum, as the border of an image does, have no say; nor has one column in twenty.
+/// They do if their ranges are within a factor of four of the widest. Columns that mostly sit on
+/// the common minimum, as the border of an image does, do not count. Among 60 columns or more,
+/// fewer than one in twenty may be narrower.
 pub fn choose_scale(statistics: &Statistics, schema: &Schema) -> Scale {
-    let (numeric, flat) = (schema.numeric(), flat_features(statistics, schema.precision));
-    let varying: Vec<_> = (0..numeric.len()).filter(|&at| numeric[at] && !flat[at]).collect();
+    let numeric = schema.numeric();
+    let flat = flat_features(statistics, schema.precision);
+    let varying: Vec<_> =
+        (0..numeric.len()).filter(|&feature| numeric[feature] && !flat[feature]).collect();
     let [floor, _] = statistics.extent(varying.iter().copied());
-    let widest = varying.iter().map(|&at| statistics.range(at)).fold(0.0, f64::max);
-    let rests = |at: usize| {
-        statistics.min[at] == floor && statistics.at_min[at] >= 0.8 * statistics.count[at]
+    let widest = varying.iter().map(|&feature| statistics.range(feature)).fold(0.0, f64::max);
+    let sits_on_floor = |feature: usize| {
+        statistics.min[feature] == floor
+            && statistics.at_min[feature] >= 0.8 * statistics.count[feature]
     };
-    let narrow =
-        varying.iter().filter(|&&at| statistics.range(at) * 4.0 < widest && !rests(at)).count();
+    let narrow = varying
+        .iter()
+        .filter(|&&feature| statistics.range(feature) * 4.0 < widest && !sits_on_floor(feature))
+        .count();
     if narrow * 20 < varying.len().max(1) && (narrow == 0 || varying.len() >= 60) {
         Scale::Shared
     } else {

@@ -3,7 +3,7 @@
 use super::chart::{self, PALETTE};
 use super::pictures::Picture;
 use crate::data::{Dataset, Statistics, Values, spread};
-use crate::methods::Sample;
+use crate::methods::TrainingRows;
 use crate::nn::Preprocess;
 use crate::util::noise::Noise;
 use crate::util::text::natural;
@@ -33,7 +33,7 @@ impl Cloud {
         if codes.rows.columns() > 3 {
             let (which, preprocess) =
                 (&spread(rows.len(), 5000), &Preprocess::new(chosen.schema.clone(), None));
-            let sample = Sample {
+            let sample = TrainingRows {
                 rows: &chosen.rows,
                 which,
                 statistics: &Statistics::of(&chosen.rows, which),

@@ -2,7 +2,7 @@
 
 use crate::config::Settings;
 use crate::data::{
-    Dataset, Division, Grouping, Note, Schema, Share, Statistics, Values, spread, thinned,
+    Dataset, Grouping, Note, RowSplit, Schema, Share, Statistics, Values, spread, thinned,
 };
 use crate::eval::{Probe, Space, VerdictSettings, nearest_label_hits};
 use crate::fit::Fitting;
@@ -137,7 +137,7 @@ impl Comparison {
                 if data.labels.is_some() {
                     grouping = grouping.interleaved();
                 }
-                let Division { kept, held_out } = grouping.hold_out(
+                let RowSplit { kept, held_out } = grouping.hold_out(
                     settings.compare.holdout,
                     &data.rows.all(),
                     settings.seed.wrapping_add(3),

@@ -4,7 +4,7 @@ use crate::config::Settings;
 use crate::data::{Dataset, Note, Statistics};
 use crate::fit::Fitting;
 use crate::fit::blueprint::MAX_CHOSEN_DIM;
-use crate::methods::{IntrinsicDimension, Sample};
+use crate::methods::{IntrinsicDimension, TrainingRows};
 use crate::model::Method;
 use crate::util::rng::Rng;
 use crate::util::text::{aligned, counted};
@@ -50,7 +50,7 @@ impl Dimensions {
         // Past 3,000, PCA iterates, at a cost that grows with the codes.
         let count = if smaller > 3000 { MAX_CURVE / 4 } else { smaller.min(MAX_CURVE) };
         let preprocess = &fitting.design(progress).filling_preprocess(&statistics)?;
-        let pca = Sample {
+        let pca = TrainingRows {
             rows: &data.rows,
             which: &rows,
             statistics: &statistics,

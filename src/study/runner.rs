@@ -8,7 +8,7 @@ use crate::exchange::folder::{self, Destination, Earlier};
 use crate::fit::{Fitting, Metrics};
 use crate::report;
 use crate::util::auto::Auto;
-use crate::util::files::{self, Lock, Marked};
+use crate::util::files::{self, Lock, ResultFolder};
 use crate::util::text::counted;
 use crate::util::workers::{self, Progress};
 use anyhow::{Result, anyhow};
@@ -100,7 +100,7 @@ impl Runner<'_> {
     /// A run that fails does not stop the others, and one that was cut short goes on from its checkpoint.
     pub fn run(&self) -> Result<Results<'_>> {
         let names = &[&["results.csv"], &report::GRID_FILES[..]].concat();
-        let folder = Marked { path: self.out, marker: MARKER, names };
+        let folder = ResultFolder { path: self.out, marker: MARKER, names };
         let _lock = (self.duty != Duty::Runs).then(|| Lock::take(self.out)).transpose()?;
         folder.check(|| self.force || folder.is_ours())?;
         let mut inputs: Vec<Inputs> = Vec::new();

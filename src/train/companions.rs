@@ -3,7 +3,7 @@
 use super::{Examples, Momentum, Step, Update};
 use crate::data::{Dataset, Statistics};
 use crate::kernels::Matrix;
-use crate::methods::Sample;
+use crate::methods::TrainingRows;
 use crate::nn::Weights;
 use crate::nn::objective::{Draw, Objective, Purpose};
 use crate::util::neighbors::Index;
@@ -25,8 +25,13 @@ impl Companions {
     pub fn find(examples: &Examples, sets: [&[usize]; 2], progress: &Progress) -> Result<Self> {
         let Examples { rows, preprocess, objective, .. } = *examples;
         let (which, dim) = (sets[0], DIMENSIONS.min(rows.features()).min(sets[0].len()));
-        let sample =
-            Sample { rows, which, statistics: &Statistics::of(rows, which), preprocess, progress };
+        let sample = TrainingRows {
+            rows,
+            which,
+            statistics: &Statistics::of(rows, which),
+            preprocess,
+            progress,
+        };
         let (pca, data) = (
             sample.pca(dim)?.network()?,
             Dataset::of_rows(rows.borrowed(), preprocess.schema.clone()),

@@ -64,7 +64,7 @@ proptest! {
         let rows = data.rows.all();
         let statistics = Statistics::of(&data.rows, &rows);
         let scaling = Scaling::fit(if centre { Scale::Center } else { Scale::None }, &statistics, &data.schema);
-        let mut preprocess = Preprocess::new(data.schema.clone(), scaling).filling(&statistics);
+        let mut preprocess = Preprocess::new(data.schema.clone(), scaling).with_mean_fill(&statistics);
         preprocess.fill.take_if(|_| !gaps);
         preprocess.clamp = clamp.then(|| [vec![if sparse { 0.0 } else { -0.2 }; inputs], vec![0.3; inputs]]);
         let classes: Vec<_> = rows.iter().map(|row| row % 7).collect();
@@ -179,8 +179,8 @@ fn the_step_for_devices_follows_that_for_the_host() {
     for (optimizer, gaps) in [(Adam, false), (Adamw, true), (Sgd, false), (Muon, true)] {
         let data = random_rows(&mut Rng::new(0), 90, 40, gaps, false);
         let rows = &data.rows.all();
-        let preprocess =
-            &Preprocess::new(data.schema.clone(), None).filling(&Statistics::of(&data.rows, rows));
+        let preprocess = &Preprocess::new(data.schema.clone(), None)
+            .with_mean_fill(&Statistics::of(&data.rows, rows));
         let examples = Examples {
             rows: &data.rows,
             preprocess,

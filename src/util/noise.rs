@@ -14,7 +14,8 @@ impl Noise {
         Self(0).child(seed)
     }
 
-    /// One step of SplitMix64, from this key plus `index + 1` increments.
+    /// The independent stream number `index` under this one. Its key is one step of SplitMix64 from
+    /// this key plus `index + 1` increments.
     pub fn child(self, index: u64) -> Self {
         let key = self.0.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
         let key = (key ^ (key >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
@@ -22,6 +23,7 @@ impl Noise {
         Self(key ^ (key >> 31))
     }
 
+    /// The stream's key, as 64 random bits.
     pub fn bits(self) -> u64 {
         self.0
     }
@@ -31,7 +33,8 @@ impl Noise {
         (self.0 >> 11) as f64 / (1_u64 << 53) as f64
     }
 
-    /// The `vector`-th vector of values, each within (0, 1).
+    /// The stream's uniform values within (0, 1), as many as a vector holds, from value number
+    /// `vector * lanes` on.
     #[inline(always)]
     pub(crate) fn uniform<S: Simd>(self, simd: S, vector: usize) -> Lanes<S> {
         const LANES: [u32; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
@@ -52,26 +55,29 @@ impl Noise {
         radius * (self.child(1).uniform(simd, vector) * std::f32::consts::TAU).sin_cos().0
     }
 
-    /// For each of `rows`, the first `width` normal values of that child.
+    /// `[rows, width]`: for each of `rows`, the first normal values of the child with that index.
     pub(crate) fn normal_rows(self, rows: &[usize], width: usize) -> Matrix {
-        struct Fill<'a>(Noise, &'a [usize], &'a mut Matrix);
-        impl pulp::WithSimd for Fill<'_> {
+        struct NormalRows<'a> {
+            parent: Noise,
+            rows: &'a [usize],
+            values: &'a mut Matrix,
+        }
+        impl pulp::WithSimd for NormalRows<'_> {
             type Output = ();
             #[inline(always)]
             fn with_simd<S: Simd>(self, simd: S) {
-                for (at, &row) in self.1.iter().enumerate() {
-                    let noise = self.0.child(row as u64);
-                    for (vector, cell) in
-                        vectors_mut::<S>(self.2.padded_mut(at)).iter_mut().enumerate()
-                    {
+                for (position, &row) in self.rows.iter().enumerate() {
+                    let noise = self.parent.child(row as u64);
+                    let cells = vectors_mut::<S>(self.values.padded_mut(position));
+                    for (vector, cell) in cells.iter_mut().enumerate() {
                         *cell = noise.normal(simd, vector).1;
                     }
-                    self.2.clear_padding(at);
+                    self.values.clear_padding(position);
                 }
             }
         }
         let mut values = Matrix::zeros(rows.len(), width);
-        crate::kernels::arch().dispatch(Fill(self, rows, &mut values));
+        crate::kernels::arch().dispatch(NormalRows { parent: self, rows, values: &mut values });
         values
     }
 }
@@ -98,8 +104,8 @@ mod tests {
             assert!((values.powi(power).mean().unwrap() - moment).abs() < 0.03);
         }
         for axis in [0, 1].map(ndarray::Axis) {
-            let (head, tail) =
-                (values.slice_axis(axis, (1..).into()), values.slice_axis(axis, (..999).into()));
+            let head = values.slice_axis(axis, (1..).into());
+            let tail = values.slice_axis(axis, (..999).into());
             assert!((&head * &tail).mean().unwrap().abs() < 0.004);
         }
     }

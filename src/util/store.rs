@@ -12,17 +12,20 @@ use std::sync::{Arc, LazyLock};
 /// The bytes of one input or result that are held in memory. More go to a mapped file.
 pub fn held_bytes() -> usize {
     static MEGABYTES: LazyLock<f64> = LazyLock::new(|| {
-        std::env::var("AUTOENC_HOLD_MB").ok().and_then(|it| it.parse().ok()).unwrap_or(128.0)
+        std::env::var("AUTOENC_HOLD_MB").ok().and_then(|text| text.parse().ok()).unwrap_or(128.0)
     });
     (*MEGABYTES * f64::from(1 << 20)) as usize
 }
 
+/// A slice of cells, wherever they lie. It dereferences to `[T]`.
 #[derive(Clone)]
 pub enum Store<'a, T: Pod> {
+    /// In memory, borrowed or owned.
     Held(Cow<'a, [T]>),
-    /// With the range of its bytes.
+    /// A range of bytes in a mapped file.
     Mapped(Arc<Mmap>, Range<usize>),
-    /// Memory that a frame may own. A clone is no copy.
+    /// Arrow's memory, which a data frame may own. A clone shares it.
+    #[cfg(feature = "parquet")]
     Shared(arrow_buffer::Buffer),
 }
 
@@ -34,6 +37,7 @@ impl<T: Pod> Deref for Store<'_, T> {
         match self {
             Self::Held(cells) => cells,
             Self::Mapped(map, bytes) => cast_slice(&map[bytes.clone()]),
+            #[cfg(feature = "parquet")]
             Self::Shared(buffer) => cast_slice(buffer.as_slice()),
         }
     }
@@ -95,7 +99,7 @@ impl<T: Pod> Store<'_, T> {
     pub fn into_owned(self) -> Vec<T> {
         match self {
             Self::Held(cells) => cells.into_owned(),
-            Self::Mapped(..) | Self::Shared(_) => self.to_vec(),
+            other => other.to_vec(),
         }
     }
 
@@ -104,13 +108,15 @@ impl<T: Pod> Store<'_, T> {
     where
         Self: 's,
     {
-        let held = Vec::from_iter(stores.into_iter().filter(|it| !it.is_mapped()));
+        let held = Vec::from_iter(stores.into_iter().filter(|store| !store.is_mapped()));
         let mut spool = Spool::holding(0);
         held.iter().try_for_each(|store| spool.push(store))?;
-        let (Store::Mapped(map, _), mut start) = (spool.finish()?, 0) else { return Ok(()) };
+        let Store::Mapped(map, _) = spool.finish()? else { return Ok(()) };
+        let mut start = 0;
         for store in held {
             let end = start + size_of_val(&store[..]);
-            (*store, start) = (Self::Mapped(map.clone(), start..end), end);
+            *store = Self::Mapped(map.clone(), start..end);
+            start = end;
         }
         Ok(())
     }
@@ -119,6 +125,7 @@ impl<T: Pod> Store<'_, T> {
 /// Collects cells, and moves them to a temporary file once they are too many.
 pub struct Spool<T> {
     held: Vec<T>,
+    /// The most cells that it keeps in memory.
     room: usize,
     file: Option<BufWriter<File>>,
 }
@@ -134,7 +141,7 @@ impl<T: Pod> Spool<T> {
         Self { held: Vec::new(), room: bytes / size_of::<T>(), file: None }
     }
 
-    /// For a number of cells that is known to come.
+    /// One for `count` cells, which go straight to a file if they would not all fit.
     pub fn expecting(count: usize) -> Self {
         let fits = count <= held_bytes() / size_of::<T>();
         let room = if fits { count } else { 0 };

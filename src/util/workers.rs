@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// Of each thread that we start.
+/// The stack size of each thread that we start.
 pub const STACK_BYTES: usize = 16 << 20;
 
 /// The progress of the caller that some threads work for. The threads of a pool share one.
@@ -36,7 +36,8 @@ pub fn on_behalf_of<T>(progress: &Arc<Progress>, job: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Fails once the caller has cancelled the job. Every long loop calls this or [`Progress::advance`].
+/// Fails once the caller has cancelled the job. Every long loop calls this or
+/// [`Progress::advance`].
 pub fn check_cancelled() -> Result<()> {
     ensure!(!caller().is_some_and(|progress| progress.cancelled.load(Relaxed)), "interrupted");
     Ok(())
@@ -84,12 +85,13 @@ impl Pool {
 /// Runs `job` on threads of our own, on which denormal numbers are flushed to zero. Adam's moments
 /// decay into that range, where arithmetic is many times slower.
 ///
-/// Starting threads costs as much as a small job, so one set is kept. A job that finds it busy gets another.
+/// Starting threads costs as much as a small job, so one set is kept. A job that finds it busy gets
+/// another.
 pub fn run<T: Send>(threads: Option<usize>, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     static KEPT: Mutex<Option<Pool>> = Mutex::new(None);
     let mut kept = KEPT.try_lock().ok();
-    let mut own = None;
-    let slot = kept.as_deref_mut().unwrap_or(&mut own);
+    let mut temporary = None;
+    let slot = kept.as_deref_mut().unwrap_or(&mut temporary);
     // Threads do not survive a fork, so there they cannot be told to end.
     std::mem::forget(slot.take_if(|pool| pool.process != std::process::id()));
     let pool = match slot {
@@ -120,11 +122,12 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// Adds to the number of steps that the job will take.
     pub fn plan(&self, steps: usize) {
         self.planned.fetch_add(steps as u64, Relaxed);
     }
 
-    /// Fails once the job is cancelled.
+    /// Counts `steps` as done. Fails once the job is cancelled.
     pub fn advance(&self, steps: usize) -> Result<()> {
         self.done.fetch_add(steps as u64, Relaxed);
         ensure!(!self.cancelled.load(Relaxed), "interrupted");
@@ -151,8 +154,8 @@ impl Progress {
         self.is_stopped()
     }
 
-    /// Ends training early. Unlike a cancelled job, it gives the best model so far. Gives false, and
-    /// does nothing, if no training is under way.
+    /// Ends training early. Unlike a cancelled job, it gives the best model so far. Gives false,
+    /// and does nothing, if no training is under way.
     pub fn stop(&self) -> bool {
         self.change(Stage::Training, Stage::Stopped)
     }

@@ -1,7 +1,7 @@
 //! Rows that are equal, or nearly equal, to other rows.
 
-use super::Partition;
 use super::near_copies::near_pairs;
+use super::{MIN_GROUPS, Partition};
 use crate::data::{Dataset, Rows, scattered, thinned};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -26,7 +26,7 @@ pub fn find(data: &Dataset) -> Option<Partition> {
     }
     let mut groups = equal;
     groups.join(near);
-    if groups.count() >= super::MIN_GROUPS {
+    if groups.count() >= MIN_GROUPS {
         groups.dissolve_above(COMMON.max(rows.count() / 20));
     }
     let repeated = 1.0 - groups.count() as f64 / rows.count() as f64;
@@ -38,18 +38,23 @@ pub fn find(data: &Dataset) -> Option<Partition> {
 fn repeat_by_chance(rows: &Rows, equal: &Partition, distinct: &[usize]) -> bool {
     let sizes = equal.sizes();
     let repeated = Vec::from_iter(distinct.iter().copied().filter(|&row| sizes[row] > 1));
-    let sample = Vec::from_iter(scattered(distinct.len(), 256).into_iter().map(|at| distinct[at]));
-    let steps: Vec<_> = (0..rows.columns()).map(|at| least_step(rows, &sample, at)).collect();
+    let sample = Vec::from_iter(
+        scattered(distinct.len(), 256).into_iter().map(|position| distinct[position]),
+    );
+    let steps: Vec<_> =
+        (0..rows.columns()).map(|column| least_step(rows, &sample, column)).collect();
     let are_adjacent = |a: usize, b: usize| {
         let mut distance = 0.0;
         steps.iter().enumerate().all(|(column, step)| {
-            let cells = [a, b].map(|row| rows.cell(row, column));
-            distance += if cells[0].total_cmp(&cells[1]).is_eq() {
+            let first = rows.cell(a, column);
+            let second = rows.cell(b, column);
+            // The number of grid steps between the two rows.
+            distance += if first.total_cmp(&second).is_eq() {
                 0.0
-            } else if rows.is_category(column) || (cells[0] - cells[1]).is_nan() {
+            } else if rows.is_category(column) || (first - second).is_nan() {
                 1.0
             } else {
-                ((cells[0] - cells[1]).abs() / step).round().max(1.0)
+                ((first - second).abs() / step).round().max(1.0)
             };
             distance <= ADJACENT
         })

@@ -31,25 +31,30 @@ const MANY_VALUES: usize = 10;
 const MANY_SHARING: f64 = 12.0;
 /// The pairs are found in the leaves of some random k-d trees, in time `n log n`.
 const TREES: u64 = 6;
-/// Leaves are larger where the rows are so few that it costs little.
-const LEAVES: [usize; 2] = [32, 512];
+/// The bounds on the points in a leaf. Leaves are larger where the rows are so few that it costs
+/// little.
+const MIN_LEAF: usize = 32;
+const MAX_LEAF: usize = 512;
 
 type Point = [f32; DIMENSIONS];
 
 /// Pairs among `rows`, which are all different, that link each set of near copies.
 pub fn near_pairs(data: &Dataset, rows: &[usize]) -> Vec<(usize, usize)> {
-    let sample = Vec::from_iter(scattered(rows.len(), SAMPLE).into_iter().map(|at| rows[at]));
+    let sample =
+        Vec::from_iter(scattered(rows.len(), SAMPLE).into_iter().map(|position| rows[position]));
     let projection = Projection::new(data, &sample);
     let Some(Gap { inner, outer, copies }) = usual_gap(&projection.points(data, &sample)) else {
         return Vec::new();
     };
+    // Copies lie within a radius in the gap, nearer to its inner end.
     let radius = (inner * outer).sqrt().min(3.0 * inner).max(1e-3 * outer);
     let points = projection.points(data, rows);
     let in_tree = |tree: u64| {
-        let mut places = Vec::from_iter(0..points.len() as u32);
+        let mut members = Vec::from_iter(0..points.len() as u32);
         let mut pairs = Vec::new();
-        let search = Search { points: &points, square: radius * radius, axes: projection.width };
-        search.split(&mut places, Noise::new(tree), &mut pairs);
+        let search =
+            Search { points: &points, squared_radius: radius * radius, axes: projection.width };
+        search.split(&mut members, Noise::new(tree), &mut pairs);
         pairs
     };
     let mut pairs: Vec<_> = (0..TREES).into_par_iter().flat_map_iter(in_tree).collect();
@@ -58,32 +63,36 @@ pub fn near_pairs(data: &Dataset, rows: &[usize]) -> Vec<(usize, usize)> {
     pairs.par_sort_unstable();
     let closest_first = pairs.into_iter().map(|(_, a, b)| (a as usize, b as usize));
     let sets = Partition::linked(rows.len(), closest_first, 2 * (copies + 1));
-    let links = (0..rows.len()).filter(|&at| sets.group_of(at) != at);
-    links.map(|at| (rows[at], rows[sets.group_of(at)])).collect()
+    let links = (0..rows.len()).filter(|&position| sets.group_of(position) != position);
+    links.map(|position| (rows[position], rows[sets.group_of(position)])).collect()
 }
 
-/// What parts a row's near copies from its other neighbours.
+/// The jump in distance between a row's near copies and its other neighbours.
 struct Gap {
     /// The distances to the last copy, and to the next row.
     inner: f32,
     outer: f32,
+    /// The number of neighbours before the jump.
     copies: usize,
 }
 
-/// Adds each scaled feature, with a random sign, to one of a few coordinates.
+/// A random projection (count sketch): adds each scaled feature, with a random sign, to one of a
+/// few coordinates.
 struct Projection {
-    /// For each feature that is used.
+    /// For each feature that is used, its mean and its signed scale.
     means: Vec<f64>,
     gains: Vec<f64>,
     /// The features that are used.
     used: Vec<usize>,
-    /// The coordinates that are used.
+    /// The number of coordinates that are used.
     width: usize,
 }
 
 impl Projection {
     fn new(data: &Dataset, sample: &[usize]) -> Self {
-        let few = Vec::from_iter(scattered(sample.len(), 256).into_iter().map(|at| sample[at]));
+        let few = Vec::from_iter(
+            scattered(sample.len(), 256).into_iter().map(|position| sample[position]),
+        );
         let statistics = Statistics::of(&data.rows, &few);
         let spans = data.schema.spans();
         let mut columns = data.schema.numeric_columns();
@@ -102,7 +111,8 @@ impl Projection {
         // Standardising would blow up the noise in those that hardly vary.
         let variances = used.iter().map(|&feature| statistics.variance[feature]);
         let total: f64 = variances.clone().sum();
-        let is_shared = total * total >= MANY_SHARING * variances.map(|it| it * it).sum::<f64>();
+        let is_shared = total * total
+            >= MANY_SHARING * variances.map(|variance| variance * variance).sum::<f64>();
         let gain = |&feature: &usize| {
             let variance = if is_shared { total } else { statistics.variance[feature] };
             let is_negative = Noise::new(0).child(feature as u64).unit() < 0.5;
@@ -120,9 +130,9 @@ impl Projection {
         let project = |features: &mut Vec<f64>, &row: &usize| {
             data.rows.read(row, None, features);
             let mut point = [0.0; DIMENSIONS];
-            for (at, &feature) in self.used.iter().enumerate() {
-                let value = (features[feature] - self.means[at]) * self.gains[at];
-                point[at % DIMENSIONS] += if value.is_nan() { 0.0 } else { value as f32 };
+            for (position, &feature) in self.used.iter().enumerate() {
+                let value = (features[feature] - self.means[position]) * self.gains[position];
+                point[position % DIMENSIONS] += if value.is_nan() { 0.0 } else { value as f32 };
             }
             point
         };
@@ -160,7 +170,7 @@ fn usual_gap(points: &[Point]) -> Option<Gap> {
     })
 }
 
-/// `query` is one of `points`.
+/// The gap among the neighbours of `query`, which is one of `points`, if there is one.
 fn gap_around(query: &Point, points: &[Point]) -> Option<Gap> {
     // Squares are never negative, so their bits have their order.
     let mut squares: Vec<_> = kernels::vectorised(
@@ -188,30 +198,30 @@ fn gap_around(query: &Point, points: &[Point]) -> Option<Gap> {
 /// A search for the pairs of points within a squared distance.
 struct Search<'a> {
     points: &'a [Point],
-    square: f32,
+    squared_radius: f32,
     axes: usize,
 }
 
 impl Search<'_> {
-    /// Halves `places` along a random axis until they are few, and then compares them all. Each
+    /// Halves `members` along a random axis until they are few, and then compares them all. Each
     /// pair starts with the bits of its squared distance, which have its order.
-    fn split(&self, places: &mut [u32], noise: Noise, pairs: &mut Vec<(u32, u32, u32)>) {
-        let point = |place: u32| &self.points[place as usize];
-        if places.len() <= ((1 << 21) / self.points.len()).clamp(LEAVES[0], LEAVES[1]) {
+    fn split(&self, members: &mut [u32], noise: Noise, pairs: &mut Vec<(u32, u32, u32)>) {
+        let point = |member: u32| &self.points[member as usize];
+        if members.len() <= ((1 << 21) / self.points.len()).clamp(MIN_LEAF, MAX_LEAF) {
             // A link to the nearest earlier point is enough to put a point in its set.
-            for (at, &place) in places.iter().enumerate() {
+            for (position, &member) in members.iter().enumerate() {
                 let pair = |&other: &u32| {
-                    (squared_distance(point(place), point(other)).to_bits(), place, other)
+                    (squared_distance(point(member), point(other)).to_bits(), member, other)
                 };
-                let nearest = places[..at].iter().map(pair).min();
-                pairs.extend(nearest.filter(|pair| pair.0 <= self.square.to_bits()));
+                let nearest = members[..position].iter().map(pair).min();
+                pairs.extend(nearest.filter(|pair| pair.0 <= self.squared_radius.to_bits()));
             }
             return;
         }
         let axis = noise.bits() as usize % self.axes;
-        let middle = places.len() / 2;
-        places.select_nth_unstable_by(middle, |&a, &b| point(a)[axis].total_cmp(&point(b)[axis]));
-        let (lower, upper) = places.split_at_mut(middle);
+        let middle = members.len() / 2;
+        members.select_nth_unstable_by(middle, |&a, &b| point(a)[axis].total_cmp(&point(b)[axis]));
+        let (lower, upper) = members.split_at_mut(middle);
         self.split(lower, noise.child(0), pairs);
         self.split(upper, noise.child(1), pairs);
     }

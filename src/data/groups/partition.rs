@@ -4,7 +4,12 @@ use crate::data::table::Texts;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// For each row, the first row of its group, which also stands for the group.
+/// Fewer inferred groups than this are likelier to be kinds of rows, which new data will have too,
+/// than a sample of subjects. And they would be too few to judge on.
+pub const MIN_GROUPS: usize = 20;
+
+/// Rows divided into groups. It holds for each row the first row of its group, which also serves as
+/// the group's number.
 #[derive(Clone)]
 pub struct Partition(Vec<u32>);
 
@@ -69,7 +74,7 @@ impl Partition {
         (0..self.rows()).filter(|&row| self.group_of(row) == row).count()
     }
 
-    /// The number of rows in each group, at the place of its first row.
+    /// The number of rows in each group, indexed by the group's first row.
     pub fn sizes(&self) -> Vec<u32> {
         let mut sizes = vec![0; self.rows()];
         self.0.iter().for_each(|&group| sizes[group as usize] += 1);
@@ -82,7 +87,7 @@ impl Partition {
     }
 
     /// `rows` with each group together. The groups, and the rows within them, keep their order.
-    pub fn gathered(&self, rows: &[usize]) -> Vec<usize> {
+    pub fn sorted_by_group(&self, rows: &[usize]) -> Vec<usize> {
         let mut rows = rows.to_vec();
         rows.sort_by_key(|&row| self.0[row]);
         rows
@@ -90,7 +95,7 @@ impl Partition {
 
     /// The rows of each group.
     pub fn members(&self) -> Vec<Vec<usize>> {
-        let rows = self.gathered(&Vec::from_iter(0..self.rows()));
+        let rows = self.sorted_by_group(&Vec::from_iter(0..self.rows()));
         rows.chunk_by(|&a, &b| self.0[a] == self.0[b]).map(<[_]>::to_vec).collect()
     }
 
@@ -114,7 +119,7 @@ impl Partition {
         row
     }
 
-    /// Leaves each row of a group with more than `most` rows alone.
+    /// Breaks each group of more than `most` rows up into single rows.
     pub fn dissolve_above(&mut self, most: usize) {
         let sizes = self.sizes();
         for (row, group) in self.0.iter_mut().enumerate() {

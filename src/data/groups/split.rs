@@ -1,12 +1,13 @@
 //! Holding rows out, so that none of them has a relative on the other side.
 
-use super::{Basis, Grouping};
+use super::{GroupedBy, Grouping};
 use crate::data::Share;
 use crate::util::rng::Rng;
 use anyhow::{Result, ensure};
 
-/// Both in the order of the data. Rows that lie too near a held-out one are in neither.
-pub struct Division {
+/// Rows to train on and rows to hold out, both in the order of the data. Rows that lie too near a
+/// held-out one are in neither.
+pub struct RowSplit {
     pub kept: Vec<usize>,
     pub held_out: Vec<usize>,
 }
@@ -20,56 +21,69 @@ impl Grouping {
         rows: &[usize],
         seed: u64,
         setting: &str,
-    ) -> Result<Division> {
+    ) -> Result<RowSplit> {
         let wanted = share.of(rows.len());
         if wanted == 0 {
-            return Ok(Division { kept: rows.to_vec(), held_out: Vec::new() });
+            return Ok(RowSplit { kept: rows.to_vec(), held_out: Vec::new() });
         }
         let is_drawn = matches!(share, Share::Fraction(_));
+        // Holds out the last `count` of the rows.
         let cut = |(mut kept, count): (Vec<usize>, usize)| {
             let held_out = kept.split_off(rows.len().saturating_sub(count));
-            self.apart(kept, held_out)
+            self.purge(kept, held_out)
         };
-        let division = match &self.timeline {
+        let split = match &self.timeline {
             Some(timeline) if !self.interleaves => {
                 let at_each_end = cut((timeline.by_progress(rows), wanted));
-                // Of several short series, the gap before each end takes too much. The last go whole.
-                match 2 * at_each_end.kept.len() < rows.len().saturating_sub(wanted) {
-                    true => {
-                        let whole = cut(self.line_up(rows, wanted, None));
-                        std::cmp::max_by_key(whole, at_each_end, |it| it.kept.len())
-                    }
-                    false => at_each_end,
+                // With several short series, the gap before each end may take most of the rows.
+                // Then the last series are held out whole, if that keeps more.
+                if 2 * at_each_end.kept.len() < rows.len().saturating_sub(wanted) {
+                    let whole = cut(self.order_by_group(rows, wanted, None));
+                    std::cmp::max_by_key(whole, at_each_end, |split| split.kept.len())
+                } else {
+                    at_each_end
                 }
             }
-            _ if !is_drawn && self.summary.by == Basis::Utterances => cut((rows.to_vec(), wanted)),
-            _ => cut(self.line_up(rows, wanted, is_drawn.then(|| Rng::for_splits(seed)))),
+            _ if !is_drawn && self.summary.by == GroupedBy::Utterances => {
+                cut((rows.to_vec(), wanted))
+            }
+            _ => cut(self.order_by_group(rows, wanted, is_drawn.then(|| Rng::for_splits(seed)))),
         };
         let neighbors = match self.timeline {
             Some(_) => ", with the rows that overlap them or lie next to them (see --window),",
             None => "",
         };
         ensure!(
-            !division.kept.is_empty(),
+            !split.kept.is_empty(),
             "{setting} takes {} of the {} rows, which{neighbors} leaves none to train on",
-            division.held_out.len(),
+            split.held_out.len(),
             rows.len()
         );
-        Ok(division)
+        Ok(split)
     }
 
-    /// Puts `rows` in the order of their groups, which `rng` shuffles. Also gives the rows in the
-    /// last groups, as many of them as hold the `wanted` rows.
-    fn line_up(&self, rows: &[usize], wanted: usize, rng: Option<Rng>) -> (Vec<usize>, usize) {
+    /// Puts `rows` in the order of their groups, which `rng` shuffles. Also gives the number of
+    /// rows to hold out: those of the fewest last groups that have the `wanted` number.
+    fn order_by_group(
+        &self,
+        rows: &[usize],
+        wanted: usize,
+        rng: Option<Rng>,
+    ) -> (Vec<usize>, usize) {
         let Some(partition) = &self.groups else {
             let mut rows = rows.to_vec();
-            rng.into_iter().for_each(|mut rng| rng.shuffle(&mut rows));
+            if let Some(mut rng) = rng {
+                rng.shuffle(&mut rows);
+            }
             return (rows, wanted);
         };
-        let rows = partition.gathered(rows);
+        let rows = partition.sorted_by_group(rows);
         let mut groups: Vec<_> =
             rows.chunk_by(|&a, &b| partition.group_of(a) == partition.group_of(b)).collect();
-        rng.into_iter().for_each(|mut rng| rng.shuffle(&mut groups));
+        if let Some(mut rng) = rng {
+            rng.shuffle(&mut groups);
+        }
+        // The first group is always kept.
         let mut taken = 0;
         for group in groups.iter().skip(1).rev() {
             if taken < wanted {
@@ -80,9 +94,9 @@ impl Grouping {
         (groups.concat(), if taken == 0 || wanted >= rows.len() { wanted } else { taken })
     }
 
-    /// Divides all rows into `count` folds, or into one for each group if those are fewer. The folds
-    /// of a series are its successive parts.
-    pub fn folds(&self, count: usize, seed: u64) -> Vec<Division> {
+    /// Divides all rows into `count` folds, or into one for each group if those are fewer. The
+    /// folds of a series are its successive parts.
+    pub fn folds(&self, count: usize, seed: u64) -> Vec<RowSplit> {
         if count == 0 {
             return Vec::new();
         }
@@ -93,7 +107,7 @@ impl Grouping {
                 fold_of[row] = place * count / self.rows;
             }
         } else {
-            let first_rows = self.groups.as_ref().map_or(all.clone(), |it| it.first_rows());
+            let first_rows = self.groups.as_ref().map_or(all.clone(), |groups| groups.first_rows());
             let mut folds = Vec::from_iter((0..first_rows.len()).map(|group| group % count));
             Rng::for_splits(seed.wrapping_add(1)).shuffle(&mut folds);
             first_rows.into_iter().zip(folds).for_each(|(row, fold)| fold_of[row] = fold);
@@ -101,29 +115,30 @@ impl Grouping {
         }
         let divide = |fold: usize| {
             let (held_out, kept) = all.iter().partition(|&&row| fold_of[row] == fold);
-            self.apart(kept, held_out)
+            self.purge(kept, held_out)
         };
-        (0..count).map(divide).filter(|division| !division.held_out.is_empty()).collect()
+        (0..count).map(divide).filter(|split| !split.held_out.is_empty()).collect()
     }
 
     /// Whether each of `count` folds leaves a third of the rows to train on. In a short series, the
     /// gaps around a fold may take them all.
     pub fn has_room_for_folds(&self, count: usize) -> bool {
-        let has_room = |fold: &Division| 3 * fold.kept.len() >= self.rows;
+        let has_room = |fold: &RowSplit| 3 * fold.kept.len() >= self.rows;
         self.timeline.is_none() || self.interleaves || self.folds(count, 0).iter().all(has_room)
     }
 
     /// Drops the kept rows that are too near a held-out one in time, or are copies of one.
-    fn apart(&self, mut kept: Vec<usize>, mut held_out: Vec<usize>) -> Division {
+    fn purge(&self, mut kept: Vec<usize>, mut held_out: Vec<usize>) -> RowSplit {
         kept.sort_unstable();
         held_out.sort_unstable();
         if let Some(timeline) = &self.timeline {
-            let mut places = Vec::from_iter(held_out.iter().map(|&row| timeline.places[row]));
-            places.sort_unstable();
+            let mut held_steps =
+                Vec::from_iter(held_out.iter().map(|&row| timeline.step_of_row[row]));
+            held_steps.sort_unstable();
             kept.retain(|&row| {
-                let place = timeline.places[row];
-                let next = places.partition_point(|&other| other + timeline.gap < place);
-                places.get(next).is_none_or(|&other| other > place + timeline.gap)
+                let step = timeline.step_of_row[row];
+                let next = held_steps.partition_point(|&other| other + timeline.gap < step);
+                held_steps.get(next).is_none_or(|&other| other > step + timeline.gap)
             });
         }
         if let Some(copies) = &self.copies {
@@ -135,6 +150,6 @@ impl Grouping {
                 kept.retain(is_new);
             }
         }
-        Division { kept, held_out }
+        RowSplit { kept, held_out }
     }
 }

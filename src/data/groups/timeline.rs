@@ -1,13 +1,13 @@
 //! Where the rows of a series lie in time.
 
-use super::Partition;
-use crate::data::{Dataset, Passenger};
+use super::{MIN_GROUPS, Partition};
+use crate::data::{Dataset, MetadataColumn};
 
 /// The rows of one or more series along a single line, with the series too far apart to be related.
 #[derive(Clone)]
 pub struct Timeline {
     /// Each row's step on the line.
-    pub places: Vec<usize>,
+    pub step_of_row: Vec<usize>,
     /// Rows that are at most so many steps apart are related.
     pub gap: usize,
     /// How far each row is through its own series, from 0 to 1.
@@ -19,13 +19,16 @@ impl Timeline {
     /// 1, and steps are related up to the lag `memory`.
     pub fn new(tracks: &[Vec<usize>], window: usize, memory: usize) -> Self {
         let rows = tracks.iter().map(Vec::len).sum();
-        let mut timeline =
-            Self { places: vec![0; rows], gap: window - 1 + memory, progress: vec![0.0; rows] };
+        let mut timeline = Self {
+            step_of_row: vec![0; rows],
+            gap: window - 1 + memory,
+            progress: vec![0.0; rows],
+        };
         let mut start = 0;
         for track in tracks {
             for (step, &row) in track.iter().enumerate() {
                 // The first rows of a series share its first whole window.
-                timeline.places[row] = start + step.max(window - 1);
+                timeline.step_of_row[row] = start + step.max(window - 1);
                 timeline.progress[row] = step as f64 / track.len() as f64;
             }
             start += (track.len() + window + timeline.gap).next_multiple_of(timeline.stretch());
@@ -39,7 +42,9 @@ impl Timeline {
     }
 
     pub fn stretches(&self) -> Partition {
-        Partition::by_key(self.places.len(), |row| Some((self.places[row] / self.stretch()) as u64))
+        Partition::by_key(self.step_of_row.len(), |row| {
+            Some((self.step_of_row[row] / self.stretch()) as u64)
+        })
     }
 
     /// `rows` from the starts of the series to their ends.
@@ -63,13 +68,13 @@ impl Clock {
     /// Reads the first column of times in which most rows of a track differ. Times that only name a
     /// month or a batch do not put rows in order.
     pub fn of(data: &Dataset, tracks: &[Vec<usize>]) -> Self {
-        let ticks = |column: &&Passenger| {
+        let changes_often = |column: &&MetadataColumn| {
             let first = &tracks[0][..tracks[0].len().min(10_000)];
             let changes = first.chunk_by(|&a, &b| column.cells.get(a) == column.cells.get(b));
-            changes.count() >= super::MIN_GROUPS
+            changes.count() >= MIN_GROUPS
         };
         let mut columns = data.ids.iter().filter(|id| data.times.contains(&id.name));
-        let Some(column) = columns.find(ticks) else { return Self::Absent };
+        let Some(column) = columns.find(changes_often) else { return Self::Absent };
         let Some(times) = column.cells.iter().map(sort_key).collect::<Option<Vec<_>>>() else {
             return Self::InOrder;
         };
@@ -94,7 +99,8 @@ impl Clock {
     }
 }
 
-/// A number as it is, and a date that starts with its year as its digits, `YYYYMMDDhhmmss`.
+/// A number that has the order of a time. A number stays as it is, and a date that starts with its
+/// year becomes its digits, `YYYYMMDDhhmmss`.
 fn sort_key(text: &str) -> Option<f64> {
     let text = text.trim();
     if let Ok(number) = text.parse() {

@@ -50,7 +50,9 @@ impl Header {
         // BMP has no grey type, so grey images come with a palette of greys.
         let is_grey = |[red, green, blue]: &[u8; 3]| red == green && green == blue;
         let has_grey_palette = format == ImageFormat::Bmp
-            && BmpDecoder::new(open()?)?.get_palette().is_some_and(|it| it.iter().all(is_grey));
+            && BmpDecoder::new(open()?)?
+                .get_palette()
+                .is_some_and(|palette| palette.iter().all(is_grey));
         Ok(Self {
             size: if turned { [width, height] } else { [height, width] },
             color: if has_grey_palette { ColorType::L8 } else { decoder.color_type() },
@@ -153,7 +155,8 @@ fn blend<const CHANNELS: usize, T: Copy>(levels: &mut [T], mix: impl Fn(T, T) ->
     let (pixels, _) = levels.as_chunks_mut::<CHANNELS>();
     for pixel in pixels {
         let alpha = pixel[CHANNELS - 1];
-        // The alpha is mixed too, and never read again. Treating all channels alike is twice as fast.
+        // The alpha is mixed too, and never read again. Treating all channels alike is twice as
+        // fast.
         *pixel = pixel.map(|level| mix(level, alpha));
     }
 }

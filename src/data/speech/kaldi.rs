@@ -25,7 +25,8 @@ pub fn is_archive(head: &[u8]) -> bool {
     // The head may end within a number, so this goes by characters. The letters spell nan and inf.
     let is_numeric = |byte: &u8| b"0123456789+-.eEnaif \t]".contains(byte);
     let inside = line.trim_ascii().strip_prefix(b"[");
-    key > 0 && (rest.starts_with(BINARY) || inside.is_some_and(|it| it.iter().all(is_numeric)))
+    key > 0
+        && (rest.starts_with(BINARY) || inside.is_some_and(|bytes| bytes.iter().all(is_numeric)))
 }
 
 /// What an archive holds under one key. A vector has one row.
@@ -80,7 +81,7 @@ fn entries<T>(path: &Path, source: Source, parse: Parser<T>) -> Result<Vec<(Stri
         for line in files::decode_text(&source.into_bytes()?)?
             .lines()
             .map(str::trim)
-            .filter(|it| !it.is_empty())
+            .filter(|part| !part.is_empty())
         {
             let (key, place) = line
                 .split_once(char::is_whitespace)
@@ -143,7 +144,8 @@ fn open_at(index: &Path, place: &str) -> Result<BufReader<File>> {
 
 /// Memory grows with what has been read, so that a header which claims too much costs nothing.
 fn cells<const N: usize>(reader: &mut dyn BufRead, count: usize) -> Result<Vec<[u8; N]>> {
-    let (mut bytes, wanted) = (Vec::new(), count.saturating_mul(N) as u64);
+    let mut bytes = Vec::new();
+    let wanted = count.saturating_mul(N) as u64;
     let found = reader.take(wanted).read_to_end(&mut bytes)? as u64;
     ensure!(
         found == wanted,
@@ -202,7 +204,10 @@ fn features(reader: &mut dyn BufRead) -> Result<Features> {
     let values = if precision == b'F' {
         cells(reader, rows * columns)?.into_iter().map(f32::from_le_bytes).collect()
     } else {
-        cells(reader, rows * columns)?.into_iter().map(|it| f64::from_le_bytes(it) as f32).collect()
+        cells(reader, rows * columns)?
+            .into_iter()
+            .map(|bytes| f64::from_le_bytes(bytes) as f32)
+            .collect()
     };
     Ok(Features { frames: Array2::from_shape_vec((rows, columns), values)?, is_vector })
 }
@@ -230,9 +235,9 @@ fn text_features(reader: &mut dyn BufRead) -> Result<Features> {
 /// quantiles for each column, and then each column's bytes, which lie between them.
 fn compressed(reader: &mut dyn BufRead, kind: &[u8]) -> Result<Array2<f32>> {
     let header = cells::<4>(reader, 4)?;
-    let [least, range] = [0, 1].map(|at| f32::from_le_bytes(header[at]));
-    let (rows, columns) =
-        (size(i32::from_le_bytes(header[2]))?, size(i32::from_le_bytes(header[3]))?);
+    let [least, range] = [0, 1].map(|field| f32::from_le_bytes(header[field]));
+    let rows = size(i32::from_le_bytes(header[2]))?;
+    let columns = size(i32::from_le_bytes(header[3]))?;
     let wide = |reader: &mut dyn BufRead, count| -> Result<Vec<f32>> {
         let level = |bytes| least + range * (f32::from(u16::from_le_bytes(bytes)) / 65535.0);
         Ok(cells(reader, count)?.into_iter().map(level).collect())
@@ -245,12 +250,13 @@ fn compressed(reader: &mut dyn BufRead, kind: &[u8]) -> Result<Array2<f32>> {
             .collect(),
         b"CM " => {
             const KNOTS: [f32; 4] = [0.0, 64.0, 192.0, 255.0];
-            let (quantiles, bytes) =
-                (wide(reader, 4 * columns)?, cells::<1>(reader, rows * columns)?);
-            let value = |at: usize| {
-                let (row, column) = (at / columns, at % columns);
-                let (byte, ends) =
-                    (f32::from(bytes[column * rows + row][0]), &quantiles[4 * column..]);
+            let quantiles = wide(reader, 4 * columns)?;
+            let bytes = cells::<1>(reader, rows * columns)?;
+            let value = |index: usize| {
+                let row = index / columns;
+                let column = index % columns;
+                let byte = f32::from(bytes[column * rows + row][0]);
+                let ends = &quantiles[4 * column..];
                 let piece = usize::from(byte > KNOTS[1]) + usize::from(byte > KNOTS[2]);
                 let along = (byte - KNOTS[piece]) / (KNOTS[piece + 1] - KNOTS[piece]);
                 ends[piece] + (ends[piece + 1] - ends[piece]) * along

@@ -1,7 +1,7 @@
 //! Kaldi's archives of one vector an utterance, such as i-vectors and x-vectors, as plain rows.
 
 use super::{UTTERANCE, Utterance};
-use crate::data::{Dataset, Note, Passenger, Values};
+use crate::data::{Dataset, MetadataColumn, Note, Values};
 use crate::util::text::{counted, quoted};
 use anyhow::{Result, ensure};
 
@@ -19,7 +19,7 @@ pub fn assemble(utterances: &[Utterance]) -> Result<Dataset<'static>> {
         cells.extend(frames);
     }
     let mut data = Dataset::new(Values::F32(cells.into()), &[utterances.len(), width])?;
-    data.ids.push(Passenger::new(UTTERANCE, utterances.iter().map(|it| &it.name)));
+    data.ids.push(MetadataColumn::new(UTTERANCE, utterances.iter().map(|it| &it.name)));
     data.notes.push(Note::new("speech", "one vector an utterance", ""));
     Ok(data)
 }

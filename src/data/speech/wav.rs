@@ -34,22 +34,23 @@ fn samples(mut bytes: Vec<u8>) -> Result<(u32, Vec<f32>)> {
     Ok((sound.sample_rate, samples))
 }
 
-/// The recordings `names`, of which `open` gives each by its place, and their common sample rate.
+/// The cepstra of the recordings `names`, and their common sample rate. `open` gives the bytes of
+/// each by its index.
 pub fn read<Bytes: Deref<Target = [u8]>>(
     names: &[String],
     open: impl Fn(usize) -> Result<Bytes> + Sync,
 ) -> Result<(Vec<Utterance>, u32)> {
-    let decode = |at: usize| {
-        let decoded = open(at).and_then(|bytes| panics::as_error(|| samples(bytes.to_vec())));
-        decoded.with_context(|| format!("cannot read {} as WAV", quoted(&names[at])))
+    let decode = |index: usize| {
+        let decoded = open(index).and_then(|bytes| panics::as_error(|| samples(bytes.to_vec())));
+        decoded.with_context(|| format!("cannot read {} as WAV", quoted(&names[index])))
     };
     let rate = decode(0)?.0;
     let mfcc = Mfcc::new(rate)?;
-    let utterance = |(at, name): (usize, &String)| {
-        let (own, samples) = decode(at)?;
+    let utterance = |(index, name): (usize, &String)| {
+        let (other_rate, samples) = decode(index)?;
         ensure!(
-            own == rate,
-            "{} is sampled at {own} Hz, and {} at {rate} Hz; resample them to one rate",
+            other_rate == rate,
+            "{} is sampled at {other_rate} Hz, and {} at {rate} Hz; resample them to one rate",
             quoted(name),
             quoted(&names[0])
         );

@@ -63,7 +63,7 @@ pub fn mend_format(bytes: &mut [u8]) -> usize {
     let Some(start) = find_chunk(bytes, b"fmt ") else { return 1 };
     let (fields, _) = bytes[start..].as_chunks_mut::<2>();
     let Some(format) = fields.first_chunk_mut::<8>() else { return 1 };
-    let field = |at: usize| u16::from_le_bytes(format[at]);
+    let field = |index: usize| u16::from_le_bytes(format[index]);
     let tag = field(TAG);
     let channels = field(CHANNELS);
     let bits = field(BITS);
@@ -80,7 +80,8 @@ pub fn mend_format(bytes: &mut [u8]) -> usize {
     channels.into()
 }
 
-/// Refuses a file that holds less sound than it states, which the decoder would take without a word.
+/// Refuses a file that holds less sound than it states, which the decoder would take without a
+/// word.
 pub fn check_whole(bytes: &[u8]) -> Result<()> {
     let start = ryf::probe(&mut ByteSource::from_slice(bytes))?.data_pos;
     let (header, sound) = bytes.split_at_checked(start as usize).context("truncated")?;
@@ -111,15 +112,15 @@ fn find_chunk(bytes: &[u8], name: &[u8; 4]) -> Option<usize> {
     if !matches!(bytes.first_chunk()?, b"RIFF" | b"RF64" | b"BW64") {
         return None;
     }
-    let mut at = 12;
+    let mut offset = 12;
     loop {
-        let (own_name, size) = bytes.get(at..at + 8)?.split_at(4);
-        at += 8;
-        if own_name == name {
-            return Some(at);
+        let (chunk_name, size) = bytes.get(offset..offset + 8)?.split_at(4);
+        offset += 8;
+        if chunk_name == name {
+            return Some(offset);
         }
         // A chunk of an odd size is followed by a byte of padding.
-        at += (little_endian(size) as usize).next_multiple_of(2);
+        offset += (little_endian(size) as usize).next_multiple_of(2);
     }
 }
 

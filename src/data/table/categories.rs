@@ -12,8 +12,8 @@ pub const MAX_LEVELS: usize = 100;
 /// The index of a category that is not in the vocabulary.
 const UNSEEN: f64 = -1.0;
 
-/// The distinct values of a column.
-pub struct Census {
+/// The distinct values of a column and their counts, as pandas' `value_counts` gives them.
+pub struct LevelCounts {
     /// As first typed, in order of first appearance, with their counts.
     levels: Vec<(String, usize)>,
 }
@@ -41,18 +41,20 @@ fn are_codes<'a>(mut texts: impl Iterator<Item = &'a str>) -> bool {
     texts.all(|text| text.trim().chars().nth(2).is_none())
 }
 
-impl Census {
+impl LevelCounts {
     pub fn of(cells: &Texts) -> Self {
         let codes = are_codes(cells.iter());
-        let (mut levels, mut by_key, mut by_text) = (Vec::new(), HashMap::new(), HashMap::new());
+        let mut levels = Vec::new();
+        let mut by_key = HashMap::new();
+        let mut by_text = HashMap::new();
         for text in cells.iter().map(str::trim).filter(|text| !text.is_empty()) {
-            let at = *by_text.entry(text).or_insert_with(|| {
+            let level = *by_text.entry(text).or_insert_with(|| {
                 *by_key.entry(key(text, codes)).or_insert_with(|| {
                     levels.push((canonical(text).to_owned(), 0));
                     levels.len() - 1
                 })
             });
-            levels[at].1 += 1;
+            levels[level].1 += 1;
         }
         Self { levels }
     }
@@ -61,15 +63,17 @@ impl Census {
         self.levels.iter().map(|(text, _)| text.as_str())
     }
 
+    /// The number of levels.
     pub fn distinct(&self) -> usize {
         self.levels.len()
     }
 
+    /// The number of cells that are not empty.
     pub fn filled(&self) -> usize {
         self.levels.iter().map(|(_, count)| count).sum()
     }
 
-    /// The commonest first.
+    /// Up to [`MAX_LEVELS`] levels, the commonest first.
     pub fn vocabulary(mut self) -> Vec<String> {
         self.levels.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
         self.levels.into_iter().take(MAX_LEVELS).map(|(text, _)| text).collect()
@@ -78,19 +82,22 @@ impl Census {
 
 /// Each cell's index, NaN for an empty one; and the texts that are not in the vocabulary.
 pub fn indices<'a>(cells: &'a Texts, vocabulary: &[String]) -> (Vec<f64>, Vec<&'a str>) {
+    // Reversed, so that the first of two equal keys stays.
     let table = |codes| -> HashMap<_, _> {
         vocabulary
             .iter()
             .enumerate()
             .rev()
-            .map(|(at, text)| (key(text, codes), at as f64))
+            .map(|(level, text)| (key(text, codes), level as f64))
             .collect()
     };
-    let (exact, loose) = (table(true), table(false));
+    let exact = table(true);
+    let loose = table(false);
     let levels = vocabulary.iter().enumerate().rev();
     let by_value: HashMap<_, _> =
-        levels.filter_map(|(at, text)| Some((value_of(text)?, at as f64))).collect();
-    let (mut known, mut unseen) = (HashMap::from([("", f64::NAN)]), Vec::new());
+        levels.filter_map(|(level, text)| Some((value_of(text)?, level as f64))).collect();
+    let mut known = HashMap::from([("", f64::NAN)]);
+    let mut unseen = Vec::new();
     let index = |text: &'a str| {
         *known.entry(text.trim()).or_insert_with(|| {
             let number = || by_value.get(&value_of(text)?);

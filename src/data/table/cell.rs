@@ -30,6 +30,9 @@ pub enum Mark {
     Either(Decimal),
 }
 
+/// The unit of every column of durations.
+pub const SECONDS: &str = "seconds";
+
 const MISSING: [&str; 15] = [
     "", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "?", "-", "--", ".", "..",
     "\u{2014}",
@@ -63,15 +66,15 @@ pub fn read(text: &str) -> Cell {
             .map_or(Mark::Unseen, |(whole, rest)| mark_of(whole, rest, Decimal::Point));
         return if value.is_nan() { Cell::Missing } else { plain(value, mark) };
     }
-    let is = |word: &&str| text.eq_ignore_ascii_case(word);
-    if MISSING.iter().chain(&SPREADSHEET_ERRORS).any(is) {
+    let is_word = |word: &&str| text.eq_ignore_ascii_case(word);
+    if MISSING.iter().chain(&SPREADSHEET_ERRORS).any(is_word) {
         Cell::Missing
-    } else if let Some(truth) = ["false", "true"].iter().position(is) {
+    } else if let Some(truth) = ["false", "true"].iter().position(is_word) {
         plain(truth as f64, Mark::Unseen)
     } else if !text.chars().any(char::is_numeric) {
         Cell::Text
     } else if let Some(value) = duration(text) {
-        Cell::Number(Number { value, mark: Mark::Unseen, unit: super::SECONDS.into() })
+        Cell::Number(Number { value, mark: Mark::Unseen, unit: SECONDS.into() })
     } else if is_date(text) {
         Cell::Date
     } else {
@@ -89,7 +92,7 @@ fn duration(text: &str) -> Option<f64> {
     Some(minutes * 60.0 + seconds.parse::<f64>().ok()?)
 }
 
-/// For digits on both sides of a single `mark`.
+/// What a single `mark` between the digits `whole` and `rest` shows.
 fn mark_of(whole: &str, rest: &str, mark: Decimal) -> Mark {
     let whole = whole.trim_start_matches(['-', '+']);
     let groups = rest.len() == 3 && rest.bytes().all(|byte| byte.is_ascii_digit());
@@ -116,14 +119,16 @@ fn formatted(text: &str) -> Option<Number> {
     if let Some(power) =
         after.strip_prefix(['e', 'E']).or(fortran).and_then(|power| power.parse::<i32>().ok())
     {
-        (value, after) = (format!("{value}e{power}").parse().ok()?, "");
+        value = format!("{value}e{power}").parse().ok()?;
+        after = "";
         if let Mark::Either(decimal) = mark {
             mark = Mark::Is(decimal);
         }
     }
     let is_sign = |c: char| matches!(c, '-' | '+' | ' ');
     let negative = bracketed.is_some() || before.contains('-') || after == "-";
-    let (before, after) = (before.trim_matches(is_sign), if after == "-" { "" } else { after });
+    let before = before.trim_matches(is_sign);
+    let after = if after == "-" { "" } else { after };
     let is_unit = after.chars().count() <= 8
         && !after.starts_with(|c: char| c.is_ascii_punctuation() && !"%$".contains(c));
     let has_code = after.chars().filter(char::is_ascii_digit).count() > 1;
@@ -137,16 +142,18 @@ fn formatted(text: &str) -> Option<Number> {
 /// Digits with a decimal mark and marks between thousands.
 fn grouped(digits: &str) -> Option<(f64, Mark)> {
     let decimal_for = |mark: char| if mark == ',' { Decimal::Comma } else { Decimal::Point };
-    let last = digits.rfind(['.', ',']).map(|at| (at, char::from(digits.as_bytes()[at])));
+    let last = digits
+        .rfind(['.', ','])
+        .map(|position| (position, char::from(digits.as_bytes()[position])));
     let (whole, fraction, mark) = match last {
         None => (digits, "", Mark::Unseen),
         // A mark that repeats groups thousands, so the decimal mark is the other one.
         Some((_, '.')) if digits.matches('.').count() > 1 => (digits, "", Mark::Is(Decimal::Comma)),
         Some((_, ',')) if digits.matches(',').count() > 1 => (digits, "", Mark::Is(Decimal::Point)),
-        Some((at, mark)) => (
-            &digits[..at],
-            &digits[at + 1..],
-            mark_of(&digits[..at], &digits[at + 1..], decimal_for(mark)),
+        Some((position, mark)) => (
+            &digits[..position],
+            &digits[position + 1..],
+            mark_of(&digits[..position], &digits[position + 1..], decimal_for(mark)),
         ),
     };
     let groups: Vec<_> = whole.split(|c: char| !c.is_ascii_digit()).collect();
@@ -154,7 +161,7 @@ fn grouped(digits: &str) -> Option<(f64, Mark)> {
         // Groups of two are India's lakhs.
         [first, middle @ .., last] => {
             (1..=3).contains(&first.len())
-                && middle.iter().all(|it| matches!(it.len(), 2 | 3))
+                && middle.iter().all(|group| matches!(group.len(), 2 | 3))
                 && last.len() == 3
         }
         _ => true,
@@ -178,7 +185,7 @@ fn is_date(text: &str) -> bool {
         "december",
     ];
     let numbers: Vec<_> =
-        text.split(|c: char| !c.is_ascii_digit()).filter(|it| !it.is_empty()).collect();
+        text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).collect();
     let sizes: Vec<_> = numbers.iter().map(|number| number.len()).collect();
     let marks: String = text.chars().filter(|c| !c.is_ascii_digit()).take(2).collect();
     let leads = text.starts_with(|c: char| c.is_ascii_digit());

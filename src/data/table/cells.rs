@@ -49,8 +49,8 @@ impl Cells {
         Store::spill(singles)
     }
 
-    /// `parts` one below the other, with at most `room` bytes of numbers in memory. They are text if
-    /// any part is.
+    /// `parts` one below the other, with at most `room` bytes of numbers in memory. They are text
+    /// if any part is.
     pub(super) fn concatenated(parts: Vec<Self>, room: usize) -> Result<Self> {
         if parts.iter().any(|part| matches!(part, Self::Text(_))) {
             let mut texts = Texts::default();

@@ -1,8 +1,9 @@
 //! CSV, TSV and their kin.
 
-use super::layout::{self, Record};
+use super::header::Record;
+use super::layout;
 use super::numbers::Convention;
-use super::{Expected, Table};
+use super::{HeaderHints, Table};
 use crate::data::{DataSettings, Decimal, Note};
 use crate::util::text::require;
 use anyhow::{Result, ensure};
@@ -12,18 +13,22 @@ use std::collections::BTreeMap;
 const SEPARATORS: [(u8, &str); 5] =
     [(b'\t', "tab"), (b';', ";"), (b'|', "|"), (b',', ","), (b' ', "space")];
 
-pub fn read_delimited(text: &str, settings: &DataSettings, expected: &Expected) -> Result<Table> {
+pub fn read_delimited(
+    text: &str,
+    settings: &DataSettings,
+    expected: &HeaderHints,
+) -> Result<Table> {
     // Excel reads a first line `sep=;` as the separator.
     let declared = text.strip_prefix("sep=").and_then(|rest| rest.get(..1));
     let separator = match settings.separator.get().as_deref().or(declared) {
         None => sniff(text),
-        Some(told) => {
-            let known = SEPARATORS.iter().find(|(_, name)| *name == told);
+        Some(given) => {
+            let known = SEPARATORS.iter().find(|(_, name)| *name == given);
             require!(
-                known.is_some() || told.len() == 1,
-                "--separator takes one character, tab or space, not {told:?}"
+                known.is_some() || given.len() == 1,
+                "--separator takes one character, tab or space, not {given:?}"
             );
-            known.map_or(told.as_bytes()[0], |&(byte, _)| byte)
+            known.map_or(given.as_bytes()[0], |&(byte, _)| byte)
         }
     };
     let convention = match separator {
@@ -47,10 +52,12 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Result<Record>> {
     reader.into_records().map(move |cells| {
         let mut cells = cells?;
         // A record's position is where the one before it ended, ahead of any blank lines.
-        let (line, byte) = cells.position().map_or((0, 0), |at| (at.line(), at.byte() as usize));
+        let (line, byte) =
+            cells.position().map_or((0, 0), |position| (position.line(), position.byte() as usize));
         let breaks = text.as_bytes()[byte..].iter().take_while(|byte| b"\r\n".contains(byte));
         let line = line + breaks.filter(|&&byte| byte == b'\n').count() as u64;
-        // The parser lets a stray quote run on to the next one, and so would swallow the rows between.
+        // The parser lets a stray quote run on to the next one, and so would swallow the rows
+        // between.
         for cell in cells.iter().filter(|cell| cell.contains('\n')) {
             let written = format!("\"{}\"", cell.replace('"', "\"\""));
             let end =
@@ -71,8 +78,9 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Result<Record>> {
 fn sniff(text: &str) -> u8 {
     let agreement = |separator| {
         let mut widths = BTreeMap::new();
-        let lines =
-            records(text, separator).flatten().filter(|it| !it.cells.as_slice().trim().is_empty());
+        let lines = records(text, separator)
+            .flatten()
+            .filter(|record| !record.cells.as_slice().trim().is_empty());
         lines.take(100).for_each(|record| *widths.entry(record.cells.len()).or_insert(0) += 1);
         let agreeing = widths.range(2..).map(|(_, &lines)| lines).max().unwrap_or(0);
         f64::from(agreeing) / f64::from(widths.values().sum::<i32>().max(1))

@@ -1,5 +1,5 @@
-//! The rows of a file that have no cell filled. In a series each is a step whose values are missing.
-//! Other tables leave them out, and then say which line each of their rows came from.
+//! The rows of a file that have no cell filled. In a series each is a step whose values are
+//! missing. Other tables leave them out, and then say which line each of their rows came from.
 
 use super::{Cells, Table, Texts, is_large};
 use crate::util::text::counted;
@@ -55,8 +55,8 @@ impl Table {
     fn skipped_lines(&self) -> Vec<u64> {
         let texts = self.columns[0].texts();
         let gaps = self.lines.windows(2).zip(texts.iter()).map(|(pair, text)| {
-            let own_lines = 1 + text.matches('\n').count() as u64;
-            pair[0] + own_lines..pair[1]
+            let lines_in_cell = 1 + text.matches('\n').count() as u64;
+            pair[0] + lines_in_cell..pair[1]
         });
         if gaps.clone().all(|gap| !gap.is_empty()) { Vec::new() } else { gaps.flatten().collect() }
     }

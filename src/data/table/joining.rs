@@ -6,21 +6,23 @@ use crate::util::store::held_bytes;
 use crate::util::text::{listed, quoted};
 use anyhow::{Context, Result, ensure};
 
+/// Collects the tables of several files.
 #[derive(Default)]
-pub struct Joining {
-    /// The first file's, without its cells.
+pub struct TableJoiner {
+    /// The first file's table, without its cells.
     table: Option<Table>,
     /// For each column, its cells in each file.
     parts: Vec<Vec<Cells>>,
     rows: usize,
 }
 
-impl Joining {
+impl TableJoiner {
     pub fn is_empty(&self) -> bool {
         self.table.is_none()
     }
 
-    /// Columns are found by name.
+    /// Adds the table of the file `name`, whose columns are found by name. With `spills`, its cells
+    /// go to temporary files.
     pub fn push(&mut self, mut next: Table, name: &str, spills: bool) -> Result<()> {
         let rows = next.rows();
         if spills {
@@ -41,26 +43,25 @@ impl Joining {
         );
         self.parts.resize_with(table.names.len(), Vec::new);
         let places: Vec<_> = table.names.iter().map(String::as_str).map(next.finder()).collect();
-        for (own, place) in places.into_iter().enumerate() {
+        for (column, place) in places.into_iter().enumerate() {
             let lacks =
-                || format!("it lacks the first file's column {}", quoted(&table.names[own]));
-            let at = place.with_context(lacks)?;
-            self.parts[own].push(columns[at].take().with_context(lacks)?);
+                || format!("it lacks the first file's column {}", quoted(&table.names[column]));
+            let in_next = place.with_context(lacks)?;
+            self.parts[column].push(columns[in_next].take().with_context(lacks)?);
             // A column that is empty in the first file may have no type there.
-            if table.kinds[own] == Kind::Plain {
-                table.kinds[own] = next.kinds[at];
+            if table.kinds[column] == Kind::Plain {
+                table.kinds[column] = next.kinds[in_next];
             }
         }
-        let extra = Vec::from_iter(
-            next.names
-                .iter()
-                .zip(&columns)
-                .filter_map(|(name, left)| left.as_ref().and(Some(name))),
-        );
+        let unmatched = next.names.iter().zip(&columns).filter(|(_, cells)| cells.is_some());
+        let extra: Vec<_> = unmatched.map(|(name, _)| name).collect();
         ensure!(extra.is_empty(), "the first file lacks its columns {}", listed(&extra));
         table.warnings.extend(next.warnings.iter().map(|warning| format!("{name}: {warning}")));
         table.files.push((self.rows, name.into()));
-        table.lines.resize(if next.lines.is_empty() { table.lines.len() } else { self.rows }, 0);
+        if !next.lines.is_empty() {
+            // Earlier files that have no lines, such as Parquet, get the line 0.
+            table.lines.resize(self.rows, 0);
+        }
         table.lines.append(&mut next.lines);
         table.has_lost_rows |= next.has_lost_rows;
         self.rows += rows;

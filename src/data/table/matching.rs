@@ -1,8 +1,9 @@
 //! Finds a fitted model's columns in a new table.
 
 use super::categories::{self, MAX_LEVELS};
+use super::cell::SECONDS;
 use super::numbers::{self, Convention};
-use super::{Cells, Kind, SECONDS, Table, names, roles, without_places};
+use super::{Cells, Kind, Table, names, roles, without_places};
 use crate::data::schema::positional_name;
 use crate::data::{Column, DataSettings, Dataset, Schema, Values};
 use crate::util::text::{counted, listed, quoted};
@@ -10,6 +11,8 @@ use anyhow::{Result, ensure};
 use std::borrow::Cow;
 use std::cell::LazyCell;
 
+/// Makes a data set for a `fitted` model. Columns are matched by name where both sides have names,
+/// and otherwise by position. A *place* is a column's index in the new table.
 pub fn find(
     mut table: Table,
     settings: &DataSettings,
@@ -22,17 +25,17 @@ pub fn find(
     if let (Some(decimal), Convention::Usually(_)) = (fitted.decimal, table.convention) {
         table.convention = Convention::AsFitted(decimal);
     }
-    let passengers = |told: Option<String>, setting, known: &[String]| match told {
+    let find_metadata = |given: Option<String>, setting, known: &[String]| match given {
         Some(name) => table.require(&[name], setting),
         // A table of just the features has no others to look for.
         None if known.is_empty() || table.names.len() == fitted.width() => Ok(Vec::new()),
         None => Ok(known.iter().map(String::as_str).filter_map(table.finder()).collect()),
     };
-    let mut ids = passengers(settings.id.get(), "--id", &fitted.ids)?;
-    let mut label = passengers(settings.label.get(), "--label", fitted.label.as_slice())?;
+    let mut ids = find_metadata(settings.id.get(), "--id", &fitted.ids)?;
+    let mut label = find_metadata(settings.label.get(), "--label", fitted.label.as_slice())?;
     let found = places_by_name(&table, fitted);
-    let absent = (0..fitted.width()).filter(|&at| found[at].is_none());
-    let absent: Vec<_> = absent.map(|at| fitted.name(at)).collect();
+    let absent = (0..fitted.width()).filter(|&column| found[column].is_none());
+    let absent: Vec<_> = absent.map(|column| fitted.name(column)).collect();
     let places: Vec<_> = if (table.named || has_layout) && absent.is_empty() {
         found.into_iter().flatten().collect()
     } else {
@@ -42,7 +45,7 @@ pub fn find(
             "it lacks {lacks} that the model needs: {}",
             listed(&absent)
         );
-        let unindexed = (0..table.names.len()).filter(|&at| table.kinds[at] != Kind::Index);
+        let unindexed = (0..table.names.len()).filter(|&place| table.kinds[place] != Kind::Index);
         let unindexed: Vec<_> = unindexed.collect();
         if unindexed.len() != fitted.width() || settings.id.get().or(settings.label.get()).is_some()
         {
@@ -55,41 +58,45 @@ pub fn find(
             );
             return Ok(data);
         }
-        ids = (0..table.names.len()).filter(|&at| table.kinds[at] == Kind::Index).collect();
+        ids = (0..table.names.len()).filter(|&place| table.kinds[place] == Kind::Index).collect();
         label.clear();
         unindexed
     };
+
+    // Ids and labels go along to the output.
     let mut is_feature = vec![false; table.names.len()];
-    places.iter().for_each(|&at| is_feature[at] = true);
-    let others = || (0..is_feature.len()).filter(|&at| !is_feature[at]);
-    for at in others() {
-        let Some(vector) = table.vector_of(at) else { continue };
+    places.iter().for_each(|&place| is_feature[place] = true);
+    let others = || (0..is_feature.len()).filter(|&place| !is_feature[place]);
+    for place in others() {
+        let Some(vector) = table.vector_of(place) else { continue };
         let is_used = places.iter().any(|&place| table.vector_of(place) == Some(vector));
         ensure!(
-            !is_used || fitted.layout.contains(&table.names[at]),
+            !is_used || fitted.layout.contains(&table.names[place]),
             "column {} has longer vectors than the model was fitted on",
             quoted(vector)
         );
     }
     if table.named && ids.is_empty() && settings.id.get().is_none() {
-        let is_id = |&at: &usize| {
-            table.kinds[at] == Kind::Index
-                || names::is_id(&table.names[at])
-                || (at == 0 && table.names[0] == positional_name(0))
+        let is_id = |&place: &usize| {
+            table.kinds[place] == Kind::Index
+                || names::is_id(&table.names[place])
+                || (place == 0 && table.names[0] == positional_name(0))
         };
         ids.extend(others().filter(is_id));
     }
     for group in table.require(settings.group_column().as_slice(), "--group")? {
         ids.extend((!ids.contains(&group) && !label.contains(&group)).then_some(group));
     }
-    let is_text = |at: &usize| matches!(table.columns[*at], Cells::Text(_));
-    let (readings, _) =
+
+    // The features, read as the model's columns were.
+    let is_text = |place: &usize| matches!(table.columns[*place], Cells::Text(_));
+    let (parsed_columns, _) =
         numbers::read(&table, &Vec::from_iter(places.iter().copied().filter(is_text)))?;
-    let mut readings = readings.into_iter();
+    let mut parsed_columns = parsed_columns.into_iter();
     let mut features = Vec::with_capacity(places.len());
-    for (index, at) in places.into_iter().enumerate() {
-        let typed = table.columns[at].values();
-        let reading = if typed.is_none() { readings.next() } else { None };
+    for (index, place) in places.into_iter().enumerate() {
+        let typed = table.columns[place].values();
+        let parsed = if typed.is_none() { parsed_columns.next() } else { None };
         let column = fitted
             .columns
             .get(index)
@@ -97,15 +104,15 @@ pub fn find(
             .unwrap_or_else(|| Column::of_numbers(fitted.name(index)));
         let values = if column.levels.is_empty() {
             match typed {
-                Some(values) => in_fitted_unit(values, &mut table, at, &column)?,
+                Some(values) => in_fitted_unit(values, &mut table, place, &column)?,
                 None => {
-                    let reading = reading.unwrap_or_default();
-                    check_unit(reading.unit(), &column)?;
-                    Values::F64(reading.into_values(&table, at, "")?)
+                    let parsed = parsed.unwrap_or_default();
+                    check_unit(parsed.unit(), &column)?;
+                    Values::F64(parsed.into_values(&table, place, "")?)
                 }
             }
         } else {
-            let cells = table.categories(at);
+            let cells = table.categories(place);
             let (values, unseen) = categories::indices(&cells, &column.levels);
             let warning = (!unseen.is_empty()).then(|| {
                 let kept = match column.levels.len() {
@@ -117,7 +124,7 @@ pub fn find(
                 format!("column {name} has categories that the model has not seen{kept}: {unseen}")
             });
             table.warnings.extend(warning);
-            Values::F64(table.shelve(values.into())?)
+            Values::F64(table.spill_if_large(values.into())?)
         };
         if table.rows() > 1 && (0..table.rows()).all(|row| values.get(row).is_nan()) {
             table.warnings.push(format!("column {} has no values", quoted(&column.name)));
@@ -129,28 +136,29 @@ pub fn find(
 
 /// For each of the model's columns, the table's of that name.
 fn places_by_name(table: &Table, fitted: &Schema) -> Vec<Option<usize>> {
-    let name = |at: usize| match fitted.columns.get(at) {
+    let name = |index: usize| match fitted.columns.get(index) {
         Some(column) => Cow::Borrowed(column.name.as_str()),
-        None => Cow::Owned(fitted.name(at)),
+        None => Cow::Owned(fitted.name(index)),
     };
     let find = LazyCell::new(|| table.finder());
-    // Where all its vectors are missing, a column does not tell their length, and stands for each place.
-    let is_empty = |&at: &usize| table.columns[at].texts().iter().all(str::is_empty);
-    let place = |at: usize| match table.names.get(at) {
-        Some(own) if *own == name(at) => Some(at),
-        _ => find(&name(at)).or_else(|| find(without_places(&name(at))).filter(is_empty)),
+    // Where all its vectors are missing, a column does not tell their length, and stands for each
+    // place.
+    let is_empty = |&place: &usize| table.columns[place].texts().iter().all(str::is_empty);
+    let place = |column: usize| match table.names.get(column) {
+        Some(found) if *found == name(column) => Some(column),
+        _ => find(&name(column)).or_else(|| find(without_places(&name(column))).filter(is_empty)),
     };
     (0..fitted.width()).map(place).collect()
 }
 
-fn check_unit(own: Option<&str>, column: &Column) -> Result<()> {
-    if let Some((own, theirs)) = own.zip(column.unit.as_deref()) {
+fn check_unit(found: Option<&str>, column: &Column) -> Result<()> {
+    if let Some((found, fitted)) = found.zip(column.unit.as_deref()) {
         ensure!(
-            own == theirs,
+            found == fitted,
             "column {} is in {}, and the model was fitted on {}",
             quoted(&column.name),
-            quoted(own),
-            quoted(theirs)
+            quoted(found),
+            quoted(fitted)
         );
     }
     Ok(())
@@ -161,10 +169,10 @@ fn check_unit(own: Option<&str>, column: &Column) -> Result<()> {
 fn in_fitted_unit(
     values: Values<'static>,
     table: &mut Table,
-    at: usize,
+    place: usize,
     column: &Column,
 ) -> Result<Values<'static>> {
-    let Kind::Duration { ticks_per_second } = table.kinds[at] else { return Ok(values) };
+    let Kind::Duration { ticks_per_second } = table.kinds[place] else { return Ok(values) };
     check_unit(Some(SECONDS), column)?;
     if column.unit.is_some() || ticks_per_second == 1 {
         return Ok(values);
@@ -174,5 +182,5 @@ fn in_fitted_unit(
         quoted(&column.name)
     ));
     let seconds = values.into_doubles();
-    Ok(Values::F64(seconds.iter().map(|it| (it * ticks_per_second as f64).round()).collect()))
+    Ok(Values::F64(seconds.iter().map(|value| (value * ticks_per_second as f64).round()).collect()))
 }

@@ -3,6 +3,7 @@
 //! A format's reader gives a [`Table`] of cells. `header` and `layout` find its body, `cell` and
 //! `numbers` read the cells, and `roles` (for a fit) or `matching` (for a model) make a data set.
 
+#[cfg(feature = "parquet")]
 mod arrow;
 mod categories;
 mod cell;
@@ -15,16 +16,22 @@ mod layout;
 mod matching;
 pub(super) mod names;
 mod numbers;
+#[cfg(feature = "parquet")]
 mod parquet;
 mod roles;
 mod symbols;
 mod texts;
+#[cfg(feature = "workbooks")]
 mod workbook;
 
 pub(super) use delimited::{read_delimited, read_lines};
-pub(super) use joining::Joining;
+pub(super) use header::{HeaderHints, columns_named_in};
+pub(super) use joining::TableJoiner;
+pub(super) use names::fold;
+#[cfg(feature = "parquet")]
 pub(super) use parquet::read_parquet;
 pub use texts::Texts;
+#[cfg(feature = "workbooks")]
 pub(super) use workbook::read_workbook;
 
 use cells::{Cells, Kind};
@@ -32,7 +39,8 @@ use cells::{Cells, Kind};
 use super::schema::positional_name;
 use super::values::interleaved;
 use super::{
-    Column, DataSettings, Dataset, Note, Passenger, Precision, Real, Schema, Values, in_waves,
+    Column, DataSettings, Dataset, MetadataColumn, Note, Precision, Real, Schema, Values,
+    collect_in_chunks,
 };
 use crate::util::store::{Store, held_bytes};
 use crate::util::text::{self, WrongCall};
@@ -41,14 +49,25 @@ use rayon::prelude::*;
 use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
-use unicode_normalization::UnicodeNormalization;
 
 /// A table of up to so many cells is read on one thread.
 pub const SMALL_TABLE: usize = 1 << 15;
-/// The id that tells each row's line, where rows were left out between them.
+/// The name of the id that tells each row's line, where rows were left out between them.
 pub(super) const LINE_ID: &str = "source_line_id";
-/// The unit of every column of durations.
-const SECONDS: &str = "seconds";
+
+#[cfg(not(feature = "parquet"))]
+pub(super) fn read_parquet(_bytes: Store<'static, u8>) -> Result<Table> {
+    Err(super::missing_feature("reading Parquet", "parquet"))
+}
+
+#[cfg(not(feature = "workbooks"))]
+pub(super) fn read_workbook(
+    _bytes: &[u8],
+    _settings: &DataSettings,
+    _fitted: Option<&Schema>,
+) -> Result<Table> {
+    Err(super::missing_feature("reading a workbook", "workbooks"))
+}
 
 /// The error for a file that is sound but has no rows, which among shards is no error.
 #[derive(Debug)]
@@ -65,7 +84,8 @@ fn columns_per_task(rows: usize) -> usize {
     SMALL_TABLE / 2 / rows.max(1) + 1
 }
 
-/// Whether a table's columns of numbers go to temporary files. Each takes one of the system's maps.
+/// Whether a table's columns of numbers go to temporary files. Each file takes one of the memory
+/// maps, of which a process may have only so many.
 fn is_large(rows: usize, columns: usize) -> bool {
     columns <= 10_000 && rows.saturating_mul(8 * columns) > held_bytes()
 }
@@ -81,6 +101,7 @@ pub struct Table {
     lines: Vec<u64>,
     /// Where it was joined from several files, each one's first row and name.
     files: Vec<(usize, String)>,
+    /// How to read a decimal mark that could also group thousands.
     convention: numbers::Convention,
     /// What the format declares each column to be.
     kinds: Vec<Kind>,
@@ -100,12 +121,12 @@ impl Table {
         let rows = columns.first().map_or(0, Cells::count);
         ensure!(rows > 0, NoRows("the table has no rows of data".into()));
         ensure!(
-            names.len() == columns.len() && columns.iter().all(|it| it.count() == rows),
+            names.len() == columns.len() && columns.iter().all(|column| column.count() == rows),
             "ragged columns"
         );
         let named = names.iter().any(|name| !name.is_empty());
-        for (at, name) in names.iter_mut().enumerate().filter(|(_, name)| name.is_empty()) {
-            *name = positional_name(at);
+        for (column, name) in names.iter_mut().enumerate().filter(|(_, name)| name.is_empty()) {
+            *name = positional_name(column);
         }
         let kinds = vec![Kind::Plain; columns.len()];
         Ok(Self { names: made_unique(names), columns, kinds, named, ..Self::default() })
@@ -114,8 +135,8 @@ impl Table {
     /// Adds a column of categories that has one `value` throughout. If the file holds the column
     /// itself, as polars' partitions do, that one stays.
     pub(super) fn add_partition(&mut self, name: String, value: &str) {
-        if let Some(at) = self.names.iter().position(|own| *own == name) {
-            self.kinds[at] = Kind::Category;
+        if let Some(column) = self.names.iter().position(|existing| *existing == name) {
+            self.kinds[column] = Kind::Category;
         } else if self.named {
             self.columns.push(Cells::Text(std::iter::repeat_n(value, self.rows()).collect()));
             self.names.push(name);
@@ -145,8 +166,8 @@ impl Table {
         self.rows() * self.columns.len()
     }
 
-    /// One column's numbers, in a temporary file if the table is large.
-    fn shelve(&self, mut values: Store<'static, f64>) -> Result<Store<'static, f64>> {
+    /// Moves one column's numbers to a temporary file, if the table is large.
+    fn spill_if_large(&self, mut values: Store<'static, f64>) -> Result<Store<'static, f64>> {
         if !self.stays_in_memory && is_large(self.rows(), self.columns.len()) {
             Store::spill([&mut values])?;
         }
@@ -177,15 +198,15 @@ impl Table {
         let exact: HashMap<_, _> = self.names.iter().map(String::as_str).zip(0..).collect();
         let loose = LazyCell::new(|| {
             let mut loose = HashMap::new();
-            for (at, name) in self.names.iter().enumerate() {
-                loose.entry(fold(name)).and_modify(|only| *only = None).or_insert(Some(at));
+            for (column, name) in self.names.iter().enumerate() {
+                loose.entry(fold(name)).and_modify(|only| *only = None).or_insert(Some(column));
             }
             loose
         });
         move |name| exact.get(name).copied().or_else(|| *loose.get(&fold(name))?)
     }
 
-    /// The name of the column of vectors that this column is one place of.
+    /// The name of the column of vectors that this column is one element of.
     fn vector_of(&self, column: usize) -> Option<&str> {
         let is_element = self.kinds[column] == Kind::VectorElement;
         is_element.then(|| without_places(&self.names[column]))
@@ -200,8 +221,9 @@ impl Table {
         }
         let find = self.finder();
         for name in names {
-            let elements = (0..self.names.len()).filter(|&at| self.vector_of(at) == Some(name));
-            let found = find(name).map_or_else(|| elements.collect(), |at| vec![at]);
+            let elements =
+                (0..self.names.len()).filter(|&column| self.vector_of(column) == Some(name));
+            let found = find(name).map_or_else(|| elements.collect(), |column| vec![column]);
             if found.is_empty() && name != "none" {
                 let nearest = text::nearest(name, self.names.iter().map(String::as_str));
                 let nearest = text::quoted(nearest.unwrap_or(""));
@@ -213,6 +235,7 @@ impl Table {
         Ok(columns)
     }
 
+    /// Whether the settings or the model take this text for a missing cell.
     fn is_marker(&self, text: &str) -> bool {
         !self.markers.is_empty() && self.markers.contains(&fold(super::classes::canonical(text)))
     }
@@ -226,14 +249,14 @@ impl Table {
         Cow::Owned(cells.iter().map(|text| if self.is_marker(text) { "" } else { text }).collect())
     }
 
-    fn passenger(&self, column: usize) -> Passenger {
-        Passenger {
+    fn metadata_column(&self, column: usize) -> MetadataColumn {
+        MetadataColumn {
             name: self.names[column].clone(),
             cells: self.columns[column].texts().into_owned(),
         }
     }
 
-    /// `features` holds each column's description and its values.
+    /// Makes the data set. `features` holds each column's description and its values.
     fn assemble(
         self,
         features: Vec<(Column, Values<'static>)>,
@@ -244,9 +267,10 @@ impl Table {
             !features.is_empty(),
             "no column is left to fit on: all are ids, labels, text or empty"
         );
-        let (rows, width) = (self.rows(), features.len());
-        let mut ids: Vec<_> = ids.iter().map(|&column| self.passenger(column)).collect();
-        let labels = label.map(|column| self.passenger(column));
+        let rows = self.rows();
+        let width = features.len();
+        let mut ids: Vec<_> = ids.iter().map(|&column| self.metadata_column(column)).collect();
+        let labels = label.map(|column| self.metadata_column(column));
         let line_ids = self.has_lost_rows.then(|| self.line_ids());
         drop(self.columns);
         let (columns, values) = features.into_iter().unzip();
@@ -266,7 +290,7 @@ impl Table {
             ids.iter().filter(|id| roles::holds_times(id)).map(|id| id.name.clone()).collect();
         if let Some(cells) = line_ids {
             ids.retain(|id| id.name != LINE_ID);
-            ids.push(Passenger { name: LINE_ID.into(), cells });
+            ids.push(MetadataColumn { name: LINE_ID.into(), cells });
         }
         Ok(Dataset { ids, labels, times, notes: self.notes, warnings: self.warnings, ..data })
     }
@@ -301,67 +325,36 @@ fn made_unique(names: Vec<String>) -> Vec<String> {
     names.into_iter().map(unique).collect()
 }
 
-/// Columns of so many `rows`, row by row. They stay in 32 bits if all of them are.
+/// Turns columns of so many `rows` into row-major values. They stay in 32 bits if all of them are.
 fn as_rows(columns: Vec<Values<'static>>, rows: usize) -> Result<Values<'static>> {
     fn interleave<T: Real>(
         columns: &[Store<T>],
         rows: usize,
-        spools: bool,
+        may_spill: bool,
     ) -> Result<Store<'static, T>> {
         let width = columns.len();
-        if !spools {
-            return Ok(interleaved([rows, width], |at| &columns[at]).into());
+        if !may_spill {
+            return Ok(interleaved([rows, width], |column| &columns[column]).into());
         }
-        in_waves(&Vec::from_iter(0..rows), width, spools, |wave| {
-            Ok(interleaved([wave.len(), width], |at| &columns[at][wave[0]..]))
+        collect_in_chunks(&Vec::from_iter(0..rows), width, may_spill, |chunk| {
+            Ok(interleaved([chunk.len(), width], |column| &columns[column][chunk[0]..]))
         })
     }
-    let spools = columns.iter().any(Values::is_mapped);
-    let single = |column: &Values<'static>| match column {
+    let may_spill = columns.iter().any(Values::is_mapped);
+    let as_f32 = |column: &Values<'static>| match column {
         Values::F32(cells) => Some(cells.clone()),
         _ => None,
     };
-    if let Some(singles) = columns.iter().map(single).collect::<Option<Vec<_>>>() {
-        return interleave(&singles, rows, spools).map(Values::F32);
+    if let Some(singles) = columns.iter().map(as_f32).collect::<Option<Vec<_>>>() {
+        return interleave(&singles, rows, may_spill).map(Values::F32);
     }
     let widen = |column: Values<'static>| {
         let mut cells = column.into_doubles();
-        if spools && !cells.is_mapped() {
+        if may_spill && !cells.is_mapped() {
             Store::spill([&mut cells])?;
         }
         Ok(cells)
     };
     let doubles = columns.into_par_iter().with_min_len(columns_per_task(rows)).map(widen);
-    interleave(&doubles.collect::<Result<Vec<_>>>()?, rows, spools).map(Values::F64)
-}
-
-/// The form in which two spellings of a name or a category are equal.
-pub(super) fn fold(text: &str) -> String {
-    let words: Vec<_> = text.split_whitespace().collect();
-    words.join(" ").nfkc().collect::<String>().to_lowercase()
-}
-
-/// The columns that the settings name.
-pub(super) fn columns_named_in(settings: &DataSettings) -> Vec<String> {
-    let single = [&settings.label, &settings.id].into_iter().filter_map(|name| name.get());
-    let lists = [&settings.drop, &settings.keep, &settings.categorical].into_iter().flatten();
-    single.filter(|name| name != "none").chain(lists.cloned()).collect()
-}
-
-/// What the settings and a fitted model say about the header.
-pub(super) struct Expected {
-    /// Folded names that mark a row as the header.
-    names: HashSet<String>,
-    /// The model's table had none, so a row of numbers is not one.
-    headerless: bool,
-}
-
-impl Expected {
-    pub(super) fn new(settings: &DataSettings, fitted: Option<&Schema>) -> Self {
-        let columns =
-            fitted.filter(|schema| schema.named).into_iter().flat_map(|schema| &schema.columns);
-        let names = columns.map(|column| column.name.clone()).chain(columns_named_in(settings));
-        let headerless = fitted.is_some_and(|schema| !schema.named && !schema.layout.is_empty());
-        Self { names: names.map(|name| fold(&name)).collect(), headerless }
-    }
+    interleave(&doubles.collect::<Result<Vec<_>>>()?, rows, may_spill).map(Values::F64)
 }

@@ -1,6 +1,6 @@
 //! What a column's name suggests. Names are compared word by word, so `lipid` is no id.
 
-use super::fold;
+use unicode_normalization::UnicodeNormalization;
 
 /// What is measured again and again.
 const SUBJECTS: &str = "subject subj patient participant respondent individual person speaker \
@@ -14,6 +14,11 @@ const TIMES: &str = "t time stamp elapsed epoch unix utc clock day days hour hou
     min second seconds sec secs s ms us ns zeit";
 const ANSWERS: &str = "anomaly anomalies anomalous outlier outliers fraud fraudulent changepoint";
 
+/// The form in which two spellings of a name or a category are equal.
+pub fn fold(text: &str) -> String {
+    let words: Vec<_> = text.split_whitespace().collect();
+    words.join(" ").nfkc().collect::<String>().to_lowercase()
+}
 fn is_among(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
 }

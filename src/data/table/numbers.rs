@@ -1,7 +1,7 @@
 //! Reads whole columns as numbers, settling the decimal mark from all the evidence in the file.
 
-use super::cell::{self, Cell, Mark};
-use super::{Cells, Kind, SECONDS, Table, columns_per_task};
+use super::cell::{self, Cell, Mark, SECONDS};
+use super::{Cells, Kind, Table, columns_per_task};
 use crate::data::Decimal;
 use crate::util::store::Store;
 use crate::util::text;
@@ -29,17 +29,19 @@ impl Default for Convention {
 
 /// A column's cells as numbers, and what stood in the way.
 #[derive(Default)]
-pub struct Reading {
+pub struct ParsedColumn {
     /// NaN where a cell is missing or no number.
     pub values: Store<'static, f64>,
+    /// The number of cells that are numbers.
     pub numbers: usize,
     pub dates: usize,
     /// Cells that are neither numbers nor missing, dates included.
     pub texts: usize,
     /// Whether the cells are codes of one length, some with a leading zero.
     pub zero_padded: bool,
+    /// The first row that is neither a number nor missing.
     first_text: Option<usize>,
-    /// Whether there are cells like `1.234`, and like `1,234`.
+    /// Whether there are cells like `1.234`, and like `1,234`. It is indexed by [`Decimal`].
     undecided: [bool; 2],
     /// The first rows that show a decimal point, and a decimal comma.
     evidence: [Option<usize>; 2],
@@ -51,7 +53,7 @@ pub struct Reading {
     ambiguous: Option<usize>,
 }
 
-impl Reading {
+impl ParsedColumn {
     fn of(table: &Table, column: usize) -> Self {
         if let Some(values) = table.columns[column].values() {
             let values = values.into_doubles();
@@ -61,37 +63,39 @@ impl Reading {
             return Self { values, numbers, unit, ..Self::default() };
         }
         let texts = table.columns[column].texts();
-        let (mut reading, mut values) = (Self::default(), vec![f64::NAN; texts.len()]);
-        // A column of categories repeats a few words, each of which takes long to rule out as a number.
+        let mut parsed = Self::default();
+        let mut values = vec![f64::NAN; texts.len()];
+        // A column of categories repeats a few words, each of which takes long to rule out as a
+        // number.
         let mut words = HashSet::new();
         for (row, text) in texts.iter().enumerate() {
             if words.contains(text) {
-                reading.texts += 1;
+                parsed.texts += 1;
                 continue;
             }
             match cell::read(text) {
                 Cell::Missing => {}
                 _ if table.is_marker(text) => {}
                 Cell::Number(number) => {
-                    reading.zero_padded |= matches!(
+                    parsed.zero_padded |= matches!(
                         (number.mark, text.as_bytes()),
                         (Mark::Unseen, [b'0', b'0'..=b'9', ..])
                     );
                     values[row] = number.value;
-                    reading.add(row, number);
+                    parsed.add(row, number);
                 }
                 other => {
-                    reading.texts += 1;
-                    reading.dates += usize::from(other == Cell::Date);
-                    reading.first_text.get_or_insert(row);
+                    parsed.texts += 1;
+                    parsed.dates += usize::from(other == Cell::Date);
+                    parsed.first_text.get_or_insert(row);
                     words.extend((other == Cell::Text && words.len() < 1000).then_some(text));
                 }
             }
         }
         let mut lengths = texts.iter().map(str::len).filter(|&length| length > 0);
         let length = lengths.next();
-        reading.zero_padded = reading.zero_padded && lengths.all(|other| Some(other) == length);
-        Self { values: values.into(), ..reading }
+        parsed.zero_padded = parsed.zero_padded && lengths.all(|other| Some(other) == length);
+        Self { values: values.into(), ..parsed }
     }
 
     fn add(&mut self, row: usize, number: cell::Number) {
@@ -102,13 +106,14 @@ impl Reading {
             Mark::Either(mark) => self.undecided[mark as usize] = true,
         }
         self.has_percentages |= number.unit == "%";
-        // A bare number beside `6K` or `6 months` is in another unit. Beside `$6`, or as zero, it is not.
+        // A bare number beside `6K` or `6 months` is in another unit. Beside `$6`, or as zero, it
+        // is not.
         let bare = number.unit.is_empty();
-        let own = |unit: &str| unit.trim_matches(cell::CURRENCIES).is_empty();
+        let is_currency = |unit: &str| unit.trim_matches(cell::CURRENCIES).is_empty();
         match &mut self.unit {
             _ if bare && number.value == 0.0 => {}
-            Some(unit) if *unit == number.unit || (bare && own(unit)) => {}
-            Some(unit) if !unit.is_empty() || !own(&number.unit) => {
+            Some(unit) if *unit == number.unit || (bare && is_currency(unit)) => {}
+            Some(unit) if !unit.is_empty() || !is_currency(&number.unit) => {
                 _ = self.other_unit.get_or_insert(row)
             }
             unit => *unit = Some(number.unit),
@@ -119,22 +124,27 @@ impl Reading {
         self.unit.as_deref().filter(|unit| !unit.is_empty())
     }
 
-    /// `decimal` holds for the file; without one, only `usual` is taken as a decimal mark.
+    /// Corrects the values whose mark turns out to group thousands, and the percentages. `decimal`
+    /// is the file's decimal mark, if that is known. If not, only `usual` is taken for one.
     fn settle(&mut self, cells: &Cells, decimal: Option<Decimal>, usual: Decimal) {
         let decimal = match self.evidence {
             [None, None] => decimal,
-            seen => sole(seen.map(|row| row.is_some())),
+            seen => sole_mark(seen.map(|row| row.is_some())),
         };
-        let taken = |mark| decimal.or((mark == usual).then_some(usual));
-        let stands = |mark: Decimal| !self.undecided[mark as usize] || taken(mark) == Some(mark);
-        if stands(Decimal::Point) && stands(Decimal::Comma) && !self.has_percentages {
+        let decimal_for = |mark| decimal.or((mark == usual).then_some(usual));
+        let is_already_right =
+            |mark: Decimal| !self.undecided[mark as usize] || decimal_for(mark) == Some(mark);
+        if is_already_right(Decimal::Point)
+            && is_already_right(Decimal::Comma)
+            && !self.has_percentages
+        {
             return;
         }
         let mut values = std::mem::take(&mut self.values).into_owned();
         for (row, (value, text)) in values.iter_mut().zip(cells.texts().iter()).enumerate() {
             let Cell::Number(number) = cell::read(text) else { continue };
             if let Mark::Either(mark) = number.mark {
-                match taken(mark) {
+                match decimal_for(mark) {
                     Some(decimal) if decimal == mark => {}
                     Some(_) => *value = (*value * 1000.0).round(),
                     None => _ = self.ambiguous.get_or_insert(row),
@@ -145,8 +155,8 @@ impl Reading {
         self.values = values.into();
     }
 
-    fn shelved(self, table: &Table) -> Result<Self> {
-        Ok(Self { values: table.shelve(self.values)?, ..self })
+    fn spilled_if_large(self, table: &Table) -> Result<Self> {
+        Ok(Self { values: table.spill_if_large(self.values)?, ..self })
     }
 
     pub fn has_several_units(&self) -> bool {
@@ -190,7 +200,7 @@ impl Reading {
 }
 
 /// The mark that was seen, if just one was.
-fn sole(seen: [bool; 2]) -> Option<Decimal> {
+fn sole_mark(seen: [bool; 2]) -> Option<Decimal> {
     match seen {
         [true, false] => Some(Decimal::Point),
         [false, true] => Some(Decimal::Comma),
@@ -199,27 +209,31 @@ fn sole(seen: [bool; 2]) -> Option<Decimal> {
 }
 
 /// Reads `columns`, and tells their decimal mark if they show one.
-pub fn read(table: &Table, columns: &[usize]) -> Result<(Vec<Reading>, Option<Decimal>)> {
+pub fn read(table: &Table, columns: &[usize]) -> Result<(Vec<ParsedColumn>, Option<Decimal>)> {
     let together = columns_per_task(table.rows());
-    let readings: Vec<_> = columns
+    let parsed_columns: Vec<_> = columns
         .par_iter()
         .with_min_len(together)
-        .map(|&at| Reading::of(table, at).shelved(table))
+        .map(|&column| ParsedColumn::of(table, column).spilled_if_large(table))
         .collect::<Result<_>>()?;
-    let seen =
-        [0, 1].map(|mark| readings.iter().any(|it| it.texts == 0 && it.evidence[mark].is_some()));
+    let seen = [0, 1].map(|mark| {
+        parsed_columns.iter().any(|parsed| parsed.texts == 0 && parsed.evidence[mark].is_some())
+    });
     let (decimal, usual) = match table.convention {
         Convention::Fixed(decimal) => (Some(decimal), decimal),
-        Convention::Usually(usual) => (sole(seen), usual),
-        Convention::AsFitted(fitted) => (sole(seen).or(Some(fitted)), fitted),
+        Convention::Usually(usual) => (sole_mark(seen), usual),
+        Convention::AsFitted(fitted) => (sole_mark(seen).or(Some(fitted)), fitted),
     };
     let marked = seen.contains(&true)
-        || readings.iter().any(|it| it.texts == 0 && it.undecided.contains(&true));
-    let shown = marked.then(|| sole(seen).or(decimal).unwrap_or(usual));
-    let settled =
-        readings.into_par_iter().zip(columns).with_min_len(together).map(|(mut reading, &at)| {
-            reading.settle(&table.columns[at], decimal, usual);
-            reading.shelved(table)
-        });
+        || parsed_columns
+            .iter()
+            .any(|parsed| parsed.texts == 0 && parsed.undecided.contains(&true));
+    let shown = marked.then(|| sole_mark(seen).or(decimal).unwrap_or(usual));
+    let settled = parsed_columns.into_par_iter().zip(columns).with_min_len(together).map(
+        |(mut parsed, &column)| {
+            parsed.settle(&table.columns[column], decimal, usual);
+            parsed.spilled_if_large(table)
+        },
+    );
     Ok((settled.collect::<Result<_>>()?, shown))
 }

@@ -48,26 +48,29 @@ pub fn read_parquet(bytes: Store<'static, u8>) -> Result<Table> {
     })?;
     let convert = |places: &[usize]| {
         let mut converted = Vec::new();
-        for (&at, chunks) in places.iter().zip(file.decode(places, rows)?) {
-            let chunks = match fields[at].data_type() {
-                DataType::Interval(IntervalUnit::DayTime) => file.with_months(at, &chunks, rows)?,
+        for (&field, chunks) in places.iter().zip(file.decode(places, rows)?) {
+            let chunks = match fields[field].data_type() {
+                DataType::Interval(IntervalUnit::DayTime) => {
+                    file.with_months(field, &chunks, rows)?
+                }
                 _ => chunks,
             };
-            let mut columns = arrow::convert(&fields[at], &chunks)?;
+            let mut columns = arrow::convert(&fields[field], &chunks)?;
             if is_large(rows, fields.len() - 1 + columns.len()) {
                 Cells::spill(columns.iter_mut().map(|column| &mut column.cells))?;
             }
-            converted.push((at, columns));
+            converted.push((field, columns));
         }
         Ok(converted)
     };
-    let wanted = (0..fields.len()).filter(|&at| arrow::may_fit_a_table(fields[at].data_type()));
+    let wanted =
+        (0..fields.len()).filter(|&field| arrow::may_fit_a_table(fields[field].data_type()));
     let wanted: Vec<_> = wanted.collect();
     let together = BATCH / rows.max(1) + 1;
     let groups: Vec<_> = wanted.par_chunks(together).map(convert).collect::<Result<_>>()?;
     let mut converted: Vec<Vec<Converted>> = fields.iter().map(|_| Vec::new()).collect();
-    for (at, columns) in groups.into_iter().flatten() {
-        converted[at] = columns;
+    for (field, columns) in groups.into_iter().flatten() {
+        converted[field] = columns;
     }
     arrow::assemble(&schema, rows, converted)
 }
@@ -117,14 +120,15 @@ impl File {
 
     /// Parquet's intervals have months, days and milliseconds. The library gives either the months
     /// or the rest, so the column is read a second time.
-    fn with_months(&self, at: usize, rests: &[ArrayRef], rows: usize) -> Result<Vec<ArrayRef>> {
+    fn with_months(&self, field: usize, rests: &[ArrayRef], rows: usize) -> Result<Vec<ArrayRef>> {
         let as_months = |data_type: &DataType| {
             let is_interval = matches!(data_type, DataType::Interval(_));
             is_interval.then_some(DataType::Interval(IntervalUnit::YearMonth))
         };
-        let months = self.retyped(as_months)?.decode(&[at], rows)?;
-        let months = months[0].iter().flat_map(|it| it.as_primitive::<IntervalYearMonthType>());
-        let rests = rests.iter().flat_map(|it| it.as_primitive::<IntervalDayTimeType>());
+        let months = self.retyped(as_months)?.decode(&[field], rows)?;
+        let months =
+            months[0].iter().flat_map(|chunk| chunk.as_primitive::<IntervalYearMonthType>());
+        let rests = rests.iter().flat_map(|chunk| chunk.as_primitive::<IntervalDayTimeType>());
         let whole = months.zip(rests).map(|(months, rest)| {
             let nanoseconds = 1_000_000 * i64::from(rest?.milliseconds);
             Some(IntervalMonthDayNano::new(months?, rest?.days, nanoseconds))

@@ -4,18 +4,21 @@ use crate::util::store::Store;
 use anyhow::Result;
 use std::ops::Range;
 
+/// Rows that can no longer grow, and so may be moved to a file.
 #[derive(Clone)]
 struct Chunk {
     /// Its first row.
     first: usize,
     text: Store<'static, u8>,
+    /// Where each row ends in `text`.
     ends: Store<'static, usize>,
 }
 
+/// A column of strings, stored end to end.
 #[derive(Clone, Default)]
 pub struct Texts {
     chunks: Vec<Chunk>,
-    /// The rows in them. Later ones are in `text`, which can still grow.
+    /// The number of rows in the chunks. Later rows are in `text` and `ends`, which can still grow.
     sealed: usize,
     text: String,
     ends: Vec<usize>,
@@ -39,9 +42,11 @@ impl Texts {
         self.text.truncate(self.ends.last().copied().unwrap_or(0));
     }
 
+    /// Turns the rows that can still grow into a chunk.
     fn seal(&mut self) {
-        let (first, text, ends) =
-            (self.sealed, std::mem::take(&mut self.text), std::mem::take(&mut self.ends));
+        let first = self.sealed;
+        let text = std::mem::take(&mut self.text);
+        let ends = std::mem::take(&mut self.ends);
         self.sealed += ends.len();
         self.chunks.extend((self.sealed > first).then(|| Chunk {
             first,
@@ -54,7 +59,10 @@ impl Texts {
         self.seal();
         other.seal();
         self.chunks.extend(
-            other.chunks.into_iter().map(|it| Chunk { first: self.sealed + it.first, ..it }),
+            other
+                .chunks
+                .into_iter()
+                .map(|chunk| Chunk { first: self.sealed + chunk.first, ..chunk }),
         );
         self.sealed += other.sealed;
     }
@@ -65,7 +73,8 @@ impl Texts {
             column.seal();
             &mut column.chunks
         });
-        let (texts, ends): (Vec<_>, Vec<_>) = chunks.map(|it| (&mut it.text, &mut it.ends)).unzip();
+        let (texts, ends): (Vec<_>, Vec<_>) =
+            chunks.map(|chunk| (&mut chunk.text, &mut chunk.ends)).unzip();
         Store::spill(texts).and_then(|()| Store::spill(ends))
     }
 
@@ -82,7 +91,7 @@ impl Texts {
             return &self.text[span(&self.ends, row)];
         }
         let Chunk { first, text, ends } =
-            &self.chunks[self.chunks.partition_point(|it| it.first <= row) - 1];
+            &self.chunks[self.chunks.partition_point(|chunk| chunk.first <= row) - 1];
         str::from_utf8(&text[span(ends, row - first)]).expect("it was text when it was sealed")
     }
 

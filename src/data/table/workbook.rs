@@ -5,9 +5,10 @@ mod sheet;
 mod xlsx;
 
 use super::cell::{self, Cell};
-use super::layout::{self, Record};
+use super::header::Record;
+use super::layout;
 use super::numbers::Convention;
-use super::{Cells, Expected, Table};
+use super::{Cells, HeaderHints, Table};
 use crate::data::{DataSettings, Decimal, Note, Schema, panics};
 use crate::util::text::{counted, listed, quoted};
 use anyhow::{Context, Result, bail, ensure};
@@ -36,7 +37,7 @@ pub fn read_workbook(
         Ok(Record { line, cells: texts })
     };
     let records = sheet.cells.rows().zip(sheet.first_line()..).map(record);
-    let expected = Expected::new(settings, fitted);
+    let expected = HeaderHints::new(settings, fitted);
     let mut table =
         layout::assemble(records, settings, &expected, Convention::Usually(Decimal::Point))?;
     protect_numbers(&mut table, &sheet);
@@ -87,8 +88,10 @@ fn choose_sheet(workbook: &mut Workbook, settings: &DataSettings) -> Result<Shee
         None => workbook
             .sheets_metadata()
             .iter()
-            .filter(|it| it.visible == SheetVisible::Visible && it.typ == SheetType::WorkSheet)
-            .map(|it| it.name.clone())
+            .filter(|sheet| {
+                sheet.visible == SheetVisible::Visible && sheet.typ == SheetType::WorkSheet
+            })
+            .map(|sheet| sheet.name.clone())
             .collect(),
     };
     let mut fullest: Option<(usize, Sheet)> = None;
@@ -128,9 +131,9 @@ fn padded_numbers(fitted: &Schema) -> HashSet<&str> {
 fn spell(cell: &Data, padded: &HashSet<&str>) -> String {
     let without_midnight = |moment: String| moment.trim_end_matches(" 00:00:00").to_owned();
     match cell {
-        Data::DateTime(moment) if moment.is_datetime() => {
-            without_midnight(moment.as_datetime().map_or(moment.to_string(), |it| it.to_string()))
-        }
+        Data::DateTime(moment) if moment.is_datetime() => without_midnight(
+            moment.as_datetime().map_or(moment.to_string(), |time| time.to_string()),
+        ),
         Data::DateTimeIso(moment) => without_midnight(moment.replace('T', " ")),
         // Each program has its own words for errors, and all of them mean that there is no value.
         Data::Error(_) => "#N/A".into(),
@@ -142,8 +145,8 @@ fn spell(cell: &Data, padded: &HashSet<&str>) -> String {
     }
 }
 
-/// The text `1.234` may mean 1234, but a cell that holds the number 1.234 never does. This keeps the
-/// rules for decimal marks away from such cells.
+/// The text `1.234` may mean 1234, but a cell that holds the number 1.234 never does. This keeps
+/// the rules for decimal marks away from such cells.
 fn protect_numbers(table: &mut Table, sheet: &Sheet) {
     let first_line = sheet.first_line();
     for (column, cells) in table.columns.iter_mut().enumerate() {
@@ -157,13 +160,14 @@ fn protect_numbers(table: &mut Table, sheet: &Sheet) {
         }
         let others: Vec<_> = stored()
             .filter(|(cell, _)| number(cell).is_none())
-            .map(|it| cell::read(it.1))
+            .map(|(_, text)| cell::read(text))
             .collect();
         if others.iter().all(|cell| *cell == Cell::Missing) {
             let values = stored().map(|(cell, _)| number(cell).unwrap_or(f64::NAN));
             *cells = Cells::Numbers(values.collect());
         } else if !others.contains(&Cell::Text) {
-            // Beside numbers that were typed as text, a fourth decimal shows the point to be decimal.
+            // Beside numbers that were typed as text, a fourth decimal shows the point to be
+            // decimal.
             let padded = stored().map(|(cell, text)| {
                 if looks_like_thousands(cell, text) { format!("{text}0") } else { text.to_owned() }
             });

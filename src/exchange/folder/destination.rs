@@ -206,7 +206,8 @@ impl Destination {
     }
 
     /// Drops a model that is half written, and moves one that is ready into place. It can be cut
-    /// short and called again: the old description, which lists the files to remove, is replaced last.
+    /// short and called again: the old description, which lists the files to remove, is replaced
+    /// last.
     fn settle(&self) -> Result<()> {
         let staging = self.path.join(STAGING);
         let ready = self.path.join(READY);

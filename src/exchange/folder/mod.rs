@@ -21,8 +21,8 @@ use serde::{Deserialize, Serialize};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Version 2 may hold sentinels, the id of several series, and more of the detector. Version 1 reads
-/// as a model that has none of those.
+/// Version 2 may hold sentinels, the id of several series, and more of the detector. Version 1
+/// reads as a model that has none of those.
 const FORMAT: u32 = 2;
 const DESCRIPTION: &str = "model.json";
 const WEIGHTS: &str = "weights.safetensors";
@@ -150,7 +150,8 @@ impl OfCodec {
 
 impl Model {
     fn describe(&self, files: Vec<String>) -> Result<String> {
-        let (stamp, method) = (Stamp { format_version: FORMAT, files }, self.method);
+        let stamp = Stamp { format_version: FORMAT, files };
+        let method = self.method;
         let text = match &self.body {
             Body::Codec(codec @ Codec { network, objective, detector, .. }) => {
                 let body = OfCodec {

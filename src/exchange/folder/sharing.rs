@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 /// exports until it is added here.
 pub const SHAREABLE_RECORDS: [&str; 3] = ["config.yaml", "history.csv", METRICS];
 
-/// Those of a run's `records` that may be shared. The digest of the data goes too, since it would let
-/// a reader confirm a guess at them.
+/// Those of a run's `records` that may be shared. The digest of the data goes too, since it would
+/// let a reader confirm a guess at them.
 pub fn shareable(records: Vec<(String, Vec<u8>)>) -> Result<Vec<(String, Vec<u8>)>> {
     let mut kept = Vec::new();
     for (name, mut bytes) in records {

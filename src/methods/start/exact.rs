@@ -1,9 +1,10 @@
 //! Initial weights with which a network computes PCA.
 //!
 //! The principal codes `z` travel through each layer on a few *carrier* units, from which the next
-//! layer recovers them. The other units keep their random weights and start with no say.
+//! layer recovers them. The other units keep their random weights, and start with zero weights into
+//! the carriers and the output.
 
-use super::stages;
+use super::stages::stages;
 use crate::methods::Pca;
 use crate::nn::{Activation, Plan, Weights};
 use crate::util::text::keyword;
@@ -14,30 +15,26 @@ use ndarray::{Array1, Array2, ArrayD, Axis, Slice, concatenate, s};
 #[derive(Clone, Copy)]
 enum Carrier {
     /// `f(z) - f(-z) = gain * z`, on two units a code.
-    Mirrored {
-        gain: f64,
-    },
-    /// `f(εz) ≈ offset + slope * εz`, where ε gives the first code the deviation `reach`
+    Mirrored { gain: f64 },
+    /// `f(εz) ≈ offset + slope * εz`, where ε gives the first code the deviation `deviation`
     /// (Bourlard and Kabil, section 3.2).
-    Small {
-        offset: f64,
-        slope: f64,
-        reach: f64,
-    },
+    Linearised { offset: f64, slope: f64, deviation: f64 },
+    /// There is no activation.
     Direct,
 }
 
 impl Carrier {
     fn of(function: Activation) -> Option<Self> {
-        // Each reach keeps the first neglected term of the series near a ten-thousandth of the code.
+        // Each deviation keeps the first neglected term of the series near a ten-thousandth of the
+        // code.
         Some(match function {
             Activation::Linear => Self::Direct,
-            Activation::Sigmoid => Self::Small { offset: 0.5, slope: 0.25, reach: 0.03 },
-            Activation::Tanh => Self::Small { offset: 0.0, slope: 1.0, reach: 0.015 },
-            Activation::Elu => Self::Small { offset: 0.0, slope: 1.0, reach: 0.0005 },
+            Activation::Sigmoid => Self::Linearised { offset: 0.5, slope: 0.25, deviation: 0.03 },
+            Activation::Tanh => Self::Linearised { offset: 0.0, slope: 1.0, deviation: 0.015 },
+            Activation::Elu => Self::Linearised { offset: 0.0, slope: 1.0, deviation: 0.0005 },
             Activation::Relu | Activation::Silu | Activation::Gelu => Self::Mirrored { gain: 1.0 },
             Activation::LeakyRelu => Self::Mirrored { gain: 1.0 + f64::from(Activation::LEAK) },
-            Activation::Sinusoid => Self::Small { offset: 0.0, slope: 1.0, reach: 0.02 },
+            Activation::Sinusoid => Self::Linearised { offset: 0.0, slope: 1.0, deviation: 0.02 },
             Activation::Quadratic => return None,
         })
     }
@@ -47,9 +44,9 @@ impl Carrier {
     }
 
     /// The map from `z` to the carriers' inputs, and the one from their outputs back to `z`.
-    fn maps(self, dim: usize, deviation: f64) -> (Array2<f64>, Map) {
+    fn maps(self, dim: usize, first_deviation: f64) -> (Array2<f64>, AffineMap) {
         let identity = Array2::<f64>::eye(dim);
-        let linear = |weight| Map { weight, bias: Array1::zeros(dim) };
+        let linear = |weight| AffineMap { weight, bias: Array1::zeros(dim) };
         match self {
             Self::Direct => (identity.clone(), linear(identity)),
             Self::Mirrored { gain } => {
@@ -57,12 +54,15 @@ impl Carrier {
                 let recover = linear(&both.t() / gain);
                 (both, recover)
             }
-            Self::Small { offset, slope, reach } => {
-                let shrink = reach / deviation;
+            Self::Linearised { offset, slope, deviation } => {
+                let shrink = deviation / first_deviation;
                 let grow = 1.0 / (shrink * slope);
                 (
                     &identity * shrink,
-                    Map { weight: identity * grow, bias: Array1::from_elem(dim, -offset * grow) },
+                    AffineMap {
+                        weight: identity * grow,
+                        bias: Array1::from_elem(dim, -offset * grow),
+                    },
                 )
             }
         }
@@ -70,14 +70,15 @@ impl Carrier {
 }
 
 /// `x -> weight x + bias`, on the first of a layer's units.
-struct Map {
+struct AffineMap {
     weight: Array2<f64>,
     bias: Array1<f64>,
 }
 
 /// Why `plan` cannot start at PCA's error, if it cannot.
 pub fn check_exact(plan: &Plan) -> Result<()> {
-    let (dim, mut stages) = (plan.dim(), stages(plan)?);
+    let dim = plan.dim();
+    let mut stages = stages(plan)?;
     ensure!(
         dim <= plan.inputs,
         "{dim} codes are more than the {} components that PCA has",
@@ -126,22 +127,26 @@ pub fn unscaled(pca: &Pca, weights: &mut Weights) {
     carry(pca.axes.nrows(), pca, vec![Carrier::Direct], weights);
 }
 
+/// Writes the layers that take the first `dim` principal codes through one carrier after another,
+/// and back to the features.
 fn carry(dim: usize, pca: &Pca, carriers: Vec<Carrier>, weights: &mut Weights) {
     let axes = pca.axes.slice(s![..dim, ..]);
-    let deviation = Some(pca.variances[0].sqrt()).filter(|&it| it > 0.0).unwrap_or(1.0);
-    let mut codes = Map { weight: axes.to_owned(), bias: -axes.dot(&pca.mean) };
+    let first_deviation =
+        Some(pca.variances[0].sqrt()).filter(|&deviation| deviation > 0.0).unwrap_or(1.0);
+    // The map from the current layer's inputs to the codes.
+    let mut codes = AffineMap { weight: axes.to_owned(), bias: -axes.dot(&pca.mean) };
     let mut layers = weights.chunks_mut(2);
     for (carrier, layer) in carriers.into_iter().zip(&mut layers) {
-        let (send, recover) = carrier.maps(dim, deviation);
-        write(layer, send.dot(&codes.weight), send.dot(&codes.bias));
+        let (send, recover) = carrier.maps(dim, first_deviation);
+        write_first_units(layer, send.dot(&codes.weight), send.dot(&codes.bias));
         codes = recover;
     }
     let last = layers.next().expect("a plan has an output layer");
-    write(last, axes.t().dot(&codes.weight), axes.t().dot(&codes.bias) + &pca.mean);
+    write_first_units(last, axes.t().dot(&codes.weight), axes.t().dot(&codes.bias) + &pca.mean);
 }
 
 /// Gives the layer's first units this weight on its first inputs, and zero on the others.
-fn write(layer: &mut [ArrayD<f32>], weight: Array2<f64>, bias: Array1<f64>) {
+fn write_first_units(layer: &mut [ArrayD<f32>], weight: Array2<f64>, bias: Array1<f64>) {
     let (units, inputs) = weight.dim();
     let mut rows = layer[0].slice_axis_mut(Axis(0), Slice::from(..units));
     rows.fill(0.0);

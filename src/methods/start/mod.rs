@@ -2,28 +2,13 @@
 
 mod exact;
 mod layerwise;
+mod stages;
 
 use crate::methods::Pca;
-use crate::nn::{Activation, Init, Layer, Link, Plan, Weights};
+use crate::nn::{Init, Plan, Weights};
 use crate::train::Training;
-use anyhow::{Result, bail, ensure};
-
-/// Each linear layer's width, and the activation after it.
-fn stages(plan: &Plan) -> Result<Vec<(usize, Activation)>> {
-    let mut stages = Vec::new();
-    for layer in plan.layers() {
-        match layer {
-            Layer::Linear(Link { outputs, no_bias: false, tied: None, .. }) => {
-                stages.push((outputs, Activation::Linear))
-            }
-            Layer::Activation { function } => {
-                stages.last_mut().into_iter().for_each(|stage| stage.1 = function)
-            }
-            other => bail!("it needs plain linear layers, and there is \"{other}\""),
-        }
-    }
-    Ok(stages)
-}
+use anyhow::{Result, ensure};
+use stages::stages;
 
 /// Why `plan` cannot start this way, if it cannot.
 pub fn check(init: Init, plan: &Plan) -> Result<()> {

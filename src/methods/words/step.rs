@@ -9,6 +9,7 @@ use std::ops::Range;
 /// Lists of symbols, one for each example.
 #[derive(Default)]
 pub struct Bags {
+    /// Where each example's list ends in `symbols`.
     symbols: Vec<u32>,
     ends: Vec<usize>,
 }
@@ -25,8 +26,9 @@ impl Bags {
     }
 
     #[inline(always)]
-    fn get(&self, at: usize) -> &[u32] {
-        &self.symbols[if at == 0 { 0 } else { self.ends[at - 1] }..self.ends[at]]
+    fn get(&self, example: usize) -> &[u32] {
+        let start = if example == 0 { 0 } else { self.ends[example - 1] };
+        &self.symbols[start..self.ends[example]]
     }
 
     fn clear(&mut self) {
@@ -35,6 +37,7 @@ impl Bags {
     }
 }
 
+/// The weights under training, the examples of the next update, and its working memory.
 pub struct WordStep {
     /// `[symbols, dim]`: the vectors, and the weights that predict each symbol.
     pub tables: [Matrix; 2],
@@ -45,33 +48,37 @@ pub struct WordStep {
     pub targets: Bags,
     /// The negatives that all examples share. Learning adds the targets to them.
     pub candidates: Vec<u32>,
+    /// `[examples, dim]`.
     codes: Matrix,
-    chosen: Matrix,
-    /// Logits, and then their gradient times the negative rate.
+    /// `[candidates, dim]`: their rows of the second table.
+    candidate_weights: Matrix,
+    /// `[examples, scored symbols]`: the logits, and then their gradient times `-rate`.
     scores: Matrix,
-    /// For each example: which candidate is right, and which count.
-    marks: [Matrix; 2],
-    back: Matrix,
+    /// `[examples, candidates]`: 1 for the example's target, and otherwise 0.
+    labels: Matrix,
+    /// `[examples, candidates]`: 1 for the example's target and its negatives. The other examples'
+    /// targets, and a negative that equals the target, do not count.
+    loss_mask: Matrix,
+    /// `[examples, dim]`.
+    code_gradients: Matrix,
 }
 
 impl WordStep {
     /// With no `negatives`, every symbol is scored.
     pub fn new(tables: [Matrix; 2], negatives: usize, group: usize) -> Self {
-        let (dim, scored) =
-            (tables[0].width(), if negatives == 0 { tables[0].rows() } else { negatives + group });
-        let marks = [(); 2].map(|()| Matrix::zeros(0, scored));
-        let (inputs, targets, candidates) = Default::default();
-        let [codes, chosen, back] = [0, negatives + group, 0].map(|rows| Matrix::zeros(rows, dim));
+        let dim = tables[0].width();
+        let scored = if negatives == 0 { tables[0].rows() } else { negatives + group };
         Self {
             tables,
-            inputs,
-            targets,
-            candidates,
-            codes,
-            chosen,
+            inputs: Bags::default(),
+            targets: Bags::default(),
+            candidates: Vec::new(),
+            codes: Matrix::zeros(0, dim),
+            candidate_weights: Matrix::zeros(negatives + group, dim),
             scores: Matrix::zeros(0, scored),
-            marks,
-            back,
+            labels: Matrix::zeros(0, scored),
+            loss_mask: Matrix::zeros(0, scored),
+            code_gradients: Matrix::zeros(0, dim),
         }
     }
 
@@ -86,68 +93,86 @@ impl WordStep {
             targets,
             candidates,
             codes,
-            chosen,
+            candidate_weights,
             scores,
-            marks: [right, counted],
-            back,
+            labels,
+            loss_mask,
+            code_gradients,
         } = self;
+
+        // Each code is the mean of its inputs' vectors.
         codes.set_rows(inputs.count());
-        for at in 0..inputs.count() {
-            let (bag, code) = (inputs.get(at), vectors_mut::<S>(codes.padded_mut(at)));
+        for example in 0..inputs.count() {
+            let bag = inputs.get(example);
+            let code = vectors_mut::<S>(codes.padded_mut(example));
             code.fill(simd.splat_f32s(0.0));
             for &symbol in bag {
                 add(simd, code, table, symbol as usize, (bag.len() as f32).recip());
             }
         }
+
+        // Under negative sampling, the candidates are the negatives and then the targets.
         let negatives = candidates.len();
         if negatives > 0 {
-            right.set_rows(inputs.count());
-            counted.set_rows(inputs.count());
-            right.lines_mut().fill(Zeroable::zeroed());
-            counted.lines_mut().fill(Zeroable::zeroed());
-            for (at, &target) in targets.symbols.iter().enumerate() {
-                if at == 0 || target != targets.symbols[at - 1] {
+            labels.set_rows(inputs.count());
+            loss_mask.set_rows(inputs.count());
+            labels.lines_mut().fill(Zeroable::zeroed());
+            loss_mask.lines_mut().fill(Zeroable::zeroed());
+            for (example, &target) in targets.symbols.iter().enumerate() {
+                if example == 0 || target != targets.symbols[example - 1] {
                     candidates.push(target);
                 }
                 for (mark, &negative) in
-                    counted.row_mut(at).iter_mut().zip(&candidates[..negatives])
+                    loss_mask.row_mut(example).iter_mut().zip(&candidates[..negatives])
                 {
                     *mark = f32::from(negative != target);
                 }
-                (
-                    right.row_mut(at)[candidates.len() - 1],
-                    counted.row_mut(at)[candidates.len() - 1],
-                ) = (1.0, 1.0);
+                let column = candidates.len() - 1;
+                labels.row_mut(example)[column] = 1.0;
+                loss_mask.row_mut(example)[column] = 1.0;
             }
-            candidates.resize(chosen.rows(), 0);
+            candidates.resize(candidate_weights.rows(), 0);
         }
-        for (at, &symbol) in candidates.iter().enumerate() {
-            chosen.padded_mut(at).copy_from_slice(outputs.padded(symbol as usize));
+        for (position, &symbol) in candidates.iter().enumerate() {
+            candidate_weights.padded_mut(position).copy_from_slice(outputs.padded(symbol as usize));
         }
-        let scored = if candidates.is_empty() { &*outputs } else { &*chosen };
+
+        // The logits and their gradient.
+        let scored = if candidates.is_empty() { &*outputs } else { &*candidate_weights };
         kernels::contract(simd, codes, scored, scores, &[]);
         let mut loss = Lanes::splat(simd, 0.0);
         let mut total = 0.0;
-        for at in 0..inputs.count() {
+        for example in 0..inputs.count() {
             if candidates.is_empty() {
-                total += softmax(simd, scores, at, targets.get(at), rate);
+                total += softmax(simd, scores, example, targets.get(example), rate);
                 continue;
             }
-            let marks = vectors::<S>(right.padded(at)).iter().zip(vectors::<S>(counted.padded(at)));
-            for (score, (&right, &counts)) in
-                vectors_mut::<S>(scores.padded_mut(at)).iter_mut().zip(marks)
-            {
-                let (own, slope) =
-                    Criterion::CrossEntropy.on_lanes(Lanes(simd, *score), Lanes(simd, right));
-                loss = own.mul_add(Lanes(simd, counts), loss);
-                *score = (slope * Lanes(simd, counts) * -rate).1;
+            let targets = vectors::<S>(labels.padded(example))
+                .iter()
+                .zip(vectors::<S>(loss_mask.padded(example)));
+            let logits = vectors_mut::<S>(scores.padded_mut(example));
+            for (score, (&label, &mask)) in logits.iter_mut().zip(targets) {
+                let mask = Lanes(simd, mask);
+                let (losses, slope) =
+                    Criterion::CrossEntropy.on_lanes(Lanes(simd, *score), Lanes(simd, label));
+                loss = losses.mul_add(mask, loss);
+                *score = (slope * mask * -rate).1;
             }
         }
-        kernels::expand(simd, scores, scored, back);
-        kernels::outer(simd, &[(scores, codes)], 0..scores.width(), &mut Add(outputs, candidates));
-        for at in 0..inputs.count() {
-            for &symbol in inputs.get(at) {
-                add(simd, vectors_mut::<S>(table.padded_mut(symbol as usize)), back, at, 1.0);
+
+        // The updates of both tables.
+        kernels::expand(simd, scores, scored, code_gradients);
+        let sink = &mut AddToRows { table: outputs, rows: candidates };
+        kernels::outer(simd, &[(scores, codes)], 0..scores.width(), sink);
+        for example in 0..inputs.count() {
+            for &symbol in inputs.get(example) {
+                add(
+                    simd,
+                    vectors_mut::<S>(table.padded_mut(symbol as usize)),
+                    code_gradients,
+                    example,
+                    1.0,
+                );
             }
         }
         inputs.clear();
@@ -165,33 +190,40 @@ fn add<S: Simd>(simd: S, sum: &mut [S::f32s], matrix: &Matrix, row: usize, facto
     }
 }
 
-/// Replaces a row of logits by `-rate` times the gradient of its `targets`' cross-entropy, and gives that.
+/// Replaces a row of logits by `-rate` times the gradient of the cross-entropy of its `targets`,
+/// and gives that cross-entropy.
 #[inline(always)]
 fn softmax<S: Simd>(simd: S, scores: &mut Matrix, row: usize, targets: &[u32], rate: f32) -> f32 {
-    let largest =
-        scores.row(row).iter().fold(f32::MIN, |most, &it| if it > most { it } else { most });
+    let largest = scores
+        .row(row)
+        .iter()
+        .fold(f32::MIN, |most, &logit| if logit > most { logit } else { most });
     let margins: f32 =
         targets.iter().map(|&symbol| largest - scores.row(row)[symbol as usize]).sum();
     for score in vectors_mut::<S>(scores.padded_mut(row)) {
         *score = (Lanes(simd, *score) - largest).exp().1;
     }
-    let (total, count) = (ndarray::aview1(scores.row(row)).sum(), targets.len() as f32);
+    let total = ndarray::aview1(scores.row(row)).sum();
+    let count = targets.len() as f32;
     scores.row_mut(row).iter_mut().for_each(|weight| *weight *= -rate * count / total);
     targets.iter().for_each(|&symbol| scores.row_mut(row)[symbol as usize] += rate);
     margins + count * total.ln()
 }
 
-/// Adds a gradient to these rows of a table, or with none named to all.
-struct Add<'a>(&'a mut Matrix, &'a [u32]);
+/// Adds row `i` of a gradient to the row `rows[i]` of a table. With no `rows`, it goes to row `i`.
+struct AddToRows<'a> {
+    table: &'a mut Matrix,
+    rows: &'a [u32],
+}
 
-impl<S: Simd> GradientSink<S> for Add<'_> {
+impl<S: Simd> GradientSink<S> for AddToRows<'_> {
     #[inline(always)]
     fn expect(&self, _: usize, _: Range<usize>) {}
 
     #[inline(always)]
     fn take(&mut self, simd: S, row: usize, column: usize, gradient: &[S::f32s]) {
-        let row = self.1.get(row).map_or(row, |&symbol| symbol as usize);
-        self.0.take(simd, row, column, gradient);
+        let row = self.rows.get(row).map_or(row, |&symbol| symbol as usize);
+        self.table.take(simd, row, column, gradient);
     }
 }
 
@@ -217,19 +249,18 @@ mod tests {
         let rows = |table: &Tensor, rows: &[u32]| {
             table.index_select(
                 0,
-                &Tensor::from_slice(&rows.iter().map(|&it| it.into()).collect::<Vec<i64>>()),
+                &Tensor::from_slice(&rows.iter().map(|&row| row.into()).collect::<Vec<i64>>()),
             )
         };
-        for (candidates, arch) in [&[][..], &[7, 2, 7, 18]]
-            .into_iter()
-            .flat_map(|it| kernels::instruction_sets().into_iter().map(move |arch| (it, arch)))
-        {
+        for (candidates, arch) in [&[][..], &[7, 2, 7, 18]].into_iter().flat_map(|negatives| {
+            kernels::instruction_sets().into_iter().map(move |arch| (negatives, arch))
+        }) {
             let tables =
                 [0, 1].map(|seed| Noise::new(seed).normal_rows(&Vec::from_iter(0..19), 21));
             let [table, outputs] =
-                tables.each_ref().map(|it| it.to_tensor().set_requires_grad(true));
-            let (mut step, mut loss) =
-                (WordStep::new(tables, candidates.len(), 4), Tensor::from(0.0_f32));
+                tables.each_ref().map(|table| table.to_tensor().set_requires_grad(true));
+            let mut step = WordStep::new(tables, candidates.len(), 4);
+            let mut loss = Tensor::from(0.0_f32);
             step.candidates = candidates.to_vec();
             for (inputs, targets) in bags {
                 step.inputs.push(inputs.iter().copied());
@@ -242,8 +273,11 @@ mod tests {
                 let likelihoods = match candidates {
                     [] => rows(&logits.log_softmax(0, Kind::Float), targets),
                     _ => {
-                        let others: Vec<_> =
-                            candidates.iter().copied().filter(|&it| it != targets[0]).collect();
+                        let others: Vec<_> = candidates
+                            .iter()
+                            .copied()
+                            .filter(|&symbol| symbol != targets[0])
+                            .collect();
                         Tensor::cat(&[rows(&logits, targets), -rows(&logits, &others)], 0)
                             .log_sigmoid()
                     }

@@ -10,9 +10,11 @@ use std::fmt::Write;
 impl WordVectors {
     /// The format separates by spaces, so one within a symbol is written as a no-break space.
     pub fn to_text(&self) -> String {
-        let line = |(at, symbol): (usize, &String)| {
+        let line = |(row, symbol): (usize, &String)| {
             let mut line = symbol.replace(char::is_whitespace, "\u{a0}");
-            self.tables[0].row(at).iter().for_each(|value| _ = write!(line, " {value}"));
+            for value in self.vectors().row(row) {
+                _ = write!(line, " {value}");
+            }
             line + "\n"
         };
         let lines: String = self.vocabulary.symbols.par_iter().enumerate().map(line).collect();
@@ -28,21 +30,18 @@ impl WordVectors {
     pub fn from_text(text: &str) -> Result<Self> {
         let (count, dim) =
             sizes(text).context("its first line is not the numbers of words and of codes")?;
-        let (mut symbols, mut values) = (Vec::new(), Vec::new());
-        for (at, line) in
-            text.lines().enumerate().skip(1).filter(|(_, line)| !line.trim().is_empty())
-        {
+        let mut symbols = Vec::new();
+        let mut values = Vec::new();
+        let lines = (1..).zip(text.lines()).skip(1);
+        for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
             let mut cells = line.split_ascii_whitespace();
             symbols.extend(cells.next().map(str::to_owned));
-            let vector = cells
-                .map(str::parse)
-                .collect::<Result<Vec<f32>, _>>()
+            let parsed: Result<Vec<f32>, _> = cells.map(str::parse).collect();
+            let vector = parsed
                 .ok()
-                .filter(|it| it.len() == dim);
-            values.extend(
-                vector
-                    .with_context(|| format!("line {} is not a word and {dim} numbers", at + 1))?,
-            );
+                .filter(|vector| vector.len() == dim)
+                .with_context(|| format!("line {number} is not a word and {dim} numbers"))?;
+            values.extend(vector);
         }
         ensure!(
             symbols.len() == count,
@@ -50,14 +49,13 @@ impl WordVectors {
             symbols.len()
         );
         let vectors = Array2::from_shape_vec((count, dim), values)?;
-        let (vocabulary, outputs) = (
-            Vocabulary { tokens: Tokens::Whitespace, columns: Vec::new(), symbols },
-            Array2::zeros(vectors.dim()),
-        );
+        let vocabulary = Vocabulary { tokens: Tokens::Whitespace, columns: Vec::new(), symbols };
+        let outputs = Array2::zeros(vectors.dim());
         Self::new(vocabulary, [vectors, outputs])
     }
 }
 
+/// The numbers of words and of codes, from the first line.
 fn sizes(text: &str) -> Option<(usize, usize)> {
     let (count, dim) = text.lines().next()?.trim().split_once(' ')?;
     Some((count.parse().ok()?, dim.parse().ok()?))

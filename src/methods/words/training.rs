@@ -15,11 +15,12 @@ use pulp::Simd;
 use serde::{Deserialize, Serialize};
 use std::time::Instant;
 
-/// Examples that are learnt together, and share their negatives. Skip-gram has about as many at each
-/// position.
+/// Examples that are learnt together, and share their negatives. Skip-gram has about as many at
+/// each position.
 const GROUP: usize = 6;
-/// Tokens between two looks at the progress, and between two learning rates.
-const STRETCH: usize = 2048;
+/// The tokens between two reports of progress, and between two changes of the learning rate.
+const CHUNK_TOKENS: usize = 2048;
+/// The most values in a table of vectors.
 const MAX_CELLS: usize = 250_000_000;
 
 /// The `words` section of the settings.
@@ -52,32 +53,33 @@ impl Default for WordSettings {
 pub struct WordTraining<'a> {
     pub corpus: &'a Corpus,
     pub settings: &'a WordSettings,
-    /// CBOW, and not skip-gram.
+    /// Whether it is CBOW, which averages the context's vectors. Otherwise it is skip-gram.
     pub averages: bool,
     pub dim: usize,
     pub epochs: usize,
-    /// At the start. It falls linearly to zero.
+    /// The learning rate at the start. It falls linearly to zero.
     pub rate: f64,
     pub seed: u64,
     pub progress: &'a Progress,
-    /// It goes on from what is there.
+    /// Where checkpoints go. Training resumes from one that is there.
     pub checkpoint: Option<Slot<'a>>,
 }
 
-/// A corpus in terms of its vocabulary.
-struct Text {
-    /// For each symbol of the corpus its place in the vocabulary, and the chance that it is kept,
-    /// out of 2³². A rare symbol has no chance.
+/// The tables by which tokens are subsampled and negatives are drawn.
+struct Sampler {
+    /// For each symbol of the corpus: its index in the vocabulary, and the chance that an
+    /// occurrence is kept, out of 2³². That is zero for a symbol below `min_count`.
     places: Vec<(u32, u64)>,
-    /// Each symbol about as often as its count to the power ¾.
+    /// The unigram table: each symbol about as often as its count to the power ¾.
     negatives: Vec<u32>,
 }
 
 impl WordTraining<'_> {
     /// The history has the mean loss of each epoch's predictions.
     pub fn fit(&self) -> Result<(WordVectors, Vec<Epoch>)> {
-        let (vocabulary, text) = self.count()?;
-        let (count, mut rng) = (vocabulary.symbols.len(), Rng::new(self.seed));
+        let (vocabulary, sampler) = self.build_vocabulary()?;
+        let count = vocabulary.symbols.len();
+        let mut rng = Rng::new(self.seed);
         ensure!(
             count.saturating_mul(self.dim) <= MAX_CELLS,
             "{count} vectors of {} codes are more than the limit of {MAX_CELLS} values; raise words.min_count",
@@ -95,7 +97,7 @@ impl WordTraining<'_> {
             self.settings.negatives,
             if self.averages { GROUP } else { 1 },
         );
-        self.progress.plan(self.epochs * (self.corpus.tokens.len() / STRETCH));
+        self.progress.plan(self.epochs * (self.corpus.tokens.len() / CHUNK_TOKENS));
         // With zero weights, every answer is as likely as any other.
         let untrained = match self.settings.negatives {
             0 => (count as f64).ln(),
@@ -109,18 +111,20 @@ impl WordTraining<'_> {
             validation_loss: None,
         };
         let mut history = vec![record(0, untrained, 0.0)];
-        if let Some((stored, tables)) = self.checkpoint.map(|it| it.load()).transpose()?.flatten() {
+        if let Some((stored, tables)) =
+            self.checkpoint.map(|slot| slot.load()).transpose()?.flatten()
+        {
             history = stored;
             step.tables.iter_mut().zip(&tables).for_each(|(to, from)| to.view_mut().assign(from));
         }
         let mut pace = Pace::new(self.checkpoint);
         self.progress.begin_training();
-        self.progress.advance((history.len() - 1) * (self.corpus.tokens.len() / STRETCH))?;
+        self.progress.advance((history.len() - 1) * (self.corpus.tokens.len() / CHUNK_TOKENS))?;
         for epoch in history.len() - 1..self.epochs {
             let clock = Instant::now();
-            let loss = kernels::arch().dispatch(Sweep {
+            let loss = kernels::arch().dispatch(TrainEpoch {
                 training: self,
-                text: &text,
+                sampler: &sampler,
                 step: &mut step,
                 epoch,
             })?;
@@ -130,88 +134,88 @@ impl WordTraining<'_> {
                 break;
             }
             pace.offer(&history, || {
-                step.tables.iter().map(|it| it.view().to_owned().into_dyn()).collect()
+                step.tables.iter().map(|table| table.view().to_owned().into_dyn()).collect()
             });
         }
-        Ok((
-            WordVectors::new(
-                vocabulary,
-                step.tables.map(|table| table.view().as_standard_layout().into_owned()),
-            )?,
-            history,
-        ))
+        let tables = step.tables.map(|table| table.view().as_standard_layout().into_owned());
+        Ok((WordVectors::new(vocabulary, tables)?, history))
     }
 
-    fn count(&self) -> Result<(Vocabulary, Text)> {
+    fn build_vocabulary(&self) -> Result<(Vocabulary, Sampler)> {
         let Corpus { name, symbols, tokens, columns, .. } = self.corpus;
         let mut counts = vec![0_usize; symbols.len()];
         tokens.iter().for_each(|&token| counts[token as usize] += 1);
         let least = self.settings.min_count.get().unwrap_or(1);
-        let mut kept: Vec<_> = (0..symbols.len()).filter(|&at| counts[at] >= least).collect();
-        kept.sort_by_key(|&at| std::cmp::Reverse(counts[at]));
+        let mut kept: Vec<_> =
+            (0..symbols.len()).filter(|&symbol| counts[symbol] >= least).collect();
+        kept.sort_by_key(|&symbol| std::cmp::Reverse(counts[symbol]));
         ensure!(
             kept.len() >= 2,
             "{name}: fewer than two symbols occur {least} times or more (words.min_count)"
         );
         let has_pair = |sentence: &[u32]| {
-            sentence.iter().filter(|&&it| counts[it as usize] >= least).nth(1).is_some()
+            sentence.iter().filter(|&&token| counts[token as usize] >= least).nth(1).is_some()
         };
         ensure!(
             self.corpus.sentences().any(has_pair),
             "{name}: no line has two words to learn from each other; put a sentence on each line"
         );
         let threshold = self.settings.subsample.get().unwrap_or(0.0)
-            * kept.iter().map(|&at| counts[at]).sum::<usize>() as f64;
-        let weight = |at: usize| (counts[at] as f64).powf(0.75);
-        let unit =
-            kept.iter().map(|&at| weight(at)).sum::<f64>() / (16 * kept.len()).max(1 << 14) as f64;
-        let (mut text, mut reached) =
-            (Text { places: vec![(0, 0); symbols.len()], negatives: Vec::new() }, 0.0);
-        for (place, &at) in (0..).zip(&kept) {
-            let ratio = threshold / counts[at] as f64;
+            * kept.iter().map(|&symbol| counts[symbol]).sum::<usize>() as f64;
+        let weight = |symbol: usize| (counts[symbol] as f64).powf(0.75);
+        let weight_per_entry = kept.iter().map(|&symbol| weight(symbol)).sum::<f64>()
+            / (16 * kept.len()).max(1 << 14) as f64;
+        let mut sampler = Sampler { places: vec![(0, 0); symbols.len()], negatives: Vec::new() };
+        let mut table_length = 0.0;
+        for (place, &symbol) in (0..).zip(&kept) {
+            // word2vec's rule for subsampling frequent words.
+            let ratio = threshold / counts[symbol] as f64;
             let chance = if threshold > 0.0 { (ratio.sqrt() + ratio).min(1.0) } else { 1.0 };
-            text.places[at] = (place, (chance * 2.0_f64.powi(32)) as u64);
-            reached += weight(at) / unit;
-            text.negatives.resize(reached.round() as usize, place);
+            sampler.places[symbol] = (place, (chance * 2.0_f64.powi(32)) as u64);
+            table_length += weight(symbol) / weight_per_entry;
+            sampler.negatives.resize(table_length.round() as usize, place);
         }
-        let (tokens, symbols) = (
-            self.settings.tokens.get().unwrap_or(Tokens::Words),
-            kept.iter().map(|&at| symbols[at].clone()),
-        );
-        Ok((Vocabulary { tokens, columns: columns.clone(), symbols: symbols.collect() }, text))
+        let vocabulary = Vocabulary {
+            tokens: self.settings.tokens.get().unwrap_or(Tokens::Words),
+            columns: columns.clone(),
+            symbols: kept.iter().map(|&symbol| symbols[symbol].clone()).collect(),
+        };
+        Ok((vocabulary, sampler))
     }
 }
 
-/// One epoch.
-struct Sweep<'a> {
+/// Runs one epoch, and gives the mean loss of its predictions.
+struct TrainEpoch<'a> {
     training: &'a WordTraining<'a>,
-    text: &'a Text,
+    sampler: &'a Sampler,
     step: &'a mut WordStep,
     epoch: usize,
 }
 
-impl pulp::WithSimd for Sweep<'_> {
+impl pulp::WithSimd for TrainEpoch<'_> {
     type Output = Result<f64>;
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Result<f64> {
-        let Self { training, text, step, epoch } = self;
+        let Self { training, sampler, step, epoch } = self;
         let WordTraining { corpus, settings, averages, .. } = *training;
-        let (noise, mut drawn) = (Noise::new(training.seed).child(epoch as u64), 0);
-        let mut below = |limit: usize| {
+        let noise = Noise::new(training.seed).child(epoch as u64);
+        let mut drawn = 0;
+        let mut draw_below = |limit: usize| {
             drawn += 1;
             ((u128::from(noise.child(drawn).bits()) * limit as u128) >> 64) as usize
         };
         // Sorted text would otherwise end every epoch on the same subject.
         let mut sentences: Vec<_> =
-            corpus.sentences().flat_map(|sentence| sentence.chunks(STRETCH)).collect();
+            corpus.sentences().flat_map(|sentence| sentence.chunks(CHUNK_TOKENS)).collect();
         Rng::new(noise.bits()).shuffle(&mut sentences);
-        let (mut loss, mut predictions, mut seen, mut rate) = (0.0, 0, 0, 0.0);
-        let (mut kept, mut negatives) = (
-            Vec::new(),
-            Vec::from_iter(
-                (0..settings.negatives).map(|_| text.negatives[below(text.negatives.len())]),
-            ),
+        let mut loss = 0.0;
+        let mut predictions = 0;
+        let mut seen = 0;
+        let mut rate = 0.0;
+        let mut kept = Vec::new();
+        let mut negatives = Vec::from_iter(
+            (0..settings.negatives).map(|_| sampler.negatives[draw_below(sampler.negatives.len())]),
         );
         for sentence in sentences {
             if training.progress.is_stopped() {
@@ -220,20 +224,23 @@ impl pulp::WithSimd for Sweep<'_> {
             let done =
                 (epoch as f64 + seen as f64 / corpus.tokens.len() as f64) / training.epochs as f64;
             rate = (training.rate * (1.0 - done)) as f32;
-            training.progress.advance((seen + sentence.len()) / STRETCH - seen / STRETCH)?;
+            training
+                .progress
+                .advance((seen + sentence.len()) / CHUNK_TOKENS - seen / CHUNK_TOKENS)?;
             seen += sentence.len();
             kept.clear();
-            for &(place, chance) in sentence.iter().map(|&token| &text.places[token as usize]) {
-                if (below(1 << 32) as u64) < chance {
+            for &(place, chance) in sentence.iter().map(|&token| &sampler.places[token as usize]) {
+                if (draw_below(1 << 32) as u64) < chance {
                     kept.push(place);
                 }
             }
             if kept.len() < 2 {
                 continue;
             }
-            for (at, &centre) in kept.iter().enumerate() {
+            for (position, &centre) in kept.iter().enumerate() {
+                // Prefetches the vector that enters the window next, and the next centre's weights.
                 for (table, ahead) in [(0, 1 + settings.window), (1, 1)] {
-                    if let Some(&symbol) = kept.get(at + ahead) {
+                    if let Some(&symbol) = kept.get(position + ahead) {
                         step.tables[table]
                             .padded(symbol as usize)
                             .iter()
@@ -245,19 +252,22 @@ impl pulp::WithSimd for Sweep<'_> {
                     step.candidates.append(&mut negatives);
                     negatives.extend(
                         (0..settings.negatives)
-                            .map(|_| text.negatives[below(text.negatives.len())]),
+                            .map(|_| sampler.negatives[draw_below(sampler.negatives.len())]),
                     );
                     negatives
                         .iter()
                         .flat_map(|&symbol| step.tables[1].padded(symbol as usize))
                         .for_each(kernels::prefetch);
                 }
-                let reach =
-                    if corpus.columns.is_empty() { 1 + below(settings.window) } else { kept.len() };
-                let (before, after) = (
-                    &kept[at.saturating_sub(reach)..at],
-                    &kept[at + 1..kept.len().min(at + 1 + reach)],
-                );
+                // A random width weighs near words more. A table's row has no order, and goes
+                // whole.
+                let window = if corpus.columns.is_empty() {
+                    1 + draw_below(settings.window)
+                } else {
+                    kept.len()
+                };
+                let before = &kept[position.saturating_sub(window)..position];
+                let after = &kept[position + 1..kept.len().min(position + 1 + window)];
                 let context = before.iter().chain(after).copied();
                 predictions += if averages { 1 } else { before.len() + after.len() };
                 match (averages, settings.negatives) {

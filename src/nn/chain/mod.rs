@@ -1,4 +1,5 @@
-//! A chain of linear layers and convolutions on our own kernels.
+//! A sequence of linear layers and convolutions that runs on our own kernels, without libtorch.
+//! Inference and the dense training step both use it.
 
 mod convolution;
 mod weight;
@@ -19,27 +20,31 @@ const MAX_PIXELS: usize = 128 * 128;
 /// A layer with weights, and the activation after it.
 pub struct Stage {
     pub link: Link,
-    /// The values of a row before it and after it.
+    /// The number of values in a row of its input, and in one of its output.
     pub widths: [usize; 2],
     pub convolution: Option<Convolution>,
-    /// The place of its weights among the chain's matrices.
+    /// The index of its weights in [`Chain::matrices`].
     pub matrix: usize,
-    /// One row, which stays zero in a layer that has no bias.
+    /// `[1, outputs]`. It stays zero in a layer that has no bias.
     pub bias: Matrix,
-    /// Whether its outputs lie along the rows of its matrix.
+    /// Whether its matrix is stored as `[inputs, outputs]`, and not as `[outputs, inputs]`.
     pub widens: bool,
     pub activation: Activation,
 }
 
 impl Stage {
-    /// Adds the bias and applies the activation, in place.
+    /// Adds the bias and applies the activation, in place. `slopes` gets the activation's
+    /// derivative.
     #[inline(always)]
     pub fn activate<S: Simd>(&self, simd: S, values: &mut Matrix, mut slopes: Option<&mut Matrix>) {
-        kernels::apart(
+        kernels::outlined(
             simd,
             #[inline(always)]
             || {
-                let bias = self.convolution.as_ref().map_or(&self.bias, |it| &it.spread_bias);
+                let bias = match &self.convolution {
+                    Some(convolution) => &convolution.broadcast_bias,
+                    None => &self.bias,
+                };
                 let bias = vectors::<S>(bias.padded(0));
                 if let Some(slopes) = &mut slopes {
                     slopes.set_rows(values.rows());
@@ -54,7 +59,7 @@ impl Stage {
                     }
                     let slopes =
                         slopes.as_mut().map(|slopes| vectors_mut::<S>(slopes.padded_mut(row)));
-                    // The usual ones get loops with no choices in them.
+                    // With a constant function, the usual ones compile to loops with no branch.
                     match self.activation {
                         Activation::Sigmoid => {
                             activate_row(simd, Activation::Sigmoid, cells, bias, slopes)
@@ -70,14 +75,16 @@ impl Stage {
         )
     }
 
-    /// After the bias has changed.
+    /// Brings a convolution's copy of the bias up to date.
     pub fn refresh(&mut self) {
-        self.convolution.iter_mut().for_each(|it| it.spread(self.bias.row(0)));
+        if let Some(convolution) = &mut self.convolution {
+            convolution.set_bias(self.bias.row(0));
+        }
     }
 
     /// Whether PyTorch's weight, as a matrix, is the transpose of ours.
-    pub fn is_turned(&self) -> bool {
-        self.widens != self.convolution.as_ref().is_some_and(|it| it.transposed)
+    pub fn is_transposed(&self) -> bool {
+        self.widens != self.convolution.as_ref().is_some_and(|convolution| convolution.transposed)
     }
 }
 
@@ -89,15 +96,16 @@ fn activate_row<S: Simd>(
     bias: &[S::f32s],
     mut slopes: Option<&mut [S::f32s]>,
 ) {
-    for (at, (cell, &bias)) in cells.iter_mut().zip(bias).enumerate() {
+    for (column, (cell, &bias)) in cells.iter_mut().zip(bias).enumerate() {
         let (value, slope) = function.on_lanes(Lanes(simd, *cell) + Lanes(simd, bias));
         *cell = value.1;
         if let Some(slopes) = &mut slopes {
-            slopes[at] = slope.1;
+            slopes[column] = slope.1;
         }
     }
 }
 
+/// The stages of the encoder and then of the decoder, with their weights.
 pub struct Chain {
     /// Each is `[narrow, wide]`: `[outputs, inputs]` if its layer narrows, and the transpose if it
     /// widens. So two tied layers use one matrix as it is.
@@ -110,15 +118,16 @@ pub struct Chain {
 impl Chain {
     /// Whether it can run `plan`.
     pub fn takes(plan: &Plan) -> bool {
-        let (layers, shapes) = (plan.layers(), plan.shapes());
-        let begins = match plan.layout {
+        let layers = plan.layers();
+        let shapes = plan.shapes();
+        let input_fits = match plan.layout {
             Layout::Flat => true,
             Layout::Image { .. } => matches!(layers[0], Layer::Conv { .. }),
             Layout::Sequence { .. } | Layout::Symbol => false,
         };
-        let runs = |(layer, before): (&Layer, &Vec<usize>)| match layer {
-            Layer::Linear(_) => before.len() == 1,
-            Layer::Conv { .. } | Layer::Deconv { .. } => product(&before[1..]) <= MAX_PIXELS,
+        let is_supported = |(layer, input_shape): (&Layer, &Vec<usize>)| match layer {
+            Layer::Linear(_) => input_shape.len() == 1,
+            Layer::Conv { .. } | Layer::Deconv { .. } => product(&input_shape[1..]) <= MAX_PIXELS,
             Layer::Activation { .. }
             | Layer::Gaussian
             | Layer::Flatten
@@ -127,19 +136,20 @@ impl Chain {
                 false
             }
         };
-        let ends = !matches!(layers.last(), Some(Layer::Unflatten { .. }));
-        begins && ends && layers.iter().zip(&shapes).all(runs)
+        let output_fits = !matches!(layers.last(), Some(Layer::Unflatten { .. }));
+        input_fits && output_fits && layers.iter().zip(&shapes).all(is_supported)
     }
 
-    /// A Gaussian layer is left to the caller. `widens` may say of a stage which way its matrix
-    /// lies, whatever its shape.
+    /// A Gaussian layer is left to the caller. For each stage, `widens` may set [`Stage::widens`];
+    /// by default a matrix is stored with its narrow side as the rows.
     pub fn new(plan: &Plan, weights: &Weights, widens: impl Fn(usize) -> Option<bool>) -> Self {
         assert!(Self::takes(plan));
         let stages_in = |layers: &[Layer]| layers.iter().filter_map(|layer| layer.link()).count();
         let mut chain =
             Self { matrices: Vec::new(), stages: Vec::new(), depth: stages_in(&plan.encoder) };
-        let (mut arrays, shapes) = (weights.iter(), plan.shapes());
-        let mut next = || arrays.next().expect("the weights fit the plan");
+        let mut arrays = weights.iter();
+        let shapes = plan.shapes();
+        let mut next_array = || arrays.next().expect("the weights fit the plan");
         for (place, layer) in plan.layers().into_iter().enumerate() {
             if let (Layer::Activation { function }, Some(stage)) = (layer, chain.stages.last_mut())
             {
@@ -149,30 +159,38 @@ impl Chain {
             let convolution = Convolution::at(plan, place);
             let [inputs, outputs] =
                 convolution.as_ref().map_or([link.inputs, link.outputs], Convolution::patches);
-            let source = link.tied.map(|place| &chain.stages[stages_in(&plan.encoder[..place])]);
+            let tied_to = link.tied.map(|place| &chain.stages[stages_in(&plan.encoder[..place])]);
             let mut stage = Stage {
                 link,
-                widths: [place, place + 1].map(|at| product(&shapes[at])),
+                widths: [place, place + 1].map(|side| product(&shapes[side])),
                 convolution,
-                matrix: source.map_or(chain.matrices.len(), |source| source.matrix),
+                matrix: tied_to.map_or(chain.matrices.len(), |tied_to| tied_to.matrix),
                 bias: Matrix::zeros(1, link.outputs),
-                widens: source.map_or_else(
+                widens: tied_to.map_or_else(
                     || widens(chain.stages.len()).unwrap_or(outputs > inputs),
-                    |source| !source.widens,
+                    |tied_to| !tied_to.widens,
                 ),
                 activation: Activation::Linear,
             };
-            if source.is_none() {
-                let (array, convolves) = (next().view(), stage.convolution.is_some());
+            if tied_to.is_none() {
+                let array = next_array().view();
+                let convolves = stage.convolution.is_some();
                 let shape = (array.shape()[0], product(&array.shape()[1..]));
+                // PyTorch's filters are `[out, in, height, width]`, and a patch has its channels
+                // last.
                 let array = if convolves { array.permuted_axes(&[0, 2, 3, 1][..]) } else { array };
                 let flat = array.to_shape(shape).expect("the sizes agree");
                 let stored =
-                    Matrix::from_view(if stage.is_turned() { flat.t() } else { flat.view() });
+                    Matrix::from_view(if stage.is_transposed() { flat.t() } else { flat.view() });
                 chain.matrices.push(Weight::new(stored, convolves));
             }
             if !link.no_bias {
-                stage.bias.row_mut(0).iter_mut().zip(next()).for_each(|(to, &from)| *to = from);
+                stage
+                    .bias
+                    .row_mut(0)
+                    .iter_mut()
+                    .zip(next_array())
+                    .for_each(|(to, &from)| *to = from);
             }
             stage.refresh();
             chain.stages.push(stage);
@@ -180,13 +198,14 @@ impl Chain {
         chain
     }
 
-    /// For a linear layer, `[outputs, inputs]`.
+    /// A stage's weight as a matrix in PyTorch's orientation: `[outputs, inputs]` for a linear
+    /// layer.
     pub fn weight(&self, stage: &Stage) -> ArrayView2<'_, f32> {
         let stored = self.matrices[stage.matrix].stored.view();
-        if stage.is_turned() { stored.reversed_axes() } else { stored }
+        if stage.is_transposed() { stored.reversed_axes() } else { stored }
     }
 
-    /// In PyTorch's layout.
+    /// A copy of all parameters, in PyTorch's order and layout.
     pub fn weights(&self) -> Weights {
         let weight = |stage: &Stage| -> ArrayD<f32> {
             let flat = self.weight(stage);
@@ -207,49 +226,55 @@ impl Chain {
         self.stages.iter().flat_map(arrays).flatten().collect()
     }
 
-    /// Of the input of `stages`, and of each one's output.
+    /// The width of the input of `stages`, and then that of each one's output.
     pub fn widths(&self, stages: Range<usize>) -> Vec<usize> {
         let outputs = self.stages[stages.clone()].iter().map(|stage| stage.widths[1]);
         std::iter::once(self.stages[stages.start].widths[0]).chain(outputs).collect()
     }
 
-    /// A stage without its bias and activation. `ahead` is needed next.
+    /// Applies a stage without its bias and activation. `ahead` is memory to prefetch meanwhile.
     #[inline(always)]
     pub fn multiply<S: Simd>(
         &self,
         simd: S,
         stage: &Stage,
-        (from, to): (&Matrix, &mut Matrix),
+        from: &Matrix,
+        to: &mut Matrix,
         scratch: &mut Scratch,
         ahead: &[u8],
     ) {
         let weight = &self.matrices[stage.matrix];
         match &stage.convolution {
-            Some(convolution) => convolution.forward(simd, weight, stage.widens, (from, to)),
-            None => weight.multiply(simd, stage.widens, (from, to), &mut scratch.pairs[0], ahead),
+            Some(convolution) => convolution.forward(simd, weight, stage.widens, from, to),
+            None => weight.multiply(simd, stage.widens, from, to, &mut scratch.pairs[0], ahead),
         }
     }
 
     /// Fills `values[1..]` from `values[0]`, the input of `stages`.
     #[inline(always)]
     pub fn forward<S: Simd>(&self, simd: S, stages: Range<usize>, values: &mut [Matrix]) {
-        for (at, stage) in self.stages[stages].iter().enumerate() {
-            let (before, after) = values.split_at_mut(at + 1);
-            self.multiply(simd, stage, (&before[at], &mut after[0]), &mut Scratch::default(), &[]);
-            stage.activate(simd, &mut after[0], None);
+        for (position, stage) in self.stages[stages].iter().enumerate() {
+            let (before, after) = values.split_at_mut(position + 1);
+            let output = &mut after[0];
+            self.multiply(simd, stage, &before[position], output, &mut Scratch::default(), &[]);
+            stage.activate(simd, output, None);
         }
     }
 
     /// [`Self::forward`] with the best instructions that the processor has.
     pub fn infer(&self, stages: Range<usize>, values: &mut [Matrix]) {
-        struct Infer<'a>(&'a Chain, Range<usize>, &'a mut [Matrix]);
+        struct Infer<'a> {
+            chain: &'a Chain,
+            stages: Range<usize>,
+            values: &'a mut [Matrix],
+        }
         impl pulp::WithSimd for Infer<'_> {
             type Output = ();
             #[inline(always)]
             fn with_simd<S: Simd>(self, simd: S) {
-                self.0.forward(simd, self.1, self.2);
+                self.chain.forward(simd, self.stages, self.values);
             }
         }
-        kernels::arch().dispatch(Infer(self, stages, values));
+        kernels::arch().dispatch(Infer { chain: self, stages, values });
     }
 }

@@ -1,4 +1,4 @@
-//! A weight matrix, with the copies of it that the products take.
+//! A weight matrix, with the transposed and bf16 copies of it that some products take.
 
 use crate::kernels::{self, Bf16, Matrix};
 use pulp::Simd;
@@ -6,74 +6,90 @@ use pulp::Simd;
 /// One stage's working memory, which grows as it is used.
 #[derive(Default)]
 pub struct Scratch {
-    /// Operands in bf16. After a backward pass, the input and the output's gradient, with rows paired.
+    /// Operands in bf16, whose values lie in pairs. After a backward pass they are the stage's
+    /// input and the gradient at its output.
     pub pairs: [Matrix; 2],
-    /// Of a convolution's matrix and bias, over the rows of the last backward pass.
-    pub gradients: [Matrix; 2],
+    /// Only a convolution has these.
+    pub gradients: FilterGradients,
+}
+
+/// The gradients of a convolution's parameters, summed over the rows of the last backward pass.
+#[derive(Default)]
+pub struct FilterGradients {
+    /// In the layout of [`Weight::stored`].
+    pub filters: Matrix,
+    /// `[1, channels]`.
+    pub bias: Matrix,
 }
 
 pub struct Weight {
+    /// `[narrow, wide]`, in f32. This is what the optimiser updates.
     pub stored: Matrix,
-    /// The transpose. A filter is small and is used at many places, so it pays to spare it
-    /// [`kernels::contract`], which ends each short sum by adding up a vector's lanes.
-    turned: Option<Matrix>,
-    /// In bf16, for each of the two directions.
-    paired: Option<(Bf16, [Matrix; 2])>,
+    /// Kept for a convolution's filters. They are small and are used at many places, so it pays to
+    /// avoid [`kernels::contract`], which ends each short sum by adding up a vector's lanes.
+    transposed: Option<Matrix>,
+    /// The copies in bf16: for the product that widens, and for the one that narrows.
+    bf16_copies: Option<(Bf16, [Matrix; 2])>,
 }
 
 impl Weight {
     pub fn new(stored: Matrix, is_filter: bool) -> Self {
-        let mut weight = Self { stored, turned: is_filter.then(Matrix::default), paired: None };
+        let mut weight =
+            Self { stored, transposed: is_filter.then(Matrix::default), bf16_copies: None };
         weight.refresh();
         weight
     }
 
-    /// Makes its products round their operands.
+    /// Makes its products round their operands to bf16. They still sum in f32.
     pub fn round(&mut self, bf16: Bf16) {
-        self.paired = Some((bf16, Default::default()));
+        self.bf16_copies = Some((bf16, Default::default()));
         self.refresh();
     }
 
     pub fn bf16(&self) -> Option<Bf16> {
-        self.paired.as_ref().map(|it| it.0)
+        self.bf16_copies.as_ref().map(|(bf16, _)| *bf16)
     }
 
+    /// Whether [`Self::refresh`] has anything to do.
     pub fn has_copies(&self) -> bool {
-        self.turned.is_some() || self.paired.is_some()
+        self.transposed.is_some() || self.bf16_copies.is_some()
     }
 
-    /// After `stored` has changed.
+    /// Brings the copies up to date after `stored` has changed.
     pub fn refresh(&mut self) {
-        self.turned.iter_mut().for_each(|turned| self.stored.transpose_into(turned));
-        if let Some((bf16, [widening, narrowing])) = &mut self.paired {
+        self.transposed.iter_mut().for_each(|transposed| self.stored.transpose_into(transposed));
+        if let Some((bf16, [widening, narrowing])) = &mut self.bf16_copies {
             bf16.pair_rows(&self.stored, widening);
-            match &self.turned {
-                Some(turned) => bf16.pair_rows(turned, narrowing),
+            match &self.transposed {
+                Some(transposed) => bf16.pair_rows(transposed, narrowing),
                 None => bf16.pair_columns(&self.stored, narrowing),
             }
         }
     }
 
-    /// From the side of its rows to that of its columns if it `widens`, or else back.
+    /// Sets `to` to `from · stored` if it `widens`, and otherwise to `from · storedᵀ`. `pairs` is
+    /// working memory for bf16. `ahead` is memory to prefetch meanwhile.
     #[inline(always)]
     pub fn multiply<S: Simd>(
         &self,
         simd: S,
         widens: bool,
-        (from, to): (&Matrix, &mut Matrix),
+        from: &Matrix,
+        to: &mut Matrix,
         pairs: &mut Matrix,
         ahead: &[u8],
     ) {
-        if let Some((bf16, directions)) = &self.paired {
+        if let Some((bf16, directions)) = &self.bf16_copies {
             bf16.pair_columns(from, pairs);
             let weights = &directions[usize::from(!widens)];
-            return if widens || self.turned.is_some() {
+            return if widens || self.transposed.is_some() {
                 bf16.expand(simd, pairs, weights, to)
             } else {
                 bf16.contract(simd, pairs, weights, to)
             };
         }
-        match if widens { Some(&self.stored) } else { self.turned.as_ref() } {
+        let expanding_weights = if widens { Some(&self.stored) } else { self.transposed.as_ref() };
+        match expanding_weights {
             Some(weights) => kernels::expand(simd, from, weights, to),
             None => kernels::contract(simd, from, &self.stored, to, ahead),
         }

@@ -5,22 +5,26 @@ use crate::nn::Preprocess;
 use crate::nn::objective::Criterion;
 use pulp::Simd;
 
-/// Rows that are as wide as the output.
+/// The range and the extent of the network's output. Each matrix is `[1, features]`.
 pub struct Limits {
+    /// The lower and the upper bound, if the output is clamped.
     clamp: Option<[Matrix; 2]>,
-    /// Ones, and so zero in the padding, where a logit of zero would otherwise have a loss.
-    real: Matrix,
+    /// One for each feature and zero in the padding, where a logit of zero would have a loss.
+    is_feature: Matrix,
 }
 
 impl Limits {
     pub fn new(preprocess: &Preprocess) -> Self {
-        let clamp =
-            preprocess.clamp.as_ref().map(|sides| sides.each_ref().map(|it| Matrix::from_row(it)));
-        Self { clamp, real: Matrix::from_row(&vec![1.0; preprocess.schema.features()]) }
+        let clamp = preprocess
+            .clamp
+            .as_ref()
+            .map(|bounds| bounds.each_ref().map(|bound| Matrix::from_row(bound)));
+        Self { clamp, is_feature: Matrix::from_row(&vec![1.0; preprocess.schema.features()]) }
     }
 }
 
-/// Over the targets that are not NaN. The gradient passes straight through a clamp.
+/// The reconstruction loss, summed over the targets that are not NaN. The gradient passes straight
+/// through a clamp.
 #[inline(always)]
 pub fn of_cells<S: Simd>(
     simd: S,
@@ -38,21 +42,23 @@ pub fn of_cells<S: Simd>(
     let cells = vectors_mut::<S>(outputs)
         .iter_mut()
         .zip(vectors::<S>(targets))
-        .zip(vectors::<S>(limits.real.padded(0)));
-    for (at, ((output, &target), &real)) in cells.enumerate() {
-        let (mut value, target, real) =
-            (Lanes(simd, *output), Lanes(simd, target), Lanes(simd, real));
+        .zip(vectors::<S>(limits.is_feature.padded(0)));
+    for (column, ((output, &target), &is_feature)) in cells.enumerate() {
+        let mut value = Lanes(simd, *output);
+        let target = Lanes(simd, target);
+        let is_feature = Lanes(simd, is_feature);
         if let Some((low, high)) = bounds {
-            value = value.clamp(Lanes(simd, low[at]), Lanes(simd, high[at]));
+            value = value.clamp(Lanes(simd, low[column]), Lanes(simd, high[column]));
         }
         let (loss, slope) = criterion.on_lanes(value, target);
-        sum = target.if_present(loss).mul_add(real, sum);
-        *output = (target.if_present(slope) * (real * scale)).1;
+        sum = target.if_present(loss).mul_add(is_feature, sum);
+        *output = (target.if_present(slope) * (is_feature * scale)).1;
     }
     sum.sum()
 }
 
-/// Cross-entropy of the softmax of `logits`.
+/// The cross-entropy of the softmax of `logits`, whose gradient is the softmax less the one-hot
+/// `class`. The largest logit is subtracted first, so that no exponential overflows.
 pub fn cross_entropy(logits: &mut [f32], class: usize, scale: f32) -> f32 {
     let largest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let margin = largest - logits[class];

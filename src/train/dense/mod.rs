@@ -7,6 +7,7 @@
 //! Where the objective acts on the codes, the parts meet there on the way out and on the way back,
 //! and autograd does that one stage for the whole batch.
 
+mod band;
 mod finish;
 mod gram;
 mod loss;
@@ -28,7 +29,7 @@ use part::{Part, Pass, Phase, Work};
 use pulp::Arch;
 use rayon::prelude::*;
 use tch::Tensor;
-use zeros::{Operand, Outlook};
+use zeros::{Operand, SparsityPlan};
 
 /// The most rows in a part, so that its activations stay in the cache.
 const PART_ROWS: usize = 128;
@@ -52,7 +53,7 @@ pub struct DenseStep<'a> {
     _threads: TorchThreads,
     /// The gradient of the contraction is the first layer's weights times this row, a value a unit.
     pull: Option<Matrix>,
-    outlook: Outlook,
+    sparsity: SparsityPlan,
     gram: Option<Gram>,
     parts: Vec<Part>,
     /// Of a row.
@@ -75,16 +76,16 @@ impl<'a> DenseStep<'a> {
         (rows, batch_size): (&[usize], usize),
         (arch, bf16): (Arch, Option<Bf16>),
     ) -> Result<Self> {
-        let outlook = Outlook::new(plan, &examples, rows, batch_size, bf16.is_some());
-        let widens = |stage: usize| outlook.sparse[stage].map(|operand| operand == Operand::Input);
+        let sparsity = SparsityPlan::new(plan, &examples, rows, batch_size, bf16.is_some());
+        let widens = |stage: usize| sparsity.sparse[stage].map(|operand| operand == Operand::Input);
         let (mut chain, mut code) = (Chain::new(plan, weights, widens), None);
-        let gram = (outlook.sparse.last() == Some(&Some(Operand::Target)))
+        let gram = (sparsity.sparse.last() == Some(&Some(Operand::Target)))
             .then(|| Gram::new(chain.stages[chain.stages.len() - 2].activation));
         if examples.objective.settings.acts_on_codes() {
             code = Some(CodeStage::new(plan, examples.objective, momentum, None)?);
             chain.stages[chain.depth - 1].activation = Activation::Linear;
         }
-        for (stage, sparse) in chain.stages.iter().zip(&outlook.sparse) {
+        for (stage, sparse) in chain.stages.iter().zip(&sparsity.sparse) {
             let weight = &mut chain.matrices[stage.matrix];
             if let (Some(bf16), None, MIN_ROUNDED_ROWS..) = (bf16, sparse, weight.stored.rows()) {
                 weight.round(bf16);
@@ -99,7 +100,7 @@ impl<'a> DenseStep<'a> {
             code,
             pull: None,
             gram,
-            outlook,
+            sparsity,
             parts: Vec::new(),
             work: plan.multiplications() + WORK_PER_FEATURE * plan.inputs,
             arch,
@@ -127,14 +128,14 @@ impl<'a> DenseStep<'a> {
         let (parts, arch) = (&mut self.parts[..count], self.arch);
         let gradient_scale = update.map(|_| 1.0 / rows.len() as f32);
         if let Some(gram) = &mut self.gram {
-            gram.prepare(&self.chain, &self.outlook.rest, update.is_some(), (arch, threads));
+            gram.prepare(&self.chain, &self.sparsity.background, update.is_some(), (arch, threads));
         }
         let pass = &Pass {
             gram: self.gram.as_ref(),
             examples: &self.examples,
             chain: &self.chain,
             limits: &self.limits,
-            outlook: &self.outlook,
+            sparsity: &self.sparsity,
             draw,
             gradient_scale,
         };
@@ -224,7 +225,7 @@ impl Step for DenseStep<'_> {
             &mut self.chain,
             &mut self.moments,
             &self.parts[..parts],
-            (&self.outlook, self.gram.as_ref()),
+            (&self.sparsity, self.gram.as_ref()),
             self.pull.as_ref(),
             update,
             threads,

@@ -1,4 +1,5 @@
-//! Skipping zeros: in rows such as digits, in sparse codes, and in the residual of a clamped output.
+//! Skipping zeros: in rows such as digits, in sparse codes, and in the residual of a clamped
+//! output.
 //!
 //! Two of a stage's three products share an operand, which is its input or the gradient at its
 //! output. If the stage's matrix has a row for each of that operand's columns, both can pass over
@@ -6,187 +7,208 @@
 
 use crate::kernels::{self, Matrix, SparseColumns, SparseRows, WORD, vectors, vectors_mut};
 use crate::nn::objective::{Criterion, Draw};
-use crate::nn::{Activation, Layer, Plan, rest_of};
+use crate::nn::{Activation, Layer, Link, Plan, background_of};
 use crate::train::{Examples, Target};
 use pulp::Simd;
 
 /// Beyond this share of values that are not zero, the dense products are as fast.
 const MAX_DENSITY: f64 = 0.6;
+/// The rows from which the density of the data is estimated.
+const SAMPLE_ROWS: usize = 64;
 
+/// The operand of a stage that is mostly zero.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operand {
+    /// The stage's input.
     Input,
+    /// The gradient at its output.
     Gradient,
-    /// The rows themselves, in the last stage: see [`super::gram`].
+    /// The rows to be reconstructed. Only the last stage has them: see [`super::gram`].
     Target,
 }
 
-/// Where zeros are expected.
-pub struct Outlook {
-    /// For each stage.
+/// Which stages take sparse products. It is chosen once, before training.
+pub struct SparsityPlan {
+    /// For each stage, the operand whose zeros it skips.
     pub sparse: Vec<Option<Operand>>,
-    /// Preprocessing turns a zero into its feature's *rest* value, so a sparse row is the rest plus
-    /// a few differences.
-    pub rest: Matrix,
+    /// What preprocessing makes of a row of zeros, `[1, features]`. A sparse row reaches the
+    /// network as this background plus a few differences.
+    pub background: Matrix,
 }
 
-impl Outlook {
-    /// From the plan, the objective and a sample of `rows`. The dense products may be `rounded` to
-    /// bf16, which makes them twice as fast.
+impl SparsityPlan {
+    /// Chooses by the plan, the objective and a sample of the training `rows`. With `bf16` the
+    /// dense products are twice as fast, so a sparse one must save more.
     pub fn new(
         plan: &Plan,
         examples: &Examples,
         rows: &[usize],
         batch_size: usize,
-        rounded: bool,
+        bf16: bool,
     ) -> Self {
-        let (rest, links) = (
-            rest_of(examples.preprocess),
-            Vec::from_iter(plan.layers().into_iter().filter_map(Layer::link)),
-        );
-        let mut outlook = Self { sparse: vec![None; links.len()], rest };
-        if !plan.is_dense() {
-            return outlook;
-        }
-        let sample = Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(64)));
-        let [mut inputs, mut targets] = [(); 2].map(|()| Matrix::zeros(0, plan.inputs));
-        let batch = examples.gather(&sample, Draw::Fixed, &mut inputs, &mut targets);
-        let density = |rows: &Matrix, base: &[f32]| {
-            (&rows.view() - &ndarray::aview1(base)).iter().filter(|it| it.abs() > 1e-6).count()
-                as f64
-                / rows.view().len() as f64
-        };
-        // A narrow layer fills its vectors with padding.
-        let pays = |density: f64, sparse: usize, other: usize| {
-            sparse >= 2 * WORD
-                && density * other.next_multiple_of(WORD) as f64
-                    <= MAX_DENSITY * other as f64 / if rounded { 2.0 } else { 1.0 }
-        };
-        let filled = density(&inputs, outlook.rest.row(0));
-        outlook.sparse[0] =
-            pays(filled, links[0].inputs, links[0].outputs).then_some(Operand::Input);
-        if links.iter().any(|link| link.tied.is_some()) {
-            // Only the way forward skips zeros, and only where the matrix lies that way in any case.
-            outlook.sparse[0].take_if(|_| links[0].outputs <= links[0].inputs);
-            return outlook;
-        }
-        let (last, depth) =
-            (links.len() - 1, plan.encoder.iter().filter_map(|layer| layer.link()).count());
-        if let (Target::Input, Some([low, _]), 1..) =
-            (examples.target, &examples.preprocess.clamp, last)
-        {
-            // Most of the cells that sit on the bound come to be rebuilt exactly.
-            let misses = 0.25 + density(if batch.has_targets { &targets } else { &inputs }, low);
-            // The way forward then sums along the inputs, which must be many.
-            let (inputs, outputs) = (links[last].inputs, links[last].outputs);
-            outlook.sparse[last] =
-                (inputs >= 2 * WORD && pays(misses, outputs, inputs)).then_some(Operand::Gradient);
-        }
-        let is_rectified =
-            plan.encoder.last() == Some(&Layer::Activation { function: Activation::Relu });
-        if is_rectified
-            && examples.objective.settings.l1 > 0.0
-            && pays(0.25, links[depth].inputs, links[depth].outputs)
-        {
-            outlook.sparse[depth] = Some(Operand::Input);
-        }
         let Examples { preprocess, objective, target, .. } = *examples;
+        let background = background_of(preprocess);
+        let links: Vec<_> = plan.layers().into_iter().filter_map(Layer::link).collect();
+        let mut sparse = vec![None; links.len()];
+        if !plan.is_dense() {
+            return Self { sparse, background };
+        }
+
+        let sample: Vec<_> =
+            rows.iter().copied().step_by(rows.len().div_ceil(SAMPLE_ROWS)).collect();
+        let mut inputs = Matrix::zeros(0, plan.inputs);
+        let mut targets = Matrix::zeros(0, plan.inputs);
+        let batch = examples.gather(&sample, Draw::Fixed, &mut inputs, &mut targets);
+        let dense_speed = if bf16 { 2.0 } else { 1.0 };
+        // A sparse product works in whole words of the other side, so a narrow one wastes some.
+        let sparse_is_faster = |density: f64, sparse_width: usize, other_width: usize| {
+            let sparse_cost = density * other_width.next_multiple_of(WORD) as f64;
+            let dense_cost = MAX_DENSITY * other_width as f64 / dense_speed;
+            sparse_width >= 2 * WORD && sparse_cost <= dense_cost
+        };
+
+        // Sparse data, such as digits.
+        let input_density = density(&inputs, background.row(0));
+        if sparse_is_faster(input_density, links[0].inputs, links[0].outputs) {
+            sparse[0] = Some(Operand::Input);
+        }
+        if links.iter().any(|link| link.tied.is_some()) {
+            // A tied matrix cannot be stored for one layer's convenience. So only the first layer's
+            // forward pass skips zeros, and only if it has a row for each input anyway.
+            sparse[0].take_if(|_| links[0].outputs <= links[0].inputs);
+            return Self { sparse, background };
+        }
+
+        // A clamped output. Most targets on the lower bound come to be rebuilt exactly, and then
+        // their gradient is zero.
+        let last = links.len() - 1;
+        if let (Target::Input, Some([low, _])) = (target, &preprocess.clamp)
+            && last > 0
+        {
+            let targets = if batch.has_targets { &targets } else { &inputs };
+            let gradient_density = 0.25 + density(targets, low);
+            let Link { inputs, outputs, .. } = links[last];
+            // The forward pass then sums along the inputs, which must be many.
+            if inputs >= 2 * WORD && sparse_is_faster(gradient_density, outputs, inputs) {
+                sparse[last] = Some(Operand::Gradient);
+            }
+        }
+
+        // Sparse codes: ReLU under an L1 penalty.
+        let depth = plan.encoder.iter().filter_map(|layer| layer.link()).count();
+        let ends_in_relu =
+            plan.encoder.last() == Some(&Layer::Activation { function: Activation::Relu });
+        if ends_in_relu
+            && objective.settings.l1 > 0.0
+            && sparse_is_faster(0.25, links[depth].inputs, links[depth].outputs)
+        {
+            sparse[depth] = Some(Operand::Input);
+        }
+
+        // An output that need not be formed, since the loss is quadratic in the last weights.
         let is_quadratic =
             matches!((target, plan.decoder.last()), (Target::Input, Some(Layer::Linear(_))))
                 && objective.criterion(Draw::Fixed) == Criterion::Squared
                 && objective.corrupter.is_none()
                 && preprocess.clamp.is_none()
                 && preprocess.fill.is_none();
-        // In dense products, of which the last stage otherwise takes three.
-        let cost = 2.0 * (links[last].inputs as f64 / batch_size as f64 + filled / MAX_DENSITY);
-        if is_quadratic
-            && last > 0
-            && outlook.sparse[0].is_some()
-            && cost < if rounded { 1.25 } else { 2.5 }
-        {
-            outlook.sparse[last] = Some(Operand::Target);
+        // Counted in dense products, of which the last stage otherwise takes three.
+        let gram_cost =
+            2.0 * (links[last].inputs as f64 / batch_size as f64 + input_density / MAX_DENSITY);
+        if is_quadratic && last > 0 && sparse[0].is_some() && gram_cost < 2.5 / dense_speed {
+            sparse[last] = Some(Operand::Target);
         }
-        outlook
+        Self { sparse, background }
     }
 }
 
-/// Where some rows of an operand are not zero.
+/// The share of the cells of `rows` that differ from `background`.
+fn density(rows: &Matrix, background: &[f32]) -> f64 {
+    let differences = &rows.view() - &ndarray::aview1(background);
+    let differing = differences.iter().filter(|difference| difference.abs() > 1e-6).count();
+    differing as f64 / differences.len() as f64
+}
+
+/// The sparsity pattern of one operand in one part of the batch. The forward or backward pass finds
+/// it, and the weights' gradient uses it again.
 pub struct Pattern {
-    /// The operand less the rest, if it has one.
+    /// The operand less its background. `None` if the background is zero.
     differences: Option<Matrix>,
-    /// The product with the rest.
-    at_rest: Matrix,
+    /// `background · weights`, from which each row's sum starts.
+    background_product: Matrix,
+    /// `0..count`, since every row takes the sparse product.
     rows: Vec<usize>,
+    /// A bit for each cell that is not zero, row by row and column by column.
     by_row: Vec<u64>,
     by_column: Vec<u64>,
+    /// The share of those bits that are set.
     density: f64,
 }
 
 impl Pattern {
     pub fn new(weights: &Matrix) -> Self {
-        let (rows, by_row, by_column) = Default::default();
         Self {
             differences: None,
-            at_rest: Matrix::zeros(1, weights.width()),
-            rows,
-            by_row,
-            by_column,
+            background_product: Matrix::zeros(1, weights.width()),
+            rows: Vec::new(),
+            by_row: Vec::new(),
+            by_column: Vec::new(),
             density: 0.0,
         }
     }
 
-    /// As [`kernels::expand`]. Keeps what the weights' gradient needs.
+    /// Sets `sums` to `operand · weights`, as [`kernels::expand`] does, and keeps the pattern.
     #[inline(always)]
     pub fn expand<S: Simd>(
         &mut self,
         simd: S,
         operand: &Matrix,
-        rest: Option<&Matrix>,
+        background: Option<&Matrix>,
         weights: &Matrix,
         sums: &mut Matrix,
     ) {
-        kernels::apart(
+        kernels::outlined(
             simd,
             #[inline(always)]
             || {
                 let count = operand.rows();
-                if let Some(rest) =
-                    rest.filter(|rest| rest.row(0).iter().any(|&value| value != 0.0))
+                if let Some(background) = background
+                    .filter(|background| background.row(0).iter().any(|&value| value != 0.0))
                 {
-                    kernels::expand(simd, rest, weights, &mut self.at_rest);
+                    kernels::expand(simd, background, weights, &mut self.background_product);
                     let differences =
                         self.differences.get_or_insert_with(|| Matrix::zeros(0, operand.width()));
                     differences.set_rows(count);
                     for row in 0..count {
                         let pairs = vectors::<S>(operand.padded(row))
                             .iter()
-                            .zip(vectors::<S>(rest.padded(0)));
-                        for (difference, (&value, &rest)) in
+                            .zip(vectors::<S>(background.padded(0)));
+                        for (difference, (&value, &background)) in
                             vectors_mut::<S>(differences.padded_mut(row)).iter_mut().zip(pairs)
                         {
-                            *difference = simd.sub_f32s(value, rest);
+                            *difference = simd.sub_f32s(value, background);
                         }
                     }
                 }
                 let operand = self.differences.as_ref().unwrap_or(operand);
                 kernels::find_masks(simd, operand, &mut self.by_row, &mut self.by_column);
-                self.density =
-                    f64::from(self.by_row.iter().map(|mask| mask.count_ones()).sum::<u32>())
-                        / (count * operand.width()) as f64;
+                let non_zeros: u32 = self.by_row.iter().map(|mask| mask.count_ones()).sum();
+                self.density = f64::from(non_zeros) / (count * operand.width()) as f64;
                 self.rows.clear();
                 self.rows.extend(0..count);
                 if self.is_dense() {
                     return kernels::expand(simd, operand, weights, sums);
                 }
                 sums.set_rows(count);
-                (0..count)
-                    .for_each(|row| sums.padded_mut(row).copy_from_slice(self.at_rest.padded(0)));
+                for row in 0..count {
+                    sums.padded_mut(row).copy_from_slice(self.background_product.padded(0));
+                }
                 kernels::add_sparse(simd, &self.rows(operand), weights, sums, &[]);
             },
         )
     }
 
-    /// Of the `operand` that it last expanded.
+    /// The `operand` of the last call to [`Self::expand`], as sparse rows.
     pub fn rows<'a>(&'a self, operand: &'a Matrix) -> SparseRows<'a> {
         SparseRows {
             values: self.differences.as_ref().unwrap_or(operand),
@@ -195,13 +217,14 @@ impl Pattern {
         }
     }
 
-    /// Only the sparse products know of a rest.
+    /// Whether the dense products serve this operand better. They cannot if it has a background,
+    /// which only the sparse ones add back.
     pub fn is_dense(&self) -> bool {
         self.density > MAX_DENSITY && self.differences.is_none()
     }
 
-    /// With the two operands of the weights' gradient.
-    pub fn columns<'a>(&'a self, (narrow, wide): (&'a Matrix, &'a Matrix)) -> SparseColumns<'a> {
+    /// The two operands of the weights' gradient, of which `narrow` is the one with this pattern.
+    pub fn columns<'a>(&'a self, narrow: &'a Matrix, wide: &'a Matrix) -> SparseColumns<'a> {
         SparseColumns {
             values: self.differences.as_ref().unwrap_or(narrow),
             masks: &self.by_column,

@@ -9,9 +9,10 @@ use std::path::Path;
 
 const NAME: &str = ".autoenc-lock";
 
+/// The right to write to a folder, until this is dropped.
 pub struct Lock {
-    /// The file, and then the folders that were made for it, innermost first. They come before the open
-    /// file, so that they are removed while the lock is still held.
+    /// The file, and then the folders that were made for it, innermost first. They come before the
+    /// open file, so that they are removed while the lock is still held.
     _paths: Vec<Transient>,
     _file: File,
 }
@@ -20,8 +21,9 @@ impl Lock {
     /// Makes `folder` if need be.
     pub fn take(folder: &Path) -> Result<Self> {
         check_folder(folder)?;
-        let (path, shown) = (folder.join(NAME), folder.display());
-        let made: Vec<_> = folder.ancestors().take_while(|it| !it.exists()).collect();
+        let path = folder.join(NAME);
+        let shown = folder.display();
+        let made: Vec<_> = folder.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
         // A holder removes the file and its folders as it lets go, which may undo an attempt.
         for _ in 0..10 {
             let opened = fs::create_dir_all(folder)
@@ -38,7 +40,8 @@ impl Lock {
                 Err(TryLockError::Error(why)) if means_no_locks(&why) => {}
                 other => other.with_context(|| format!("cannot lock {shown}"))?,
             }
-            if path.metadata().ok().map(|it| it.ino()) == Some(file.metadata()?.ino()) {
+            // The lock counts only if the file that we opened is still the one at `path`.
+            if path.metadata().ok().map(|metadata| metadata.ino()) == Some(file.metadata()?.ino()) {
                 let paths = [path.as_path()].into_iter().chain(made).map(Transient::new);
                 return Ok(Self { _paths: paths.collect(), _file: file });
             }
@@ -47,7 +50,8 @@ impl Lock {
     }
 }
 
-/// Whether `flock` failed because the file system has no locks. Each kind has its own way to say so.
+/// Whether `flock` failed because the file system has no locks. Each kind has its own way to say
+/// so.
 fn means_no_locks(error: &io::Error) -> bool {
     /// The kernel's own "not supported", which NFS lets through and libc has no name for.
     const ENOTSUPP: i32 = 524;

@@ -1,13 +1,13 @@
 //! Reading files that may be gzipped, and writing files whole or not at all.
 
 mod lock;
-mod marked;
+mod result_folder;
 mod source;
 mod transient;
 mod write;
 
 pub use lock::{Lock, check_folder, is_occupied};
-pub use marked::Marked;
+pub use result_folder::ResultFolder;
 pub use source::{MAX_BYTES, Source, check_size};
 pub use transient::remove_transients;
 pub use write::{check_writable, move_staged, replace, replace_with, stage, write_json};

@@ -12,14 +12,16 @@ use std::sync::Arc;
 /// The most that is taken from a stream, unpacked from one file, or made in memory.
 pub const MAX_BYTES: u64 = 16 << 30;
 
+/// An open input, whose gzip compression is undone as it is read.
 pub struct Source<'a> {
     reader: Box<dyn BufRead + 'a>,
     /// The first bytes, which tell the format. Reading starts before them.
     pub head: Vec<u8>,
-    /// Known for an uncompressed file.
+    /// The number of bytes, which is known for an uncompressed file.
     pub size: Option<u64>,
-    /// Of a large, uncompressed file.
+    /// A large, uncompressed file is also mapped, so that its cells need no copy.
     map: Option<Arc<Mmap>>,
+    /// The bytes read so far.
     position: usize,
 }
 
@@ -29,7 +31,7 @@ impl<'a> Source<'a> {
         Self::open_within(path, held_bytes())
     }
 
-    /// Maps a file of more than `room` bytes.
+    /// As [`Self::open`], but maps a file of more than `room` bytes.
     pub fn open_within(path: &Path, room: usize) -> Result<Self> {
         if path == Path::new("-") {
             return Self::new(io::stdin(), None);
@@ -37,9 +39,9 @@ impl<'a> Source<'a> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
         let source = Self::new(file.try_clone()?, metadata.is_file().then_some(metadata.len()))?;
-        let map =
-            source.size.filter(|&size| size > room as u64).map(|_| crate::kernels::map(&file));
-        Ok(Self { map: map.transpose()?.map(Arc::new), ..source })
+        let is_large = source.size.is_some_and(|size| size > room as u64);
+        let map = if is_large { Some(Arc::new(crate::kernels::map(&file)?)) } else { None };
+        Ok(Self { map, ..source })
     }
 
     pub fn new(reader: impl Read + 'a, size: Option<u64>) -> Result<Self> {
@@ -57,7 +59,8 @@ impl<'a> Source<'a> {
         Ok(Self { reader: Box::new(reader), head, size, map: None, position: 0 })
     }
 
-    /// What has not been read, where it lies in a mapped file.
+    /// The bytes that are still unread, as cells without a copy. `None` unless the file is mapped
+    /// and they are aligned.
     pub fn mapped<T: Pod>(&self) -> Option<Store<'static, T>> {
         Store::within(self.map.clone()?, self.position)
     }
@@ -66,7 +69,8 @@ impl<'a> Source<'a> {
         if let Some(bytes) = self.mapped() {
             return Ok(bytes);
         }
-        let (mut spool, mut count) = (Spool::holding(held_bytes()), 0);
+        let mut spool = Spool::holding(held_bytes());
+        let mut count = 0;
         while let bytes @ [_, ..] = self.reader.fill_buf().context("truncated or unreadable")? {
             let length = bytes.len();
             count += length as u64;
@@ -83,6 +87,7 @@ impl Read for Source<'_> {
     }
 }
 
+/// Refuses a size above [`MAX_BYTES`].
 pub fn check_size(bytes: u64) -> Result<()> {
     ensure!(bytes <= MAX_BYTES, "{bytes} bytes are more than the limit of {} GiB", MAX_BYTES >> 30);
     Ok(())

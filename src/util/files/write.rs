@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 /// Linux follows no longer chain of symbolic links.
 const MAX_LINKS: usize = 40;
 
-/// Writes beside `path` and renames, so that a failure leaves the old file as it was. The file keeps
-/// its permissions, a read-only one is refused, and a symbolic link has its target written.
+/// Writes beside `path` and renames, so that a failure leaves the old file as it was. The file
+/// keeps its permissions, a read-only one is refused, and a symbolic link has its target written.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     check_writable(path)?;
     let attempt = || match fs::metadata(path).ok() {
-        // A pipe or a device has no contents to lose, and a rename would put a plain file in its place.
+        // A pipe or a device has no contents to lose, and a rename would put a plain file in its
+        // place.
         Some(old) if !old.is_file() => fill_file(&File::options().write(true).open(path)?, fill),
         old => write_and_rename(&link_target(path)?, old, fill),
     };
@@ -61,7 +62,8 @@ pub fn check_writable(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Where `path` leads. Unlike `canonicalize`, this also follows a link whose target does not exist yet.
+/// Where `path` leads. Unlike `canonicalize`, this also follows a link whose target does not exist
+/// yet.
 fn link_target(path: &Path) -> Result<PathBuf> {
     let mut path = path.to_owned();
     for _ in 0..MAX_LINKS {

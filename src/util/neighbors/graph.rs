@@ -11,9 +11,9 @@ use std::collections::BinaryHeap;
 
 /// Paths are found from this many sources at once, one in each lane.
 pub const SOURCES: usize = 80;
-/// The most bridges from one part of a graph to the parts before it.
+/// The most bridges from one connected component to those before it.
 const MAX_BRIDGES: usize = 32;
-/// Bridging searches each pair of parts.
+/// Bridging searches each pair of components, so their number is limited.
 const MAX_PARTS: usize = 1000;
 
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub struct Edge {
     pub length: f32,
 }
 
-/// Undirected.
+/// An undirected graph whose edges have lengths.
 pub struct Graph {
     /// Each node's neighbours, with their distances.
     links: Vec<Vec<(u32, f32)>>,
@@ -35,15 +35,16 @@ impl Graph {
         graph
     }
 
-    /// `neighbors` has `count` for each node in turn.
+    /// The k-nearest-neighbour graph. `neighbors` is `[nodes, count]`.
     pub fn of_neighbors(neighbors: &[Neighbor], count: usize) -> Self {
-        let edge = |(at, it): (usize, &Neighbor)| Edge {
-            ends: [(at / count) as u32, it.point],
-            length: it.square.sqrt(),
+        let edge = |(index, neighbor): (usize, &Neighbor)| Edge {
+            ends: [(index / count) as u32, neighbor.point],
+            length: neighbor.squared_distance.sqrt(),
         };
         Self::new(neighbors.len() / count, neighbors.iter().enumerate().map(edge))
     }
 
+    /// Adds the edge unless it is there. The node with fewer links is the quicker one to search.
     fn add(&mut self, Edge { ends: [a, b], length }: Edge) {
         let (few, many) = if self.links[a as usize].len() <= self.links[b as usize].len() {
             (a, b)
@@ -56,10 +57,12 @@ impl Graph {
         }
     }
 
+    /// The number of nodes.
     pub fn size(&self) -> usize {
         self.links.len()
     }
 
+    /// Each edge once.
     pub fn edges(&self) -> impl Iterator<Item = Edge> {
         let all = (0..).zip(&self.links).flat_map(|(node, links)| {
             links.iter().map(move |&(other, length)| Edge { ends: [node, other], length })
@@ -67,14 +70,15 @@ impl Graph {
         all.filter(|edge| edge.ends[0] < edge.ends[1])
     }
 
-    /// The nodes of each connected part.
+    /// The nodes of each connected component.
     pub fn parts(&self) -> Vec<Vec<u32>> {
         let mut seen = vec![false; self.links.len()];
-        let part = |node| Some(self.outward(node, &mut seen)).filter(|part| !part.is_empty());
+        let part = |node| Some(self.nearest_first(node, &mut seen)).filter(|part| !part.is_empty());
         (0..self.links.len() as u32).filter_map(part).collect()
     }
 
-    /// Joins each two parts by their closest points. Gives the number of parts that there were.
+    /// Connects the graph, by an edge between the closest points of each two components. Gives the
+    /// number of components that there were.
     pub fn bridge(&mut self, points: &Matrix, progress: &Progress) -> Result<usize> {
         let parts = self.parts();
         ensure!(
@@ -84,14 +88,16 @@ impl Graph {
         );
         let indices: Vec<_> =
             parts[..parts.len() - 1].iter().map(|part| Index::new(points.select(part))).collect();
-        for (at, part) in parts.iter().enumerate().skip(1) {
-            let (own, mut bridges) = (points.select(part), Vec::new());
-            for (earlier, index) in parts[..at].iter().zip(&indices) {
-                let nearest = index.nearest(Some(&own), 1, progress)?.into_iter().zip(part);
-                let closest = nearest.min_by(|a, b| a.0.square.total_cmp(&b.0.square));
-                bridges.extend(closest.map(|(it, &node)| Edge {
-                    ends: [node, earlier[it.point as usize]],
-                    length: it.square.sqrt(),
+        for (position, part) in parts.iter().enumerate().skip(1) {
+            let members = points.select(part);
+            let mut bridges = Vec::new();
+            for (earlier, index) in parts[..position].iter().zip(&indices) {
+                let nearest = index.nearest(Some(&members), 1, progress)?.into_iter().zip(part);
+                let closest =
+                    nearest.min_by(|a, b| a.0.squared_distance.total_cmp(&b.0.squared_distance));
+                bridges.extend(closest.map(|(neighbor, &node)| Edge {
+                    ends: [node, earlier[neighbor.point as usize]],
+                    length: neighbor.squared_distance.sqrt(),
                 }));
             }
             bridges.sort_by(|a, b| a.length.total_cmp(&b.length));
@@ -101,9 +107,10 @@ impl Graph {
     }
 
     /// The nodes not yet `seen` that `start` reaches, nearest first (Dijkstra).
-    fn outward(&self, start: u32, seen: &mut [bool]) -> Vec<u32> {
-        // The bits of distances are in their order, since none is negative.
-        let (mut order, mut frontier) = (Vec::new(), BinaryHeap::from([Reverse((0_u32, start))]));
+    fn nearest_first(&self, start: u32, seen: &mut [bool]) -> Vec<u32> {
+        // No distance is negative, so their bits sort as they do, and unlike floats they are `Ord`.
+        let mut order = Vec::new();
+        let mut frontier = BinaryHeap::from([Reverse((0_u32, start))]);
         while let Some(Reverse((bits, node))) = frontier.pop() {
             if !std::mem::replace(&mut seen[node as usize], true) {
                 order.push(node);
@@ -129,20 +136,18 @@ impl Graph {
             table.row_mut(source as usize)[lane] = 0.0;
             self.links[source as usize].iter().for_each(|&(other, _)| stale[other as usize] = true);
         }
-        let mut order = self.outward(sources[0], &mut vec![false; table.rows()]);
-        while crate::kernels::arch().dispatch(Sweep {
-            graph: self,
-            order: &order,
-            table: &mut table,
-            stale: &mut stale,
-        }) {
+        let mut order = self.nearest_first(sources[0], &mut vec![false; table.rows()]);
+        loop {
+            let sweep = Sweep { graph: self, order: &order, table: &mut table, stale: &mut stale };
+            if !crate::kernels::arch().dispatch(sweep) {
+                return table;
+            }
             order.reverse();
         }
-        table
     }
 }
 
-/// Gives whether any distance fell.
+/// Relaxes the edges of each stale node, in `order`. Gives whether any distance fell.
 struct Sweep<'a> {
     graph: &'a Graph,
     order: &'a [u32],
@@ -157,7 +162,8 @@ impl pulp::WithSimd for Sweep<'_> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> bool {
         const LINES: usize = SOURCES * size_of::<f32>() / size_of::<Line>();
-        let (lines, mut fell) = (self.table.padded(0).len(), false);
+        let lines = self.table.padded(0).len();
+        let mut fell = false;
         for node in self.order.iter().map(|&node| node as usize) {
             if !std::mem::take(&mut self.stale[node]) {
                 continue;
@@ -166,10 +172,8 @@ impl pulp::WithSimd for Sweep<'_> {
             let best = &mut buffer[..lines];
             best.copy_from_slice(self.table.padded(node));
             for &(other, length) in &self.graph.links[node] {
-                for (best, &theirs) in vectors_mut::<S>(best)
-                    .iter_mut()
-                    .zip(vectors::<S>(self.table.padded(other as usize)))
-                {
+                let via_other = vectors::<S>(self.table.padded(other as usize));
+                for (best, &theirs) in vectors_mut::<S>(best).iter_mut().zip(via_other) {
                     *best = simd.min_f32s(*best, simd.add_f32s(theirs, simd.splat_f32s(length)));
                 }
             }
@@ -177,9 +181,9 @@ impl pulp::WithSimd for Sweep<'_> {
                 != bytemuck::cast_slice::<_, u8>(self.table.padded(node))
             {
                 self.table.padded_mut(node).copy_from_slice(best);
-                self.graph.links[node]
-                    .iter()
-                    .for_each(|&(other, _)| self.stale[other as usize] = true);
+                for &(other, _) in &self.graph.links[node] {
+                    self.stale[other as usize] = true;
+                }
                 fell = true;
             }
         }

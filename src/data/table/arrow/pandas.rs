@@ -35,11 +35,14 @@ struct ColumnDescription {
 /// Marks the index and the categories among `columns`, and adds an index that is a named range.
 pub fn restore(schema: &Schema, rows: usize, columns: &mut Vec<Converted>) {
     let json = schema.metadata().get("pandas");
-    let Some(description) = json.and_then(|it| serde_json::from_str::<Description>(it).ok()) else {
+    let Some(description) = json.and_then(|json| serde_json::from_str::<Description>(json).ok())
+    else {
         return;
     };
-    let categories = description.columns.iter().filter(|it| it.pandas_type == "categorical");
-    let categories: HashSet<_> = categories.filter_map(|it| it.field_name.as_ref()).collect();
+    let categories =
+        description.columns.iter().filter(|column| column.pandas_type == "categorical");
+    let categories: HashSet<_> =
+        categories.filter_map(|column| column.field_name.as_ref()).collect();
     for column in columns.iter_mut().filter(|column| categories.contains(&column.name)) {
         column.kind = Kind::Category;
     }
@@ -50,7 +53,7 @@ pub fn restore(schema: &Schema, rows: usize, columns: &mut Vec<Converted>) {
                 stored.for_each(|column| column.kind = Kind::Index);
             }
             IndexLevel::Range { name: Some(name), start, stop, step } => {
-                let [start, stop, step] = [start, stop, step].map(|it| it as f64);
+                let [start, stop, step] = [start, stop, step].map(|bound| bound as f64);
                 // A part of a frame keeps the description of the whole, which no longer fits it.
                 let fits = ((stop - start) / step).ceil() == rows as f64;
                 if fits && columns.iter().all(|column| column.name != name) {

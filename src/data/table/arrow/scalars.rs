@@ -135,17 +135,18 @@ fn binaries(chunks: &[ArrayRef], are_uuids: bool) -> Result<Texts> {
     Ok(cells.map(|cell| cell.map(spell).unwrap_or_default()).collect())
 }
 
-/// As pandas writes them: with an offset only if they have a zone, and as dates if all are midnights.
+/// As pandas writes them: with an offset only if they have a zone, and as dates if all are
+/// midnights.
 fn timestamps(chunks: &[ArrayRef], unit: TimeUnit, has_zone: bool) -> Result<Texts> {
     let ticks_per_day = SECONDS_A_DAY * ticks_per_second(unit);
     let ticks = cast(chunks, &DataType::Int64)?;
     let mut ticks = ticks.iter().flat_map(|chunk| chunk.as_primitive::<Int64Type>()).flatten();
     let are_dates = !has_zone && ticks.all(|ticks| ticks % ticks_per_day == 0);
     formatted(chunks, |text| {
-        let Some(at) = text.find('T') else { return };
-        text.replace_range(at..=at, " ");
+        let Some(separator) = text.find('T') else { return };
+        text.replace_range(separator..=separator, " ");
         if are_dates {
-            text.truncate(at);
+            text.truncate(separator);
         } else if text.ends_with('Z') {
             text.replace_range(text.len() - 1.., "+00:00");
         }

@@ -91,9 +91,9 @@ fn flatten(item: &FieldRef, chunks: &[ArrayRef]) -> Result<Option<Flattened>> {
         let first = offsets[0] as usize;
         let count = offsets[lists.len()] as usize - first;
         for (row, ends) in offsets.windows(2).enumerate() {
-            let own_length = (ends[1] - ends[0]) as usize;
-            let is_present = lists.is_valid(row) && own_length > 0;
-            if is_present && *length.get_or_insert(own_length) != own_length {
+            let row_length = (ends[1] - ends[0]) as usize;
+            let is_present = lists.is_valid(row) && row_length > 0;
+            if is_present && *length.get_or_insert(row_length) != row_length {
                 return Ok(None);
             }
             starts.push(is_present.then(|| earlier_items + ends[0] as usize - first));
@@ -116,7 +116,8 @@ fn split<T: Pod + ArrowNativeType>(
     let mut columns: Vec<_> = (0..length).map(|_| Vec::with_capacity(starts.len())).collect();
     for block in starts.chunks(BLOCK) {
         for (place, column) in columns.iter_mut().enumerate() {
-            column.extend(block.iter().map(|start| start.map_or(nan, |at| items[at + place])));
+            column
+                .extend(block.iter().map(|start| start.map_or(nan, |start| items[start + place])));
         }
     }
     columns.into_iter().map(|column| Store::Shared(column.into()))

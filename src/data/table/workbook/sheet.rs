@@ -49,20 +49,21 @@ impl Sheet {
 
     /// The formulas with no stored value, as libraries such as openpyxl write them.
     pub fn uncalculated(&self) -> Vec<Position> {
-        let is_empty =
-            |&at: &Position| matches!(self.cells.get_value(at), None | Some(Data::Empty));
+        let is_empty = |&position: &Position| {
+            matches!(self.cells.get_value(position), None | Some(Data::Empty))
+        };
         self.formulas.iter().copied().filter(is_empty).collect()
     }
 
     /// Whether there are formulas, and `value` is stored for every one of them.
     pub fn formulas_all_hold(&self, value: &Data) -> bool {
-        let holds = |&at: &Position| self.cells.get_value(at) == Some(value);
+        let holds = |&position: &Position| self.cells.get_value(position) == Some(value);
         !self.formulas.is_empty() && self.formulas.iter().all(holds)
     }
 
     pub fn clear_formulas(&mut self) {
-        for &at in &self.formulas {
-            self.cells.set_value(at, Data::Empty);
+        for &position in &self.formulas {
+            self.cells.set_value(position, Data::Empty);
         }
     }
 

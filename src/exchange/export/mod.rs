@@ -1,0 +1,15 @@
+//! Writes a model for other runtimes. Every exporter works from a [`Portable`].
+
+mod classes;
+mod method_bodies;
+mod onnx;
+mod onnx_proto;
+mod pickle;
+mod portable;
+mod python;
+mod torchscript;
+
+pub use onnx::onnx;
+pub use portable::Portable;
+pub use python::python_module;
+pub use torchscript::{state_dict, torchscript};

@@ -1,0 +1,44 @@
+//! A model as every exporter sees it.
+
+use crate::data::{Precision, Schema};
+use crate::exchange::State;
+use crate::model::{Body, Model};
+use crate::nn::{Layout, Operation, Plan};
+use anyhow::Result;
+
+pub struct Portable {
+    pub plan: Plan,
+    pub state: State,
+    pub schema: Schema,
+    /// The steps before the encoder, and those after the decoder.
+    pub operations: [Vec<Operation>; 2],
+}
+
+impl Portable {
+    pub fn of(model: &Model) -> Result<Self> {
+        if let Body::Words(words) = &model.body {
+            let plan = words.plan();
+            let operations = [vec![Operation::Arrange(Layout::Symbol)], Vec::new()];
+            let schema = Schema::of_array(vec![plan.outputs()], Precision::Float32);
+            return Ok(Self {
+                state: State::of_parameters(&plan, &words.weights()),
+                plan,
+                schema,
+                operations,
+            });
+        }
+        let network = &model.codec()?.network;
+        let plan = network.plan().clone();
+        let [mut before, mut after] = network.preprocess().operations();
+        if plan.layout != Layout::Flat {
+            before.push(Operation::Arrange(plan.layout));
+            after.insert(0, Operation::Unravel(plan.layout));
+        }
+        Ok(Self {
+            plan,
+            state: State::of(network),
+            schema: network.preprocess().schema.clone(),
+            operations: [before, after],
+        })
+    }
+}

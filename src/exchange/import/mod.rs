@@ -1,0 +1,346 @@
+//! Makes a model of weights that were trained elsewhere.
+//!
+//! Names, order and shapes tell the layers, and the settings give the activations. The plan that
+//! results is then held against everything else that the file contains_word, and refused if they
+//! differ.
+//!
+//! 1. `unpickle`, `torch_file`, `saved` and `checkpoint` read the tensors, and whatever the file
+//!    says of their modules.
+//! 2. `modules`, `heads` and `order` group the tensors, order them and give each a layer.
+//! 3. `agreement` checks the plan against modules that were pickled whole, and `slots` against a
+//!    plain state dict. `residual` looks for skip connections in both.
+
+mod agreement;
+mod checkpoint;
+mod foreign_module;
+mod heads;
+mod modules;
+mod names;
+mod order;
+mod residual;
+mod saved;
+mod slots;
+mod steps;
+mod torch_file;
+mod unpickle;
+
+use crate::data::{Precision, Schema};
+use crate::exchange::State;
+use crate::methods::words::WordVectors;
+use crate::model::{Body, Codec, Method, Model};
+use crate::nn::objective::{Latent, ObjectiveSettings};
+use crate::nn::{Activation, Architecture, Layer, ModelSettings, Output, Plan, Preprocess};
+use crate::util::auto::Auto;
+use crate::util::files::{self, Source};
+use crate::util::text::{WrongCall, keyword, require};
+use agreement::MatchedPlan;
+use anyhow::{Context, Result, ensure};
+use checkpoint::Checkpoint;
+use modules::{Assigned, Modules};
+use order::{FileOrder, code_position};
+use residual::Blocks;
+use saved::Attribute;
+use slots::Slots;
+use std::path::Path;
+use steps::{Step, steps};
+
+/// What the user has said about the network.
+pub struct Known {
+    pub model: ModelSettings,
+    pub objective: ObjectiveSettings,
+    /// The keys of `model` that were given. The others are only defaults.
+    pub given: Vec<String>,
+    /// Whether `objective.latent` was given.
+    pub latent_is_given: bool,
+}
+
+impl Known {
+    fn has(&self, key: &str) -> bool {
+        self.given.iter().any(|given| given == key)
+    }
+
+    fn is_variational(&self) -> bool {
+        self.objective.latent == Latent::Variational
+    }
+
+    /// Refuses a given setting that differs from the one that was `measured` on the weights.
+    fn check_against(&self, measured: &ModelSettings) -> Result<()> {
+        let given = serde_json::to_value(&self.model)?;
+        let found = serde_json::to_value(measured)?;
+        let mut keys = vec!["architecture", "dim", "hidden"];
+        if measured.architecture == Architecture::Convolutional {
+            keys.extend(["channels", "kernel"]);
+        }
+        for key in keys.into_iter().filter(|key| self.has(key) && given[key] != "auto") {
+            ensure!(
+                given[key] == found[key],
+                "model.{key} is {}, and the weights have {}",
+                given[key],
+                found[key]
+            );
+        }
+        Ok(())
+    }
+
+    /// The activation after hidden layers, that of the codes, and that of the output.
+    fn activations(&self, has_hidden: bool) -> Result<[Activation; 3]> {
+        let output = self.model.output.get().filter(|_| self.has("output"));
+        let asked = [
+            ("activation", self.has("activation") || !has_hidden),
+            ("code_activation", self.has("code_activation") || self.is_variational()),
+            ("output", output.is_some()),
+        ];
+        let absent: Vec<_> = asked
+            .iter()
+            .filter(|(_, known)| !known)
+            .map(|(key, _)| format!("model.{key}"))
+            .collect();
+        require!(
+            absent.is_empty(),
+            "weights do not tell their activations; give {} by --config or --set (linear for none)",
+            absent.join(", ")
+        );
+        Ok([
+            self.model.activation,
+            self.model.code_activation,
+            output.map_or(Activation::Linear, Output::activation),
+        ])
+    }
+}
+
+pub struct Import<'a> {
+    pub path: &'a Path,
+    /// The entry of a checkpoint that holds the model.
+    pub key: Option<&'a str>,
+    /// `None` for the layers of `origin`.
+    pub known: Option<Known>,
+    /// Our own model that these weights were fine-tuned from, which has their columns.
+    pub origin: Option<&'a Model>,
+}
+
+impl Import<'_> {
+    pub fn model(self) -> Result<Model> {
+        let name = self.path.display().to_string();
+        self.attempt().context(name)
+    }
+
+    fn attempt(mut self) -> Result<Model> {
+        let bytes = Source::open(self.path)?.into_bytes()?;
+        if WordVectors::is_text(&bytes[..bytes.len().min(4096)]) {
+            let words = WordVectors::from_text(&files::decode_text(&bytes)?)?;
+            return Ok(Model { method: Method::SkipGram, body: Body::Words(words) });
+        }
+        let checkpoint = Checkpoint::read(&bytes, self.key)?;
+        if let Some(Model { method, body: Body::Words(words) }) = self.origin {
+            let words = checkpoint.state.into_words(words.vocabulary.clone())?;
+            return Ok(Model { method: *method, body: Body::Words(words) });
+        }
+        let origin = self.origin.map(Model::codec).transpose()?;
+        let (plan, state) = self.layers(checkpoint, origin)?;
+        let schema = self.schema(&state, &plan, origin)?;
+        let objective = self
+            .known
+            .map(|known| known.objective)
+            .or(origin.map(|codec| codec.objective.clone()))
+            .unwrap_or_default();
+        Ok(Model {
+            method: Method::Autoencoder,
+            body: Body::Codec(Codec::new(state.into_network(schema, plan)?, objective)),
+        })
+    }
+
+    /// The plan, and the tensors under their names in it.
+    fn layers(&mut self, checkpoint: Checkpoint, origin: Option<&Codec>) -> Result<(Plan, State)> {
+        let Checkpoint { mut state, is_ordered, modules: saved, module_paths, .. } = checkpoint;
+        let listing = state.describe();
+        saved.iter().try_for_each(residual::check_classes)?;
+        let steps = steps(&saved)?;
+        let mut modules = Modules::take(&mut state, file_order(&steps, is_ordered))?;
+        let weighted = modules.paths();
+        let slots = Slots { weighted: &weighted, listed: &module_paths };
+        residual::check_names(weighted.iter().chain(&module_paths))?;
+        slots.check_names()?;
+
+        let own_plan = origin.map(|codec| codec.network.plan());
+        let plan = match (&mut self.known, own_plan) {
+            (Some(known), origin_layers) if origin_layers.is_none_or(Plan::is_dense) => {
+                infer_plan(&mut modules, &state, known, &steps, &listing)?
+            }
+            (_, origin_layers) => {
+                modules.join_heads(None)?;
+                origin_layers.context("neither the activations nor an origin is given")?.clone()
+            }
+        };
+        let misfit =
+            || format!("the weights are not those of the layers {}: {listing}", plan.outline());
+        let Assigned { entries, paths } = modules.assign(&plan).with_context(misfit)?;
+        state.0.extend(entries);
+
+        let matched = MatchedPlan { plan: &plan, layers: plan.layers(), paths };
+        let blocks = Blocks::of(&matched);
+        let stride_is_given =
+            origin.is_some() || self.known.as_ref().is_some_and(|known| known.has("stride"));
+        if saved.is_empty() {
+            blocks.check_paths()?;
+            slots.check(&matched, stride_is_given)?;
+        } else {
+            blocks.check_modules(&saved)?;
+            agreement::check(&steps, &matched)?;
+        }
+        blocks.warn_of_possible_skips(&steps);
+        if origin.is_none() {
+            agreement::warn_of_unseen_arguments(&steps, &matched, stride_is_given);
+        }
+        Ok((plan, state))
+    }
+
+    fn schema(&self, buffers: &State, plan: &Plan, origin: Option<&Codec>) -> Result<Schema> {
+        let has = |name: &str| buffers.0.iter().find(|entry| entry.name == name);
+        if let Some(preprocess) = origin.map(|codec| codec.network.preprocess()) {
+            let lost: Vec<_> = preprocess
+                .buffers()
+                .into_iter()
+                .map(|(name, _)| name)
+                .filter(|name| has(name).is_none())
+                .collect();
+            ensure!(
+                lost.is_empty(),
+                "it lacks the buffers {lost:?} of the model in --config; save the whole module's state_dict()"
+            );
+            return Ok(preprocess.schema.clone());
+        }
+        let model = self.known.as_ref().map(|known| &known.model);
+        require!(
+            has("source").is_none(),
+            "it has categorical columns; give the folder of the model that it came from as --config"
+        );
+        require!(
+            model.is_none_or(|model| model.output != Auto::Is(Output::Clamp))
+                || has("low").is_some(),
+            "model.output is clamp, and the weights hold no bounds"
+        );
+        let precision = has("shift").map_or(Precision::Float32, |shift| {
+            shift.by_dtype([Precision::Float32, Precision::Float64, Precision::Float64])
+        });
+        Ok(Schema::of_array(
+            model.and_then(|model| model.shape.get()).unwrap_or(vec![plan.inputs]),
+            precision,
+        ))
+    }
+}
+
+/// How far the order of the layers in the file can be trusted.
+fn file_order(steps: &[Step], is_ordered: bool) -> FileOrder {
+    let runs = steps.split(|step| matches!(step, Step::Unseen));
+    let with_layers = runs.filter(|run| run.iter().any(|step| matches!(step, Step::Layer(_))));
+    match with_layers.count() {
+        1 => FileOrder::Certain,
+        _ if is_ordered => FileOrder::Defined,
+        _ => FileOrder::Lost,
+    }
+}
+
+/// The plan that the weights and the settings give together. `buffers` belong to no module.
+fn infer_plan(
+    modules: &mut Modules,
+    buffers: &State,
+    known: &mut Known,
+    steps: &[Step],
+    listing: &str,
+) -> Result<Plan> {
+    ensure!(known.model.bias || !modules.has_biases(), "model.bias is false, and it has biases");
+    let has_heads = modules.join_heads(known.latent_is_given.then_some(known.objective.latent))?;
+    if has_heads {
+        known.objective.latent = Latent::Variational;
+    }
+    let is_chain = modules.architecture() == Architecture::Dense
+        && !known.model.tied
+        && (has_heads || !known.is_variational());
+    if !is_chain {
+        modules.arrange_mirrored(known.model.tied);
+        return mirrored(modules, known, steps);
+    }
+    let unknown =
+        buffers.0.iter().filter(|entry| !Preprocess::BUFFERS.contains(&entry.name.as_str()));
+    let foreign = State(unknown.chain(modules.beyond_linear()).cloned().collect());
+    ensure!(
+        foreign.0.is_empty(),
+        "only linear, convolutional and LSTM layers can be imported, and it also has {}; --key picks one entry of a checkpoint",
+        foreign.describe()
+    );
+    let count = modules.linear_layers().len();
+    ensure!(
+        count >= 2,
+        "an autoencoder needs two linear layers, or model.tied, and it has {count}: {listing}"
+    );
+    modules
+        .arrange_chain(known.model.dim.get())
+        .with_context(|| format!("cannot order {listing}"))?;
+    if has_heads {
+        return mirrored(modules, known, steps);
+    }
+    modules.fill_biases();
+    chain(modules, known, listing)
+}
+
+/// The stride of the first convolution, if it was pickled whole.
+fn saved_stride(steps: &[Step]) -> Option<usize> {
+    steps.iter().find_map(|step| match step {
+        Step::Layer(module) => match module.attribute("stride")? {
+            Attribute::Sizes(sides) => sides.iter().copied().max().filter(|&stride| stride > 0),
+            _ => None,
+        },
+        _ => None,
+    })
+}
+
+/// The layers that a fit would build, in the sizes of `modules`.
+fn mirrored(modules: &Modules, known: &Known, steps: &[Step]) -> Result<Plan> {
+    let mut model = known.model.clone();
+    let variational = known.is_variational();
+    modules.measure(&mut model, variational)?;
+    known.check_against(&model)?;
+    if let Some(stride) = saved_stride(steps).filter(|_| !known.has("stride")) {
+        model.stride = stride;
+    }
+    let dense = model.architecture == Architecture::Dense;
+    known.activations(
+        model.architecture == Architecture::Convolutional
+            || (dense && model.hidden != Auto::Is(Vec::new())),
+    )?;
+    let shape = model.shape.get().or(modules.inputs().filter(|_| dense).map(|inputs| vec![inputs]));
+    let shape = shape.context(WrongCall(
+        "weights do not tell the shape of a row; give model.shape, as [28,28] or [STEPS,FEATURES]"
+            .into(),
+    ))?;
+    let features = shape.iter().fold(1, |size: usize, &side| size.saturating_mul(side));
+    model.plan(features, model.layout(&shape, features)?, variational)
+}
+
+/// The plan of linear layers that are in order. Its halves need not mirror each other.
+fn chain(modules: &Modules, known: &Known, listing: &str) -> Result<Plan> {
+    ensure!(
+        known.model.architecture == Architecture::Dense,
+        "model.architecture is {}, and it has only linear layers",
+        keyword(&known.model.architecture)
+    );
+    let layers = modules.linear_layers();
+    let dim = known.model.dim.get();
+    let hidden = known.model.hidden.get().filter(|_| known.has("hidden"));
+    let outputs = layers.iter().map(|layer| layer.outputs);
+    let widths: Vec<_> = std::iter::once(layers[0].inputs).chain(outputs).collect();
+    let code = code_position(&layers, hidden.as_ref().map(|hidden| hidden.len() + 1), dim)?;
+    ensure!(
+        dim.is_none_or(|dim| dim == widths[code])
+            && hidden.is_none_or(|hidden| hidden[..] == widths[1..code]),
+        "model.dim and model.hidden do not match the weights, whose encoder has the widths {:?}: {listing}",
+        &widths[..=code]
+    );
+    let [hidden_activation, code_activation, output_activation] =
+        known.activations(layers.len() > 2)?;
+    Plan::new(
+        widths[0],
+        Layer::stack(&widths[..=code], hidden_activation, code_activation),
+        Layer::stack(&widths[code..], hidden_activation, output_activation),
+    )
+}
