@@ -1,6 +1,7 @@
 //! Picks the reader for a path. A file's first bytes tell its format, not its name.
 
 use super::array::{self, Array, NPY_MAGIC, Npz};
+use super::contents::Contents;
 use super::folders::{self, Medium};
 use super::speech::{self, kaldi, wav};
 use super::table::{self, Table};
@@ -13,13 +14,6 @@ use crate::util::text;
 use anyhow::{Context, Result, bail, ensure};
 use std::io::Cursor;
 use std::path::Path;
-
-/// What a reader gives: finished rows, or a table whose columns have no roles yet.
-#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
-pub(super) enum Contents {
-    Numbers(Dataset<'static>),
-    Table(Table),
-}
 
 impl Dataset<'static> {
     /// Reads a file, a folder, a pattern of files, `-` for standard input, or a name such as

@@ -12,6 +12,7 @@
 pub(crate) mod array;
 mod checks;
 mod classes;
+mod contents;
 mod corpus;
 mod dataset;
 mod dirty;

@@ -1,7 +1,7 @@
 //! Several files as one data set: a folder of tables or arrays, or a pattern such as `day-*.csv`.
 
+use super::contents::Contents;
 use super::folders::{self, Medium};
-use super::load::Contents;
 use super::speech::kaldi;
 use super::table::{NoRows, TableJoiner};
 use super::{Dataset, Note, Precision, partitions};

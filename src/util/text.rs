@@ -74,7 +74,8 @@ pub fn aligned(rows: &[Vec<String>]) -> String {
         rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0)
     };
     let line = |row: &Vec<String>| {
-        let cells = row.iter().enumerate().map(|(at, cell)| format!("{cell:<0$}", width(at)));
+        let cells =
+            row.iter().enumerate().map(|(column, cell)| format!("{cell:<0$}", width(column)));
         format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
     };
     rows.iter().map(line).collect()
@@ -83,9 +84,9 @@ pub fn aligned(rows: &[Vec<String>]) -> String {
 /// Leaves out the columns that have nothing under their name in the first row.
 pub fn without_empty_columns(table: Vec<Vec<String>>) -> Vec<Vec<String>> {
     let used: Vec<_> = (0..table[0].len())
-        .filter(|&at| table[1..].iter().any(|row| !row[at].is_empty()))
+        .filter(|&column| table[1..].iter().any(|row| !row[column].is_empty()))
         .collect();
-    table.iter().map(|row| used.iter().map(|&at| row[at].clone()).collect()).collect()
+    table.iter().map(|row| used.iter().map(|&column| row[column].clone()).collect()).collect()
 }
 
 /// How a settings file spells a keyword.

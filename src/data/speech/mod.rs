@@ -4,6 +4,7 @@ mod deltas;
 pub(super) mod kaldi;
 #[cfg(feature = "sound")]
 mod mfcc;
+mod utterance;
 mod vectors;
 #[cfg_attr(not(feature = "sound"), path = "wav_left_out.rs")]
 pub(super) mod wav;
@@ -17,24 +18,13 @@ use super::{
 use crate::util::files::{self, Source};
 use crate::util::text::{self, counted, quoted};
 use anyhow::{Result, ensure};
-use ndarray::{Array2, ArrayView2, s};
+use ndarray::{ArrayView2, s};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use utterance::{CEPSTRA, UTTERANCE, Utterance};
 
 /// The frames in a row by default, as in Bourlard and Kabil.
 const CONTEXT: usize = 9;
-
-/// The cepstral coefficients of a frame. Features of this width get their differences by default.
-const CEPSTRA: usize = 13;
-
-/// The name of the rows' first id.
-const UTTERANCE: &str = "utterance";
-
-pub struct Utterance {
-    pub name: String,
-    /// `[frames, features]`.
-    pub frames: Array2<f32>,
-}
 
 /// WAV files under `root`, whose subfolders are labels.
 pub(super) fn read_recordings(

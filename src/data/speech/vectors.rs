@@ -19,7 +19,8 @@ pub fn assemble(utterances: &[Utterance]) -> Result<Dataset<'static>> {
         cells.extend(frames);
     }
     let mut data = Dataset::new(Values::F32(cells.into()), &[utterances.len(), width])?;
-    data.ids.push(MetadataColumn::new(UTTERANCE, utterances.iter().map(|it| &it.name)));
+    data.ids
+        .push(MetadataColumn::new(UTTERANCE, utterances.iter().map(|utterance| &utterance.name)));
     data.notes.push(Note::new("speech", "one vector an utterance", ""));
     Ok(data)
 }

@@ -1,26 +1,22 @@
 //! Typed columns as a table. Parquet files and the frames of pandas, polars and pyarrow all come
 //! this way, so that one frame gives one result however it arrives.
 
+mod chunks;
 mod pandas;
 mod scalars;
 mod vectors;
 
-use super::{Cells, Kind, NoRows, Table, columns_per_task};
+pub(super) use chunks::Converted;
+
+use super::{Kind, NoRows, Table, columns_per_task};
 use crate::data::panics;
 use crate::data::rows::check_features;
 use crate::util::text::{listed, quoted};
 use anyhow::{Context, Result, ensure};
 use arrow_array::ArrayRef;
-use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field, Schema};
+use chunks::{cast, row_count};
 use rayon::prelude::*;
-
-/// One column of a table, made from a typed column.
-pub(super) struct Converted {
-    pub name: String,
-    pub cells: Cells,
-    pub kind: Kind,
-}
 
 impl Table {
     /// A frame that lies in memory. `columns` holds the chunks of each field of `schema`. Floats
@@ -101,14 +97,4 @@ pub(super) fn assemble(
         columns.into_iter().map(|column| (column.name, (column.cells, column.kind))).collect();
     let table = Table::new(names, cells)?;
     Ok(Table { kinds, warnings: Vec::from_iter(warning), ..table })
-}
-
-fn row_count(chunks: &[ArrayRef]) -> usize {
-    chunks.iter().map(|chunk| chunk.len()).sum()
-}
-
-/// A value that does not fit the type is an error. Arrow's default would make it a null.
-fn cast(chunks: &[ArrayRef], to: &DataType) -> Result<Vec<ArrayRef>> {
-    let options = CastOptions { safe: false, ..CastOptions::default() };
-    chunks.iter().map(|chunk| Ok(cast_with_options(chunk, to, &options)?)).collect()
 }

@@ -30,6 +30,24 @@ pub enum Mark {
     Either(Decimal),
 }
 
+/// How to read `1,234` and `1.234` in a column that shows no other number with a mark.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Convention {
+    /// The user or the format says so.
+    Fixed(Decimal),
+    /// As the other columns do. With no evidence there either, this mark is decimal and the other
+    /// one is ambiguous.
+    Usually(Decimal),
+    /// As the other columns do, or else as the fitted table did.
+    AsFitted(Decimal),
+}
+
+impl Default for Convention {
+    fn default() -> Self {
+        Self::Fixed(Decimal::Point)
+    }
+}
+
 /// The unit of every column of durations.
 pub const SECONDS: &str = "seconds";
 

@@ -1,8 +1,8 @@
 //! CSV, TSV and their kin.
 
+use super::cell::Convention;
 use super::header::Record;
 use super::layout;
-use super::numbers::Convention;
 use super::{HeaderHints, Table};
 use crate::data::{DataSettings, Decimal, Note};
 use crate::util::text::require;

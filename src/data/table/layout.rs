@@ -1,8 +1,7 @@
 //! Makes a table of a file's records: below titles, under its header, above totals.
 
-use super::cell::{self, Cell};
+use super::cell::{self, Cell, Convention};
 use super::header::{HeaderSurvey, Record};
-use super::numbers::Convention;
 use super::{Cells, HeaderHints, NoRows, Table, Texts, fold};
 use crate::data::rows::check_features;
 use crate::data::{DataSettings, Note, write};

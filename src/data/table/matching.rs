@@ -1,8 +1,8 @@
 //! Finds a fitted model's columns in a new table.
 
 use super::categories::{self, MAX_LEVELS};
-use super::cell::SECONDS;
-use super::numbers::{self, Convention};
+use super::cell::{Convention, SECONDS};
+use super::numbers;
 use super::{Cells, Kind, Table, names, roles, without_places};
 use crate::data::schema::positional_name;
 use crate::data::{Column, DataSettings, Dataset, Schema, Values};

@@ -1,6 +1,6 @@
 //! Reads whole columns as numbers, settling the decimal mark from all the evidence in the file.
 
-use super::cell::{self, Cell, Mark, SECONDS};
+use super::cell::{self, Cell, Convention, Mark, SECONDS};
 use super::{Cells, Kind, Table, columns_per_task};
 use crate::data::Decimal;
 use crate::util::store::Store;
@@ -8,24 +8,6 @@ use crate::util::text;
 use anyhow::{Result, bail};
 use rayon::prelude::*;
 use std::collections::HashSet;
-
-/// How to read `1,234` and `1.234` in a column that shows no other number with a mark.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Convention {
-    /// The user or the format says so.
-    Fixed(Decimal),
-    /// As the other columns do. With no evidence there either, this mark is decimal and the other
-    /// one is ambiguous.
-    Usually(Decimal),
-    /// As the other columns do, or else as the fitted table did.
-    AsFitted(Decimal),
-}
-
-impl Default for Convention {
-    fn default() -> Self {
-        Self::Fixed(Decimal::Point)
-    }
-}
 
 /// A column's cells as numbers, and what stood in the way.
 #[derive(Default)]

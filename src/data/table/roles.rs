@@ -6,9 +6,7 @@ use super::numbers::{self, ParsedColumn};
 use super::{Kind, Table, fold, names};
 use crate::data::groups::{MIN_GROUPS, Partition, Standardized};
 use crate::data::schema::positional_name;
-use crate::data::{
-    Column, DataSettings, Dataset, Decimal, LABEL_NAMES, MetadataColumn, Note, Values, spread,
-};
+use crate::data::{Column, DataSettings, Dataset, Decimal, LABEL_NAMES, Note, Values, spread};
 use crate::util::auto::Auto;
 use crate::util::text::{counted, listed};
 use anyhow::Result;
@@ -217,13 +215,6 @@ fn has_serial_names(table: &Table, column: usize) -> bool {
             .filter(|stem| stem.len() < text.len())
     };
     stem(0).is_some() && spread(cells.len(), 200).into_iter().all(|row| stem(row) == stem(0))
-}
-
-/// Whether an id holds dates or times, by its first cells or by its name.
-pub fn holds_times(id: &MetadataColumn) -> bool {
-    let first = id.cells.iter().take(20).map(cell::read).filter(|cell| *cell != Cell::Missing);
-    let (dates, others): (Vec<_>, Vec<_>) = first.partition(|cell| *cell == Cell::Date);
-    dates.len() > others.len() || (names::mentions_time(&id.name) && !names::is_key(&id.name))
 }
 
 /// Whether any value has a fraction, as measurements do and ids do not.

@@ -4,10 +4,9 @@ mod ods;
 mod sheet;
 mod xlsx;
 
-use super::cell::{self, Cell};
+use super::cell::{self, Cell, Convention};
 use super::header::Record;
 use super::layout;
-use super::numbers::Convention;
 use super::{Cells, HeaderHints, Table};
 use crate::data::{DataSettings, Decimal, Note, Schema, panics};
 use crate::util::text::{counted, listed, quoted};

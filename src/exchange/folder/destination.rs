@@ -38,9 +38,9 @@ impl Destination {
     /// Checks the folder before any work is done. `force` allows one that has files in it, but
     /// never replaces a file that we did not write, or one that is read-only.
     pub fn claim(path: &Path, force: bool) -> Result<Self> {
-        let own = Self { path: path.to_owned(), _lock: Lock::take(path)? };
+        let destination = Self { path: path.to_owned(), _lock: Lock::take(path)? };
         let shown = path.display();
-        own.settle().with_context(|| format!("cannot write {shown}"))?;
+        destination.settle().with_context(|| format!("cannot write {shown}"))?;
         ensure!(
             force || !path.join(CHECKPOINTS).exists(),
             "{shown} has an unfinished run; give --resume to go on with it, or --force to start afresh"
@@ -49,7 +49,8 @@ impl Destination {
             force || !files::is_occupied(path),
             "{shown} is not empty; give --force to replace the model in it"
         );
-        own.check_replaceable().map(|()| own)
+        destination.check_replaceable()?;
+        Ok(destination)
     }
 
     pub fn path(&self) -> &Path {
@@ -59,7 +60,7 @@ impl Destination {
     fn check_replaceable(&self) -> Result<()> {
         let ours = own_files(&self.path);
         let is_foreign = |name: &&str| {
-            self.path.join(name).symlink_metadata().is_ok() && !ours.iter().any(|own| own == name)
+            self.path.join(name).symlink_metadata().is_ok() && !ours.iter().any(|ours| ours == name)
         };
         if let Some(name) = names().find(is_foreign) {
             bail!(
@@ -192,17 +193,18 @@ impl Destination {
         if let Body::Words(words) = &model.body {
             put("vectors.txt", words.to_text().as_ref())?;
         }
-        let is_ours = |name: &String| RECORDS.iter().chain(&REPORT).any(|it| it == name);
-        records
-            .iter()
-            .filter(|it| is_ours(&it.0))
-            .try_for_each(|(name, bytes)| put(name, bytes))?;
+        let is_ours = |name: &String| RECORDS.iter().chain(&REPORT).any(|known| known == name);
+        for (name, bytes) in records.iter().filter(|(name, _)| is_ours(name)) {
+            put(name, bytes)?;
+        }
         written.insert(0, DESCRIPTION.into());
         stage_file(DESCRIPTION, model.describe(written.clone())?.as_bytes())?;
-        Ok(written
-            .iter()
-            .filter(|_| syncs)
-            .try_for_each(|name| File::open(staging.join(name))?.sync_data())?)
+        if syncs {
+            for name in &written {
+                File::open(staging.join(name))?.sync_data()?;
+            }
+        }
+        Ok(())
     }
 
     /// Drops a model that is half written, and moves one that is ready into place. It can be cut
@@ -224,6 +226,9 @@ impl Destination {
                 files::move_staged(&ready.join(name), &self.path.join(name))?;
             }
         }
-        Ok([staging, ready].iter().filter(|it| it.exists()).try_for_each(fs::remove_dir_all)?)
+        Ok([staging, ready]
+            .iter()
+            .filter(|folder| folder.exists())
+            .try_for_each(fs::remove_dir_all)?)
     }
 }

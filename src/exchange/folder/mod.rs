@@ -242,7 +242,8 @@ impl Model {
 
 /// A file of the model in `folder`, whose writer may have been killed as it moved them into place.
 fn locate(folder: &Path, name: &str) -> PathBuf {
-    Some(folder.join(READY).join(name)).filter(|it| it.exists()).unwrap_or(folder.join(name))
+    let ready = folder.join(READY).join(name);
+    if ready.exists() { ready } else { folder.join(name) }
 }
 
 /// Those of the files `names` that the model in `folder` has, each with its contents.

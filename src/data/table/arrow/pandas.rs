@@ -1,6 +1,6 @@
 //! What pandas records beside the columns of a frame: its index, its categories and its periods.
 
-use super::{Converted, cast, scalars};
+use super::chunks::{Converted, cast, formatted};
 use crate::data::table::{Cells, Kind};
 use anyhow::Result;
 use arrow_array::ArrayRef;
@@ -81,9 +81,9 @@ pub fn periods(field: &Field, chunks: &[ArrayRef]) -> Result<(Cells, Kind)> {
         }
         Some("D") => {
             let dates = cast(&cast(chunks, &DataType::Int32)?, &DataType::Date32)?;
-            return Ok((Cells::Text(scalars::formatted(&dates, |_| {})?), Kind::Plain));
+            return Ok((Cells::Text(formatted(&dates, |_| {})?), Kind::Plain));
         }
-        _ => return Ok((Cells::Text(scalars::formatted(chunks, |_| {})?), Kind::Index)),
+        _ => return Ok((Cells::Text(formatted(chunks, |_| {})?), Kind::Index)),
     };
     let counts = chunks.iter().flat_map(|chunk| chunk.as_primitive::<Int64Type>());
     let texts = counts.map(|count| count.map(spell).unwrap_or_default()).collect();

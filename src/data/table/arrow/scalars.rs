@@ -1,6 +1,7 @@
 //! Columns of single values as numbers, or as the text that a CSV file would hold.
 
-use super::{cast, pandas, row_count};
+use super::chunks::{cast, formatted, row_count};
+use super::pandas;
 use crate::data::table::{Cells, Kind, Texts};
 use crate::kernels::on_huge_pages;
 use crate::util::store::Store;
@@ -9,7 +10,6 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type, Int64Type, IntervalMonthDayNanoType};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
 use arrow_buffer::IntervalMonthDayNano;
-use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{DataType, Field, IntervalUnit, TimeUnit};
 use bytemuck::Pod;
 
@@ -151,24 +151,4 @@ fn timestamps(chunks: &[ArrayRef], unit: TimeUnit, has_zone: bool) -> Result<Tex
             text.replace_range(text.len() - 1.., "+00:00");
         }
     })
-}
-
-/// As Arrow prints the values, after `amend` has had each text.
-pub fn formatted(chunks: &[ArrayRef], amend: impl Fn(&mut String)) -> Result<Texts> {
-    let options = FormatOptions::new().with_display_error(false);
-    let mut texts = Texts::default();
-    let mut text = String::new();
-    for chunk in chunks {
-        let formatter = ArrayFormatter::try_new(chunk, &options)?;
-        for row in 0..chunk.len() {
-            text.clear();
-            // A date beyond the calendar, such as a database's `infinity`, is a missing cell.
-            if formatter.value(row).write(&mut text).is_err() {
-                text.clear();
-            }
-            amend(&mut text);
-            texts.push(&text);
-        }
-    }
-    Ok(texts)
 }

@@ -1,6 +1,7 @@
 //! A column of lists of equally many numbers, as embeddings are stored, as a column for each place.
 
-use super::{Converted, cast, convert_by_type, row_count};
+use super::chunks::{Converted, cast, row_count};
+use super::convert_by_type;
 use crate::data::rows::check_features;
 use crate::data::table::{Cells, Kind};
 use crate::util::files;
