@@ -234,3 +234,27 @@ fn read_npz(
     }
     Ok(data)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each file has only its format's first bytes, so a build with the feature finds it damaged.
+    #[test]
+    fn a_format_is_refused_by_the_name_of_its_feature_only_if_that_is_off() {
+        let folder = tempfile::tempdir().unwrap();
+        for (file, head, feature, is_on) in [
+            ("a.parquet", &b"PAR1"[..], "parquet", cfg!(feature = "parquet")),
+            ("a.xls", b"\xD0\xCF\x11\xE0", "workbooks", cfg!(feature = "workbooks")),
+            ("a.png", b"\x89PNG\r\n\x1A\n", "images", cfg!(feature = "images")),
+            ("a.wav", b"RIFF\0\0\0\0WAVE", "sound", cfg!(feature = "sound")),
+            ("sound", b"RIFF\0\0\0\0WAVE", "sound", cfg!(feature = "sound")),
+        ] {
+            let path = folder.path().join(file);
+            std::fs::write(&path, head).unwrap();
+            let error = Dataset::load(&path, &DataSettings::default()).err().unwrap();
+            let message = format!("{error:#}");
+            assert_eq!(message.contains(&format!("feature \"{feature}\"")), !is_on, "{message}");
+        }
+    }
+}

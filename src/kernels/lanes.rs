@@ -127,7 +127,7 @@ impl<S: Simd> Lanes<S> {
         power.mul_add(exp_r_m1, power)
     }
 
-    /// For positive, normal values.
+    /// The natural logarithm, for positive values that are not denormal.
     #[inline(always)]
     pub fn ln(self) -> Self {
         // With this offset, `self = 2^n m` for an `m` between √½ and √2.

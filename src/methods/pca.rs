@@ -46,7 +46,7 @@ pub struct TrainingRows<'a> {
     pub rows: &'a Rows<'a>,
     /// The indices of the rows to use.
     pub which: &'a [usize],
-    /// Of those rows, before scaling.
+    /// The statistics of those rows, before scaling.
     pub statistics: &'a Statistics,
     /// How they are scaled.
     pub preprocess: &'a Preprocess,

@@ -90,7 +90,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// For flat rows.
+    /// A checked plan for flat rows.
     pub fn new(inputs: usize, encoder: Vec<Layer>, decoder: Vec<Layer>) -> Result<Self> {
         Self { inputs, layout: Layout::Flat, encoder, decoder }.checked()
     }
@@ -172,7 +172,7 @@ impl Plan {
         [("encoder", &self.encoder), ("decoder", &self.decoder)]
     }
 
-    /// Those of the encoder, and then those of the decoder.
+    /// The layers of the encoder, and then those of the decoder.
     pub fn layers(&self) -> Vec<Layer> {
         [&self.encoder[..], &self.decoder].concat()
     }

@@ -40,7 +40,8 @@ impl Header {
         ensure!(pixels > 0, "the image has no pixels");
         ensure!(pixels <= MAX_PIXELS, "{height}x{width} is over the limit of 134 megapixels");
         let orientation = decoder.orientation()?;
-        let turned = matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH);
+        let is_sideways =
+            matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH);
         let open = || File::open(path).map(BufReader::new);
         let has_more_frames = match format {
             ImageFormat::Tiff => tiff::decoder::Decoder::new(open()?)?.more_images(),
@@ -54,7 +55,7 @@ impl Header {
                 .get_palette()
                 .is_some_and(|palette| palette.iter().all(is_grey));
         Ok(Self {
-            size: if turned { [width, height] } else { [height, width] },
+            size: if is_sideways { [width, height] } else { [height, width] },
             color: if has_grey_palette { ColorType::L8 } else { decoder.color_type() },
             has_more_frames,
             format,

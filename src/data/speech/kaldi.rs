@@ -72,21 +72,21 @@ fn write_floats<'a>(
     Ok(out.write_all(&values.flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>())?)
 }
 
+/// Reads the value that follows a key.
 type Parser<T> = fn(&mut dyn BufRead) -> Result<T>;
 
+/// Each key of an archive or an index, with its value.
 fn entries<T>(path: &Path, source: Source, parse: Parser<T>) -> Result<Vec<(String, T)>> {
     let named = |key: &str| format!("utterance {}", quoted(key));
     let mut entries = Vec::new();
     if is_index(path) {
-        for line in files::decode_text(&source.into_bytes()?)?
-            .lines()
-            .map(str::trim)
-            .filter(|part| !part.is_empty())
-        {
-            let (key, place) = line
+        let bytes = source.into_bytes()?;
+        let index = files::decode_text(&bytes)?;
+        for line in index.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            let (key, location) = line
                 .split_once(char::is_whitespace)
                 .with_context(|| format!("{} has no file", named(line)))?;
-            let value = open_at(path, place.trim()).and_then(|mut reader| parse(&mut reader));
+            let value = open_at(path, location.trim()).and_then(|mut reader| parse(&mut reader));
             entries.push((key.to_owned(), value.with_context(|| named(key))?));
         }
         return Ok(entries);
@@ -105,16 +105,16 @@ fn entries<T>(path: &Path, source: Source, parse: Parser<T>) -> Result<Vec<(Stri
     }
 }
 
-/// `FILE:OFFSET`, where the file is found as Kaldi would find it, or else beside the index.
-fn locate(index: &Path, place: &str) -> (PathBuf, u64) {
+/// The file and the offset of `FILE:OFFSET`. The file is found as Kaldi would find it, or else
+/// beside the index.
+fn locate(index: &Path, location: &str) -> (PathBuf, u64) {
     let split =
-        place.rsplit_once(':').and_then(|(file, offset)| Some((file, offset.parse().ok()?)));
-    let (file, offset) = split.unwrap_or((place, 0));
+        location.rsplit_once(':').and_then(|(file, offset)| Some((file, offset.parse().ok()?)));
+    let (file, offset) = split.unwrap_or((location, 0));
     let beside = index.with_file_name(file);
-    (
-        if beside.exists() && !Path::new(file).exists() { beside } else { PathBuf::from(file) },
-        offset,
-    )
+    let is_beside = beside.exists() && !Path::new(file).exists();
+    let path = if is_beside { beside } else { PathBuf::from(file) };
+    (path, offset)
 }
 
 /// The archives that `path` points into, if it is an index.
@@ -122,28 +122,29 @@ pub fn archives_behind(path: &Path) -> BTreeSet<PathBuf> {
     let index =
         is_index(path).then(|| std::fs::read_to_string(path).ok()).flatten().unwrap_or_default();
     let places = index.lines().filter_map(|line| line.trim().split_once(char::is_whitespace));
-    places.map(|(_, place)| locate(path, place.trim()).0).collect()
+    places.map(|(_, location)| locate(path, location.trim()).0).collect()
 }
 
-fn open_at(index: &Path, place: &str) -> Result<BufReader<File>> {
+fn open_at(index: &Path, location: &str) -> Result<BufReader<File>> {
     ensure!(
-        !place.ends_with('|'),
+        !location.ends_with('|'),
         "{} is a command, which is not run; write its output to an archive",
-        quoted(place)
+        quoted(location)
     );
     ensure!(
-        !place.ends_with(']'),
+        !location.ends_with(']'),
         "{} has a range of rows; apply it with copy-feats",
-        quoted(place)
+        quoted(location)
     );
-    let (path, offset) = locate(index, place);
+    let (path, offset) = locate(index, location);
     let mut file = File::open(&path).with_context(|| path.display().to_string())?;
     file.seek(SeekFrom::Start(offset))?;
     Ok(BufReader::new(file))
 }
 
-/// Memory grows with what has been read, so that a header which claims too much costs nothing.
-fn cells<const N: usize>(reader: &mut dyn BufRead, count: usize) -> Result<Vec<[u8; N]>> {
+/// Reads `count` cells of `N` bytes. Memory grows with what has been read, so that a header which
+/// claims too much costs nothing.
+fn read_cells<const N: usize>(reader: &mut dyn BufRead, count: usize) -> Result<Vec<[u8; N]>> {
     let mut bytes = Vec::new();
     let wanted = count.saturating_mul(N) as u64;
     let found = reader.take(wanted).read_to_end(&mut bytes)? as u64;
@@ -154,28 +155,29 @@ fn cells<const N: usize>(reader: &mut dyn BufRead, count: usize) -> Result<Vec<[
     Ok(bytes.as_chunks().0.to_vec())
 }
 
-/// Each is its size, 4, and then its bytes.
-fn integers(reader: &mut dyn BufRead, count: usize) -> Result<Vec<i32>> {
+/// Kaldi writes an integer as its size in bytes, which must be 4, and then those bytes.
+fn read_integers(reader: &mut dyn BufRead, count: usize) -> Result<Vec<i32>> {
     let integer = |[size, bytes @ ..]: [u8; 5]| (size == 4).then(|| i32::from_le_bytes(bytes));
-    cells(reader, count)?
+    read_cells(reader, count)?
         .into_iter()
         .map(integer)
         .collect::<Option<_>>()
         .context("damaged, or not 32-bit integers")
 }
 
-fn size(value: i32) -> Result<usize> {
+fn to_size(value: i32) -> Result<usize> {
     usize::try_from(value).ok().with_context(|| format!("damaged: it has a size of {value}"))
 }
 
+/// Whether the mark of binary data comes next. If so, it is consumed.
 fn is_binary(reader: &mut dyn BufRead) -> Result<bool> {
-    Ok(reader.fill_buf()?.starts_with(&BINARY[..1]) && cells::<2>(reader, 1)?[0] == BINARY)
+    Ok(reader.fill_buf()?.starts_with(&BINARY[..1]) && read_cells::<2>(reader, 1)?[0] == BINARY)
 }
 
 fn labels(reader: &mut dyn BufRead) -> Result<Vec<String>> {
     if is_binary(reader)? {
-        let count = size(integers(reader, 1).context("not an alignment")?[0])?;
-        return Ok(integers(reader, count)?.iter().map(i32::to_string).collect());
+        let count = to_size(read_integers(reader, 1).context("not an alignment")?[0])?;
+        return Ok(read_integers(reader, count)?.iter().map(i32::to_string).collect());
     }
     let mut line = String::new();
     reader.read_line(&mut line)?;
@@ -195,16 +197,17 @@ fn features(reader: &mut dyn BufRead) -> Result<Features> {
     if kind.starts_with(b"CM") {
         return Ok(Features { frames: compressed(reader, &kind)?, is_vector: false });
     }
+    // Float or double, and matrix or vector.
     let [precision @ (b'F' | b'D'), form @ (b'M' | b'V'), b' '] = kind[..] else {
         bail!("not a matrix or a vector of features; alignments go in --labels");
     };
     let is_vector = form == b'V';
-    let rows = if is_vector { 1 } else { size(integers(reader, 1)?[0])? };
-    let columns = size(integers(reader, 1)?[0])?;
+    let rows = if is_vector { 1 } else { to_size(read_integers(reader, 1)?[0])? };
+    let columns = to_size(read_integers(reader, 1)?[0])?;
     let values = if precision == b'F' {
-        cells(reader, rows * columns)?.into_iter().map(f32::from_le_bytes).collect()
+        read_cells(reader, rows * columns)?.into_iter().map(f32::from_le_bytes).collect()
     } else {
-        cells(reader, rows * columns)?
+        read_cells(reader, rows * columns)?
             .into_iter()
             .map(|bytes| f64::from_le_bytes(bytes) as f32)
             .collect()
@@ -234,24 +237,25 @@ fn text_features(reader: &mut dyn BufRead) -> Result<Features> {
 /// `CM2` and `CM3` spread 16 or 8 bits evenly over the matrix's range. `CM` has four 16-bit
 /// quantiles for each column, and then each column's bytes, which lie between them.
 fn compressed(reader: &mut dyn BufRead, kind: &[u8]) -> Result<Array2<f32>> {
-    let header = cells::<4>(reader, 4)?;
+    let header = read_cells::<4>(reader, 4)?;
     let [least, range] = [0, 1].map(|field| f32::from_le_bytes(header[field]));
-    let rows = size(i32::from_le_bytes(header[2]))?;
-    let columns = size(i32::from_le_bytes(header[3]))?;
-    let wide = |reader: &mut dyn BufRead, count| -> Result<Vec<f32>> {
+    let rows = to_size(i32::from_le_bytes(header[2]))?;
+    let columns = to_size(i32::from_le_bytes(header[3]))?;
+    let read_16_bits = |reader: &mut dyn BufRead, count| -> Result<Vec<f32>> {
         let level = |bytes| least + range * (f32::from(u16::from_le_bytes(bytes)) / 65535.0);
-        Ok(cells(reader, count)?.into_iter().map(level).collect())
+        Ok(read_cells(reader, count)?.into_iter().map(level).collect())
     };
     let values = match kind {
-        b"CM2 " => wide(reader, rows * columns)?,
-        b"CM3 " => cells(reader, rows * columns)?
+        b"CM2 " => read_16_bits(reader, rows * columns)?,
+        b"CM3 " => read_cells(reader, rows * columns)?
             .into_iter()
             .map(|[byte]| least + range * (f32::from(byte) / 255.0))
             .collect(),
         b"CM " => {
+            // The bytes that stand for the four quantiles. Between them, the values are linear.
             const KNOTS: [f32; 4] = [0.0, 64.0, 192.0, 255.0];
-            let quantiles = wide(reader, 4 * columns)?;
-            let bytes = cells::<1>(reader, rows * columns)?;
+            let quantiles = read_16_bits(reader, 4 * columns)?;
+            let bytes = read_cells::<1>(reader, rows * columns)?;
             let value = |index: usize| {
                 let row = index / columns;
                 let column = index % columns;

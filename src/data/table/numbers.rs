@@ -80,6 +80,7 @@ impl ParsedColumn {
         Self { values: values.into(), ..parsed }
     }
 
+    /// Records what a number shows of the column's decimal mark and unit.
     fn add(&mut self, row: usize, number: cell::Number) {
         self.numbers += 1;
         match number.mark {
@@ -198,24 +199,21 @@ pub fn read(table: &Table, columns: &[usize]) -> Result<(Vec<ParsedColumn>, Opti
         .with_min_len(together)
         .map(|&column| ParsedColumn::of(table, column).spilled_if_large(table))
         .collect::<Result<_>>()?;
-    let seen = [0, 1].map(|mark| {
-        parsed_columns.iter().any(|parsed| parsed.texts == 0 && parsed.evidence[mark].is_some())
-    });
+    // Only columns that are all numbers count as evidence.
+    let numeric = || parsed_columns.iter().filter(|parsed| parsed.texts == 0);
+    let seen = [Decimal::Point, Decimal::Comma]
+        .map(|mark| numeric().any(|parsed| parsed.evidence[mark as usize].is_some()));
     let (decimal, usual) = match table.convention {
         Convention::Fixed(decimal) => (Some(decimal), decimal),
         Convention::Usually(usual) => (sole_mark(seen), usual),
         Convention::AsFitted(fitted) => (sole_mark(seen).or(Some(fitted)), fitted),
     };
-    let marked = seen.contains(&true)
-        || parsed_columns
-            .iter()
-            .any(|parsed| parsed.texts == 0 && parsed.undecided.contains(&true));
+    let marked = seen.contains(&true) || numeric().any(|parsed| parsed.undecided.contains(&true));
     let shown = marked.then(|| sole_mark(seen).or(decimal).unwrap_or(usual));
-    let settled = parsed_columns.into_par_iter().zip(columns).with_min_len(together).map(
-        |(mut parsed, &column)| {
-            parsed.settle(&table.columns[column], decimal, usual);
-            parsed.spilled_if_large(table)
-        },
-    );
+    let unsettled = parsed_columns.into_par_iter().zip(columns).with_min_len(together);
+    let settled = unsettled.map(|(mut parsed, &column)| {
+        parsed.settle(&table.columns[column], decimal, usual);
+        parsed.spilled_if_large(table)
+    });
     Ok((settled.collect::<Result<_>>()?, shown))
 }

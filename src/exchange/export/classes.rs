@@ -4,7 +4,7 @@ use crate::nn::{Activation, Filter, Layer};
 
 pub struct Class {
     pub name: &'static str,
-    /// Of its constructor.
+    /// The arguments of its constructor.
     pub arguments: String,
     /// Its source, if `torch.nn` has no such module.
     pub definition: Option<&'static str>,

@@ -12,7 +12,7 @@ use anyhow::Result;
 use std::io::{Cursor, Write};
 use zip::write::SimpleFileOptions;
 
-/// For `torch.load(weights_only=True)`.
+/// The bytes of a state dict, for `torch.load(weights_only=True)`.
 pub fn state_dict(model: &Portable) -> Result<Vec<u8>> {
     let state = &model.state;
     let data = Pickle::of(|out| {
@@ -26,7 +26,7 @@ pub fn state_dict(model: &Portable) -> Result<Vec<u8>> {
     archive(state, &[("data.pkl", &data)])
 }
 
-/// For `torch.jit.load`.
+/// The bytes of a TorchScript module, for `torch.jit.load`.
 pub fn torchscript(model: &Portable) -> Result<Vec<u8>> {
     let state = &model.state;
     let classes = LayerClasses::of(model);

@@ -116,7 +116,7 @@ impl Destination {
         Ok(has_succeeded && is_whole)
     }
 
-    /// Of the model in the folder. Null if it has none.
+    /// The metrics of the model in the folder. Null if it has none.
     pub fn metrics(&self) -> Value {
         files::read_json(&self.path.join(METRICS)).unwrap_or_default()
     }

@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 /// A plan, with the path of the module that each of its layers took its weights from.
 pub struct MatchedPlan<'a> {
     pub plan: &'a Plan,
-    /// Those of the encoder, and then those of the decoder.
+    /// The layers of the encoder, and then those of the decoder.
     pub layers: Vec<Layer>,
     /// One for each layer. `None` for a layer with no weights of its own.
     pub paths: Vec<Option<String>>,

@@ -85,7 +85,7 @@ impl Sheet {
     }
 }
 
-/// As in `C7`.
+/// A position as a spreadsheet names it, such as `C7`.
 pub fn address((row, column): Position) -> String {
     let mut letters = String::new();
     let mut rest = u64::from(column) + 1;
