@@ -13,7 +13,9 @@ use std::borrow::Cow;
 pub struct Dataset<'a> {
     /// Where it came from, for messages.
     pub name: String,
+    /// The cells.
     pub rows: Rows<'a>,
+    /// What the columns mean.
     pub schema: Schema,
     /// The columns that name the rows.
     pub ids: Vec<MetadataColumn>,
@@ -34,11 +36,14 @@ pub struct Dataset<'a> {
 /// An id, a label or a group: a column that is no feature, and goes to the output as it was typed.
 #[derive(Clone)]
 pub struct MetadataColumn {
+    /// Its header.
     pub name: String,
+    /// One for each row.
     pub cells: Texts,
 }
 
 impl MetadataColumn {
+    /// A column of these `cells`.
     pub fn new<T: AsRef<str>>(name: &str, cells: impl IntoIterator<Item = T>) -> Self {
         Self { name: name.to_owned(), cells: cells.into_iter().collect() }
     }
@@ -157,6 +162,7 @@ impl<'a> Dataset<'a> {
         })
     }
 
+    /// Gives each row a class, for LDA and for probes.
     pub fn set_labels(&mut self, labels: MetadataColumn) -> Result<()> {
         let given = labels.cells.len();
         let rows = self.rows.count();
@@ -188,7 +194,7 @@ impl<'a> Dataset<'a> {
         let names: Vec<_> = self.numbers_left_out.iter().map(|name| text::quoted(name)).collect();
         let left_out = (!names.is_empty()).then(|| {
             let names = names.join(", ");
-            format!("left out {names} as ids or times; --keep COLUMN makes one a feature")
+            format!("left out {names} as ids or times; <data.keep=COLUMN> makes one a feature")
         });
         self.warnings.iter().cloned().chain(left_out).collect()
     }

@@ -24,7 +24,6 @@ mod labels;
 mod load;
 mod mask;
 mod named;
-mod panics;
 mod partitions;
 mod real;
 mod rows;

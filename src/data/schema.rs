@@ -77,6 +77,7 @@ pub enum Framing {
 pub struct Schema {
     /// The shape of one row.
     pub shape: Vec<usize>,
+    /// The type that rows are written in.
     pub precision: Precision,
     /// The columns of a table that are features. Empty for an array.
     pub columns: Vec<Column>,
@@ -88,6 +89,7 @@ pub struct Schema {
     pub decimal: Option<Decimal>,
     /// The columns that are copied to the output, and are no features.
     pub ids: Vec<String>,
+    /// The name of the column of labels.
     pub label: Option<String>,
     /// The least and greatest value fitted: for each column of a table, or once for an array.
     pub ranges: Vec<[f64; 2]>,
@@ -97,12 +99,13 @@ pub struct Schema {
     /// The texts that are read as missing, in any column of a table.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub markers: Vec<String>,
-    /// Set if the rows are windows.
+    /// How the rows were cut from a series or from speech, if they were.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub framing: Option<Framing>,
 }
 
 impl Schema {
+    /// For plain numbers with no names. `shape` is that of one row.
     pub fn of_array(shape: Vec<usize>, precision: Precision) -> Self {
         Self {
             shape,
@@ -152,6 +155,7 @@ impl Schema {
         self.columns.iter().map(|column| column.levels.len()).collect()
     }
 
+    /// Whether any column is categorical.
     pub fn has_categories(&self) -> bool {
         self.columns.iter().any(|column| !column.levels.is_empty())
     }
@@ -193,7 +197,7 @@ impl Schema {
         if self.columns.is_empty() { vec![0..self.width(); 1] } else { self.spans() }
     }
 
-    /// The width of a row once its categories are one-hot.
+    /// The values that a network sees, where a category has one for each level.
     pub fn features(&self) -> usize {
         self.width() + self.levels().iter().map(|n| n.saturating_sub(1)).sum::<usize>()
     }

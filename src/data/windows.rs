@@ -38,10 +38,8 @@ impl<'a> Dataset<'a> {
             let fitted_length = fitted.framing.as_ref().map(|_| fitted.shape[0]);
             require!(
                 fitted_length == Some(length),
-                "the model takes {}; leave out --window",
-                fitted_length.map_or("no windows".into(), |fitted_length| format!(
-                    "windows of {fitted_length}"
-                ))
+                "the model takes {}; leave out <data.window>",
+                fitted_length.map_or("no windows".into(), |steps| format!("windows of {steps}"))
             );
         }
         let are_windows = self.schema.columns.is_empty() && self.schema.width() == fitted.width();
@@ -102,7 +100,7 @@ impl<'a> Dataset<'a> {
         let categories = self.schema.columns.iter().filter(|column| !column.levels.is_empty());
         require!(
             !self.schema.has_categories(),
-            "{}: a window holds only numbers; --drop {}, or give --group for one that names the series",
+            "{}: a window holds only numbers; <data.drop={}>, or give <data.group> for one that names the series",
             self.name,
             text::listed(categories.map(|column| &column.name))
         );

@@ -26,7 +26,7 @@ impl Format {
             "csv" => Ok(Self::Csv),
             "ark" => Ok(Self::Archive),
             _ => bail!(WrongCall(format!(
-                "--out {} must end in .npy or .csv, or for speech in .ark",
+                "<out> {} must end in .npy or .csv, or for speech in .ark",
                 path.display()
             ))),
         }
@@ -100,6 +100,7 @@ impl Dataset<'_> {
         files::replace(path, |out| self.write_to(out, format))
     }
 
+    /// Writes the rows to `out`, in `format`.
     pub fn write_to(&self, out: &mut dyn Write, format: Format) -> Result<()> {
         let width = self.rows.columns();
         let values = &self.rows.borrowed().into_values()?;

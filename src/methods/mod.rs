@@ -2,6 +2,7 @@
 //! word vectors.
 
 mod centred;
+mod companions;
 mod dimension;
 mod f32_products;
 mod isomap;
@@ -15,9 +16,10 @@ pub(crate) mod start;
 mod subspace;
 pub mod words;
 
+pub use companions::find_companions;
 pub use dimension::IntrinsicDimension;
 pub use isomap::Isomap;
-pub use lda::Lda;
+pub use lda::{Lda, Shrinkage};
 pub use map::{Mapped, Mapping, NeighborMap, Placement};
 pub use moments::Moments;
 pub use pca::{Pca, TrainingRows, Variances};

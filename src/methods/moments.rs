@@ -27,6 +27,7 @@ const SCATTER: usize = 4;
 pub struct Moments(pub Array2<f64>);
 
 impl Moments {
+    /// The moments of all the rows of `data`.
     pub fn of(data: &Dataset) -> Result<Self> {
         let rows = data.rows.count();
         let features = data.rows.features();
@@ -68,6 +69,7 @@ impl Moments {
         Ok(Self(merged))
     }
 
+    /// The PCA of the rows, with `dim` codes.
     pub fn pca(&self, schema: &Schema, scale: Scale, dim: usize) -> Result<Pca> {
         let rows = self.0[(COUNT, 0)];
         let features = self.0.ncols();

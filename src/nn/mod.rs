@@ -7,6 +7,7 @@ pub(crate) mod chain;
 mod fill;
 mod first_layer;
 mod forward;
+mod gpu;
 mod layer;
 mod network;
 pub mod objective;
@@ -17,6 +18,7 @@ mod settings;
 pub(crate) mod torch;
 
 pub use activation::Activation;
+pub use architecture::NetworkSpec;
 pub use bounds::Bounds;
 pub use fill::Fill;
 pub(crate) use first_layer::background_of;

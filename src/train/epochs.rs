@@ -1,118 +1,129 @@
 //! The epoch loop.
 
-use super::footprint::EVALUATED_ROWS;
-use super::{Epoch, Pace, Step, Training, Update};
+use super::history::{Epoch, TrainingState};
+use super::state::Snapshot;
+use super::{Pace, Step, Training, Update};
 use crate::nn::Weights;
 use crate::nn::objective::{Draw, Latent};
 use crate::util::rng::Rng;
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use std::time::Instant;
 
 /// A loss this many times the scale of the problem has diverged, even if it is still finite.
 const DIVERGED: f64 = 1e6;
-
-/// Where a run is at the end of an epoch. With the best weights, the latest ones and the
-/// optimiser's state, it is a checkpoint.
-#[derive(Serialize, Deserialize)]
-pub struct Standing {
-    pub history: Vec<Epoch>,
-    pub best_epoch: usize,
-    /// Steps.
-    pub taken: usize,
-    least_loss: f64,
-    ceiling: f64,
-}
-
-impl Epoch {
-    /// The loss that chooses among epochs.
-    fn monitored(&self) -> f64 {
-        self.validation_loss.or(self.validation_error).unwrap_or(self.train_loss)
-    }
-}
+/// The training rows on which the very last update is tried.
+const FINAL_CHECK_ROWS: usize = 256;
 
 impl Training<'_> {
-    /// Epoch 0.
-    pub(super) fn start(&self, step: &mut dyn Step) -> Result<Standing> {
-        let initial = self.mean_loss(step, self.train, Draw::Fixed)?.unwrap_or(0.0);
-        let (first, ceiling) =
-            (self.validated(step, 0, initial, 0.0)?, DIVERGED * initial.max(self.problem_scale()));
-        Ok(Standing {
-            least_loss: first.monitored(),
-            history: vec![first],
+    /// Measures the initial weights, as epoch 0.
+    pub(super) fn start(&self, step: &mut dyn Step) -> Result<TrainingState> {
+        let initial_loss = self.mean_loss(step, self.train, Draw::Fixed)?.unwrap_or(0.0);
+        let epoch = self.validated(step, 0, initial_loss, 0.0)?;
+        Ok(TrainingState {
+            least_loss: epoch.monitored(),
+            history: vec![epoch],
             best_epoch: 0,
-            taken: 0,
-            ceiling,
+            steps: 0,
+            ceiling: DIVERGED * initial_loss.max(self.problem_scale()),
         })
     }
 
-    /// Goes on from `run`, which follows the `earlier` steps of other runs. `rng` is as it was at
+    /// Goes on from `state`, which follows the `earlier_steps` of other runs. `rng` is as it was at
     /// epoch 0. Gives the epoch in which the loss blew up, if it did.
     pub(super) fn run_epochs(
         &self,
         step: &mut dyn Step,
-        run: &mut Standing,
+        state: &mut TrainingState,
         best: &mut Weights,
         rng: &mut Rng,
-        earlier: usize,
+        earlier_steps: usize,
     ) -> Result<Option<usize>> {
         let keeps_last = self.validation.is_empty()
             || self.examples.objective.settings.latent == Latent::Adversarial;
         let patience = self.settings.patience.filter(|_| !keeps_last).unwrap_or(usize::MAX).max(1);
-        let total = self.settings.total_steps(self.train.len());
-        let (mut pace, mut diverged, mut stopped) = (Pace::new(self.checkpoint), None, false);
-        self.progress.plan(total);
+        let total_steps = self.settings.total_steps(self.train.len());
+        self.progress.plan(total_steps);
         // While a single layer is pretrained, there is no model yet that Ctrl-C could keep.
         if self.checkpoint.is_none_or(|slot| slot.layer == 0) {
             self.progress.begin_training();
         }
-        self.progress.advance(run.taken)?;
-        run.history[1..].iter().for_each(|_| _ = rng.epoch_order(&[]));
-        while run.taken < total && run.history.len() - 1 - run.best_epoch < patience && !stopped {
-            let (epoch, clock) = (run.history.len(), Instant::now());
-            let (mut loss, mut seen) = (0.0, 0);
-            for batch in
-                rng.epoch_order(self.train).chunks(self.settings.batch()).take(total - run.taken)
-            {
-                loss += step.train(batch, &Update::new(self.settings, run.taken, total, earlier));
-                (seen, run.taken) = (seen + batch.len(), run.taken + 1);
-                self.progress.advance(1)?;
-                stopped = self.progress.is_stopped();
-                if stopped || !loss.is_finite() {
-                    break;
-                }
-            }
-            let train_loss = (loss + step.withheld_loss()) / seen as f64;
-            let record = self.validated(step, epoch, train_loss, clock.elapsed().as_secs_f64())?;
+        self.progress.advance(state.steps)?;
+        // A resumed run makes the draws of its earlier epochs again, so that it gets the same batches.
+        for _ in 1..state.history.len() {
+            rng.epoch_order(&[]);
+        }
+
+        let mut pace = Pace::new(self.checkpoint);
+        let mut diverged = None;
+        while state.steps < total_steps && state.history.len() - 1 - state.best_epoch < patience {
+            let number = state.history.len();
+            let clock = Instant::now();
+            let (train_loss, is_stopped) =
+                self.run_epoch(step, &mut state.steps, rng, earlier_steps)?;
+            let epoch = self.validated(step, number, train_loss, clock.elapsed().as_secs_f64())?;
+            let monitored = epoch.monitored();
+            state.history.push(epoch);
+
             // The last update comes after the last loss, so with no validation rows it is tried here.
-            let (last, monitored) =
-                (keeps_last && (run.taken == total || stopped), record.monitored());
-            let tried = &self.train[..if last { self.train.len().min(256) } else { 0 }];
-            let latest = self.mean_loss(step, tried, Draw::Fixed)?.unwrap_or(0.0);
-            let sound = [train_loss, monitored, latest].iter().all(|&loss| loss <= run.ceiling);
-            let is_best = last || monitored < run.least_loss;
-            let wanted = (sound && is_best).then(|| step.weights());
-            run.least_loss = run.least_loss.min(monitored);
-            run.history.push(record);
-            if !sound || wanted.iter().flatten().flatten().any(|value| !value.is_finite()) {
-                diverged = Some(epoch);
+            let is_kept_as_last = keeps_last && (state.steps == total_steps || is_stopped);
+            let checked_rows =
+                if is_kept_as_last { self.train.len().min(FINAL_CHECK_ROWS) } else { 0 };
+            let final_loss = self.mean_loss(step, &self.train[..checked_rows], Draw::Fixed)?;
+            let losses = [train_loss, monitored, final_loss.unwrap_or(0.0)];
+            let is_sound = losses.iter().all(|&loss| loss <= state.ceiling);
+            let is_best = is_kept_as_last || monitored < state.least_loss;
+            state.least_loss = state.least_loss.min(monitored);
+            let weights = (is_sound && is_best).then(|| step.weights());
+            if !is_sound || weights.iter().flatten().flatten().any(|value| !value.is_finite()) {
+                diverged = Some(number);
                 break;
             }
-            if let Some(weights) = wanted {
-                (*best, run.best_epoch) = (weights, epoch);
+            if let Some(weights) = weights {
+                *best = weights;
+                state.best_epoch = number;
             }
             // An epoch that was cut short is no place to go on from.
-            if !stopped {
-                pace.offer(run, || {
-                    let momentum = step.momentum(earlier + run.taken).into_arrays();
-                    [best.clone(), step.weights(), momentum].into_iter().flatten().collect()
-                });
+            if is_stopped {
+                break;
             }
+            pace.offer(state, || {
+                let optimizer = step.optimizer_state(earlier_steps + state.steps);
+                Snapshot { best: best.clone(), latest: step.weights(), optimizer }.into_arrays()
+            });
         }
-        self.progress.advance(total - run.taken)?;
+        self.progress.advance(total_steps - state.steps)?;
         Ok(diverged)
     }
 
+    /// One pass over the training rows, which it adds to the count of `steps`. Gives their mean loss,
+    /// and whether the user stopped it early.
+    fn run_epoch(
+        &self,
+        step: &mut dyn Step,
+        steps: &mut usize,
+        rng: &mut Rng,
+        earlier_steps: usize,
+    ) -> Result<(f64, bool)> {
+        let total_steps = self.settings.total_steps(self.train.len());
+        let order = rng.epoch_order(self.train);
+        let mut loss = 0.0;
+        let mut rows = 0;
+        let mut is_stopped = false;
+        for batch in order.chunks(self.settings.batch_size).take(total_steps - *steps) {
+            let update = Update::new(self.settings, *steps, total_steps, earlier_steps);
+            loss += step.train(batch, &update)?.unwrap_or(0.0);
+            rows += batch.len();
+            *steps += 1;
+            self.progress.advance(1)?;
+            is_stopped = self.progress.is_stopped();
+            if is_stopped || !loss.is_finite() {
+                break;
+            }
+        }
+        Ok(((loss + step.finish_queued()?) / rows as f64, is_stopped))
+    }
+
+    /// The record of an epoch, with the losses on the validation rows.
     fn validated(
         &self,
         step: &mut dyn Step,
@@ -134,8 +145,8 @@ impl Training<'_> {
     /// `None` for no rows.
     fn mean_loss(&self, step: &mut dyn Step, rows: &[usize], draw: Draw) -> Result<Option<f64>> {
         let mut total = 0.0;
-        for chunk in rows.chunks(EVALUATED_ROWS) {
-            total += step.evaluate(chunk, draw);
+        for chunk in rows.chunks(step.evaluated_rows()) {
+            total += step.evaluate(chunk, draw)?;
             self.progress.advance(0)?;
         }
         Ok((!rows.is_empty()).then(|| total / rows.len() as f64))

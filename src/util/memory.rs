@@ -15,6 +15,13 @@ const NEGLIGIBLE: usize = 32 << 20;
 #[derive(Debug)]
 pub struct OutOfMemory(String);
 
+impl OutOfMemory {
+    pub(crate) fn on_gpu() -> Self {
+        let advice = "lower <train.batch_size> or <model.hidden>, or use <train.device=cpu>";
+        Self(format!("the GPU has too little free memory; {advice}"))
+    }
+}
+
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.0)

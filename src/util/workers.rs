@@ -36,8 +36,16 @@ pub fn on_behalf_of<T>(progress: &Arc<Progress>, job: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Fails once the caller has cancelled the job. Every long loop calls this or
-/// [`Progress::advance`].
+/// Wraps `job` for a new thread, on which it then has the same caller as this thread has.
+pub fn for_same_caller<T>(job: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    let caller = caller();
+    move || match caller {
+        Some(progress) => on_behalf_of(&progress, job),
+        None => job(),
+    }
+}
+
+/// Fails once the caller has cancelled the job. Every long loop calls this or [`Progress::advance`].
 pub fn check_cancelled() -> Result<()> {
     ensure!(!caller().is_some_and(|progress| progress.cancelled.load(Relaxed)), "interrupted");
     Ok(())
@@ -85,8 +93,9 @@ impl Pool {
 /// Runs `job` on threads of our own, on which denormal numbers are flushed to zero. Adam's moments
 /// decay into that range, where arithmetic is many times slower.
 ///
-/// Starting threads costs as much as a small job, so one set is kept. A job that finds it busy gets
-/// another.
+/// A panic in `job` becomes an error.
+///
+/// Starting threads costs as much as a small job, so one set is kept. A job that finds it busy gets another.
 pub fn run<T: Send>(threads: Option<usize>, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     static KEPT: Mutex<Option<Pool>> = Mutex::new(None);
     let mut kept = KEPT.try_lock().ok();
@@ -99,7 +108,7 @@ pub fn run<T: Send>(threads: Option<usize>, job: impl FnOnce() -> Result<T> + Se
         _ => slot.insert(Pool::new(threads)?),
     };
     *lock(&pool.caller) = caller();
-    pool.threads.install(job)
+    super::unwind::catch(|| pool.threads.install(job))
 }
 
 /// The stages of a fit. It starts in the first, and goes from training to one of the last two.
@@ -122,7 +131,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Adds to the number of steps that the job will take.
+    /// Adds to the steps that are planned.
     pub fn plan(&self, steps: usize) {
         self.planned.fetch_add(steps as u64, Relaxed);
     }
@@ -134,6 +143,7 @@ impl Progress {
         check_cancelled()
     }
 
+    /// Makes the job fail at its next check.
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);
     }
@@ -160,6 +170,7 @@ impl Progress {
         self.change(Stage::Training, Stage::Stopped)
     }
 
+    /// Whether [`Self::stop`] has ended training.
     pub fn is_stopped(&self) -> bool {
         self.stage.load(Relaxed) == Stage::Stopped as u8
     }

@@ -82,7 +82,7 @@ impl Dataset<'_> {
             let names = listed(self.metadata_columns().map(|column| &column.name));
             let others = if names.is_empty() { "none".into() } else { names };
             WrongCall(format!(
-                "--group: no column {}; the ids and labels are {others}",
+                "<data.group>: no column {}; the ids and labels are {others}",
                 quoted(&name)
             ))
         });

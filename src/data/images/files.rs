@@ -4,8 +4,8 @@ use super::decode::{self, Header};
 use super::resize::shrinking_warning;
 use crate::data::array::Array;
 use crate::data::rows::check_features;
-use crate::data::{Dataset, MetadataColumn, Note, Real, Schema, Values, folders, panics};
-use crate::util::{files, text};
+use crate::data::{Dataset, MetadataColumn, Note, Real, Schema, Values, folders};
+use crate::util::{files, panics, text};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
@@ -89,7 +89,7 @@ impl PixelLayout {
         let width = (self.size[0] * self.size[1]) as usize * self.channels;
         let bytes = paths.len() * width * size_of::<T>();
         files::check_size(bytes as u64)?;
-        crate::util::memory::check("reading the images", bytes, "give a smaller --resize")?;
+        crate::util::memory::check("reading the images", bytes, "give a smaller <data.resize>")?;
         let mut cells = vec![T::default(); paths.len() * width];
         let rows = cells.par_chunks_mut(width).zip(paths).zip(headers);
         rows.try_for_each(|((row, path), header)| -> Result<()> {

@@ -15,7 +15,7 @@ pub fn shrinking_warning(
     let shrunk: Vec<_> = sizes.filter(|size| size[0] > height || size[1] > width).collect();
     let largest = shrunk.iter().max_by_key(|size| u64::from(size[0]) * u64::from(size[1]))?;
     Some(format!(
-        "shrank {} of up to {}x{} to {height}x{width}, so small details and defects may be missed; to keep them, fit with a larger --resize",
+        "shrank {} of up to {}x{} to {height}x{width}, so small details and defects may be missed; to keep them, fit with a larger <data.resize>",
         text::counted(shrunk.len(), "image"),
         largest[0],
         largest[1],
@@ -35,7 +35,7 @@ impl Dataset<'static> {
         }
         let (&[old_height, old_width], None) = (&self.schema.shape[..], &self.schema.framing)
         else {
-            anyhow::bail!("--resize takes image files, or an array of rows x height x width");
+            anyhow::bail!("<data.resize> takes image files, or an array of rows x height x width");
         };
         files::check_size(
             (4 * self.rows.count() as u64).saturating_mul(u64::from(height) * u64::from(width)),

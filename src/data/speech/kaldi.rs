@@ -199,7 +199,7 @@ fn features(reader: &mut dyn BufRead) -> Result<Features> {
     }
     // Float or double, and matrix or vector.
     let [precision @ (b'F' | b'D'), form @ (b'M' | b'V'), b' '] = kind[..] else {
-        bail!("not a matrix or a vector of features; alignments go in --labels");
+        bail!("not a matrix or a vector of features; alignments go in <labels>");
     };
     let is_vector = form == b'V';
     let rows = if is_vector { 1 } else { to_size(read_integers(reader, 1)?[0])? };

@@ -26,7 +26,7 @@ pub fn read_delimited(
             let known = SEPARATORS.iter().find(|(_, name)| *name == given);
             require!(
                 known.is_some() || given.len() == 1,
-                "--separator takes one character, tab or space, not {given:?}"
+                "<data.separator> takes one character, tab or space, not {given:?}"
             );
             known.map_or(given.as_bytes()[0], |&(byte, _)| byte)
         }

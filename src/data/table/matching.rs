@@ -31,8 +31,8 @@ pub fn find(
         None if known.is_empty() || table.names.len() == fitted.width() => Ok(Vec::new()),
         None => Ok(known.iter().map(String::as_str).filter_map(table.finder()).collect()),
     };
-    let mut ids = find_metadata(settings.id.get(), "--id", &fitted.ids)?;
-    let mut label = find_metadata(settings.label.get(), "--label", fitted.label.as_slice())?;
+    let mut ids = find_metadata(settings.id.get(), "<data.id>", &fitted.ids)?;
+    let mut label = find_metadata(settings.label.get(), "<data.label>", fitted.label.as_slice())?;
     let found = places_by_name(&table, fitted);
     let absent = (0..fitted.width()).filter(|&column| found[column].is_none());
     let absent: Vec<_> = absent.map(|column| fitted.name(column)).collect();
@@ -84,7 +84,7 @@ pub fn find(
         };
         ids.extend(others().filter(is_id));
     }
-    for group in table.require(settings.group_column().as_slice(), "--group")? {
+    for group in table.require(settings.group_column().as_slice(), "<data.group>")? {
         ids.extend((!ids.contains(&group) && !label.contains(&group)).then_some(group));
     }
 

@@ -50,7 +50,7 @@ pub fn infer(mut table: Table, settings: &DataSettings) -> Result<Dataset<'stati
             let values = parsed.into_values(
                 &table,
                 column,
-                ", or give --categorical or --drop for the column",
+                ", or give <data.categorical> or <data.drop> for the column",
             )?;
             features.push((Column { name, levels: Vec::new(), unit }, Values::F64(values)));
         } else if roles[column] == Role::Category {
@@ -113,17 +113,17 @@ fn assign_roles(
 ) -> Result<Vec<Role>> {
     let mut given = vec![None; parsed_columns.len()];
     for (names, setting, role) in [
-        (settings.categorical.clone(), "--categorical", Role::Category),
-        (settings.drop.clone(), "--drop", Role::Dropped),
-        (Vec::from_iter(settings.group_column()), "--group", Role::Id),
-        (Vec::from_iter(settings.id.get()), "--id", Role::Id),
-        (Vec::from_iter(settings.label.get()), "--label", Role::Label),
+        (settings.categorical.clone(), "<data.categorical>", Role::Category),
+        (settings.drop.clone(), "<data.drop>", Role::Dropped),
+        (Vec::from_iter(settings.group_column()), "<data.group>", Role::Id),
+        (Vec::from_iter(settings.id.get()), "<data.id>", Role::Id),
+        (Vec::from_iter(settings.label.get()), "<data.label>", Role::Label),
     ] {
         for column in table.require(&names, setting)? {
             given[column] = Some(role);
         }
     }
-    let kept = table.require(&settings.keep, "--keep")?;
+    let kept = table.require(&settings.keep, "<data.keep>")?;
     if settings.label.get().is_none() {
         let open =
             (0..given.len()).filter(|column| given[*column].is_none() && !kept.contains(column));
@@ -143,7 +143,7 @@ fn assign_roles(
         }
     }
     // `--id none`.
-    let no_ids = table.require(settings.id.get().as_slice(), "--id")?.is_empty()
+    let no_ids = table.require(settings.id.get().as_slice(), "<data.id>")?.is_empty()
         && settings.id != Auto::Auto;
     let may_be_series = settings.ordered != Auto::Is(false);
     let role_of = |(column, parsed): (usize, &ParsedColumn)| {

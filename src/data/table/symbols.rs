@@ -12,13 +12,13 @@ impl Table {
     /// text in which a value occurs twice on average. Other text becomes ids.
     pub fn into_corpus(self, settings: &DataSettings, fitted: &[String]) -> Result<Corpus> {
         let named = |name: &Auto<String>, setting| self.require(name.get().as_slice(), setting);
-        let mut ids = named(&settings.id, "--id")?;
-        let dropped = self.require(&settings.drop, "--drop")?;
+        let mut ids = named(&settings.id, "<data.id>")?;
+        let dropped = self.require(&settings.drop, "<data.drop>")?;
         let is_label = |&column: &usize| {
             settings.label.get().is_none()
                 && LABEL_NAMES.contains(&fold(&self.names[column]).as_str())
         };
-        let mut declared = self.require(&settings.categorical, "--categorical")?;
+        let mut declared = self.require(&settings.categorical, "<data.categorical>")?;
         let undeclared: Vec<_> = (0..self.names.len())
             .filter(|column| {
                 !declared.contains(column) && !dropped.contains(column) && !ids.contains(column)
@@ -27,7 +27,7 @@ impl Table {
         declared.extend(undeclared.iter().filter(|&&column| self.kinds[column] == Kind::Category));
         ids.extend(undeclared.iter().filter(|&&column| self.kinds[column] == Kind::Index));
         let open = |column: &usize| !dropped.contains(column) && !declared.contains(column);
-        let label = named(&settings.label, "--label")?
+        let label = named(&settings.label, "<data.label>")?
             .pop()
             .or((0..self.names.len()).filter(|column| !dropped.contains(column)).find(is_label));
         let mut sources = declared.clone();
@@ -64,7 +64,7 @@ impl Table {
         }
         ensure!(
             sources.len() >= 2,
-            "symbols are learnt from each other, so two columns must be categorical; name them with --categorical"
+            "symbols are learnt from each other, so two columns must be categorical; name them with <data.categorical>"
         );
         let cells = sources.iter().map(|&column| self.columns[column].texts()).collect::<Vec<_>>();
         let mut corpus = Corpus::default();

@@ -8,7 +8,8 @@ use super::cell::{self, Cell, Convention};
 use super::header::Record;
 use super::layout;
 use super::{Cells, HeaderHints, Table};
-use crate::data::{DataSettings, Decimal, Note, Schema, panics};
+use crate::data::{DataSettings, Decimal, Note, Schema};
+use crate::util::panics;
 use crate::util::text::{counted, listed, quoted};
 use anyhow::{Context, Result, bail, ensure};
 use calamine::{Data, DataType, Reader, SheetType, SheetVisible, Sheets};
@@ -102,7 +103,7 @@ fn choose_sheet(workbook: &mut Workbook, settings: &DataSettings) -> Result<Shee
             fullest = Some((filled, sheet));
         }
     }
-    let (_, sheet) = fullest.context("it has no visible sheet of cells; give --sheet NAME")?;
+    let (_, sheet) = fullest.context("it has no visible sheet of cells; give <data.sheet=NAME>")?;
     Ok(sheet)
 }
 

@@ -2,21 +2,26 @@
 
 use crate::data::{Precision, Schema};
 use crate::exchange::State;
-use crate::model::{Body, Model};
+use crate::model::Model;
 use crate::nn::{Layout, Operation, Plan};
 use anyhow::Result;
 
+/// The layers, the named tensors and the preprocessing of a model.
 pub struct Portable {
+    /// The layers.
     pub plan: Plan,
+    /// The tensors, under PyTorch's names.
     pub state: State,
+    /// The rows that it takes.
     pub schema: Schema,
     /// The steps before the encoder, and those after the decoder.
     pub operations: [Vec<Operation>; 2],
 }
 
 impl Portable {
+    /// Fails for LLE and Isomap, which have no layers.
     pub fn of(model: &Model) -> Result<Self> {
-        if let Body::Words(words) = &model.body {
+        if let Some(words) = model.word_vectors() {
             let plan = words.plan();
             let operations = [vec![Operation::Arrange(Layout::Symbol)], Vec::new()];
             let schema = Schema::of_array(vec![plan.outputs()], Precision::Float32);
@@ -27,7 +32,7 @@ impl Portable {
                 operations,
             });
         }
-        let network = &model.codec()?.network;
+        let network = &model.encoder_decoder()?.network;
         let plan = network.plan().clone();
         let [mut before, mut after] = network.preprocess().operations();
         if plan.layout != Layout::Flat {

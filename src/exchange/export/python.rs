@@ -3,6 +3,7 @@
 use super::classes::Class;
 use super::{Portable, method_bodies};
 
+/// The source of `model.py`.
 pub fn python_module(model: &Portable) -> String {
     let mut members = String::new();
     let mut definitions = String::new();

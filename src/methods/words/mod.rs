@@ -5,5 +5,5 @@ mod text_format;
 mod training;
 mod vectors;
 
-pub use training::{WordSettings, WordTraining};
+pub use training::{WordSpec, WordTraining};
 pub use vectors::{Vocabulary, WordVectors};

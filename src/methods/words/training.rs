@@ -5,14 +5,12 @@ use super::{Vocabulary, WordVectors};
 use crate::data::{Corpus, Tokens};
 use crate::kernels::{self, Matrix};
 use crate::train::{Epoch, Pace, Slot};
-use crate::util::auto::Auto;
 use crate::util::noise::Noise;
 use crate::util::rng::Rng;
 use crate::util::workers::Progress;
 use anyhow::{Result, ensure};
 use ndarray::Array2;
 use pulp::Simd;
-use serde::{Deserialize, Serialize};
 use std::time::Instant;
 
 /// Examples that are learnt together, and share their negatives. Skip-gram has about as many at
@@ -23,36 +21,18 @@ const CHUNK_TOKENS: usize = 2048;
 /// The most values in a table of vectors.
 const MAX_CELLS: usize = 250_000_000;
 
-/// The `words` section of the settings.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct WordSettings {
-    pub tokens: Auto<Tokens>,
-    /// The most neighbours on each side. A table's row is always taken whole.
+/// The `words` settings, with a value in place of each `auto`.
+pub struct WordSpec {
+    pub tokens: Tokens,
     pub window: usize,
-    /// 0 for the full softmax.
     pub negatives: usize,
-    pub min_count: Auto<usize>,
-    /// Words with more than about this share of the text are skipped at random. 0 keeps all.
-    pub subsample: Auto<f64>,
+    pub min_count: usize,
+    pub subsample: f64,
 }
 
-impl Default for WordSettings {
-    fn default() -> Self {
-        Self {
-            tokens: Auto::Auto,
-            window: 5,
-            negatives: 5,
-            min_count: Auto::Auto,
-            subsample: Auto::Auto,
-        }
-    }
-}
-
-/// Every `auto` in `settings` must be settled.
 pub struct WordTraining<'a> {
     pub corpus: &'a Corpus,
-    pub settings: &'a WordSettings,
+    pub settings: &'a WordSpec,
     /// Whether it is CBOW, which averages the context's vectors. Otherwise it is skip-gram.
     pub averages: bool,
     pub dim: usize,
@@ -145,7 +125,7 @@ impl WordTraining<'_> {
         let Corpus { name, symbols, tokens, columns, .. } = self.corpus;
         let mut counts = vec![0_usize; symbols.len()];
         tokens.iter().for_each(|&token| counts[token as usize] += 1);
-        let least = self.settings.min_count.get().unwrap_or(1);
+        let least = self.settings.min_count;
         let mut kept: Vec<_> =
             (0..symbols.len()).filter(|&symbol| counts[symbol] >= least).collect();
         kept.sort_by_key(|&symbol| std::cmp::Reverse(counts[symbol]));
@@ -160,7 +140,7 @@ impl WordTraining<'_> {
             self.corpus.sentences().any(has_pair),
             "{name}: no line has two words to learn from each other; put a sentence on each line"
         );
-        let threshold = self.settings.subsample.get().unwrap_or(0.0)
+        let threshold = self.settings.subsample
             * kept.iter().map(|&symbol| counts[symbol]).sum::<usize>() as f64;
         let weight = |symbol: usize| (counts[symbol] as f64).powf(0.75);
         let weight_per_entry = kept.iter().map(|&symbol| weight(symbol)).sum::<f64>()
@@ -176,7 +156,7 @@ impl WordTraining<'_> {
             sampler.negatives.resize(table_length.round() as usize, place);
         }
         let vocabulary = Vocabulary {
-            tokens: self.settings.tokens.get().unwrap_or(Tokens::Words),
+            tokens: self.settings.tokens,
             columns: columns.clone(),
             symbols: kept.iter().map(|&symbol| symbols[symbol].clone()).collect(),
         };

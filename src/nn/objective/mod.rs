@@ -1,19 +1,22 @@
 //! What training minimises: a loss on the reconstruction of corrupted rows, and terms on the codes.
 
+mod companions;
 mod corruption;
 mod loss;
 pub(crate) mod penalty;
 mod settings;
 mod shift;
+mod spec;
 
-pub(crate) use corruption::binarize;
+pub use companions::Companions;
+pub(crate) use corruption::{Corrupter, binarize};
 pub(crate) use loss::Criterion;
 pub use settings::{Corruption, Latent, Loss, ObjectiveSettings};
+pub use spec::{ObjectiveChoices, ObjectiveSpec};
 
 use crate::data::Statistics;
 use crate::nn::{Layout, Preprocess};
 use crate::util::noise::Noise;
-use corruption::Corrupter;
 use shift::Shifter;
 pub(crate) use shift::suits_shifts;
 
@@ -42,21 +45,24 @@ pub(crate) enum Purpose {
 
 /// Settled settings, in the units of one network.
 pub struct Objective {
-    pub settings: ObjectiveSettings,
+    pub settings: ObjectiveSpec,
     criterion: Criterion,
     pub(crate) corrupter: Option<Corrupter>,
     pub(crate) shifter: Option<Shifter>,
+    /// The fit adds them, where there is a `neighborhood` term.
+    pub companions: Option<Companions>,
     noise: Noise,
 }
 
 impl Default for Objective {
     fn default() -> Self {
-        let settings = ObjectiveSettings::default();
+        let settings = ObjectiveSpec::default();
         Self {
             settings,
             criterion: Criterion::Squared,
             corrupter: None,
             shifter: None,
+            companions: None,
             noise: Noise::new(0),
         }
     }
@@ -65,31 +71,33 @@ impl Default for Objective {
 impl Objective {
     /// `statistics` are those of the training rows, and `layout` is the network's.
     pub fn new(
-        settings: &ObjectiveSettings,
+        settings: &ObjectiveSpec,
         preprocess: &Preprocess,
         statistics: &Statistics,
         layout: Layout,
         seed: u64,
     ) -> Self {
         let unit = preprocess.common_scale().unwrap_or(1.0);
-        let criterion = match settings.loss.get().unwrap_or(Loss::Squared) {
+        let criterion = match settings.loss {
             Loss::Squared => Criterion::Squared,
             Loss::CrossEntropy => Criterion::CrossEntropy,
-            Loss::Correntropy => Criterion::Correntropy {
-                bandwidth: (settings.bandwidth.get().unwrap_or(unit) / unit) as f32,
-            },
+            Loss::Correntropy => {
+                Criterion::Correntropy { bandwidth: (settings.bandwidth / unit) as f32 }
+            }
         };
         let corrupter = Corrupter::new(settings, preprocess, statistics);
-        let share = settings.shift.get().filter(|&share| share > 0.0);
+        let share = Some(settings.shift).filter(|&share| share > 0.0);
         let shifter = share.and_then(|share| {
             Shifter::new(share, layout.or_image(&preprocess.schema)?, preprocess)
         });
-        Self { settings: settings.clone(), criterion, corrupter, shifter, noise: Noise::new(seed) }
-    }
-
-    /// Whether a row differs from one step to the next.
-    pub fn alters_rows(&self) -> bool {
-        self.corrupter.is_some() || self.shifter.is_some() || self.settings.binarize
+        Self {
+            settings: settings.clone(),
+            criterion,
+            corrupter,
+            shifter,
+            companions: None,
+            noise: Noise::new(seed),
+        }
     }
 
     /// Whether training leaves out the output's sigmoid, which the loss then applies.
