@@ -11,6 +11,17 @@
 //! error names a setting in angle brackets, as in `<data.scale=minmax>`. Warnings go to `tracing`.
 
 #![warn(missing_docs)]
+// Without a feature, the code that only it calls is unused. The default build finds real dead code.
+#![cfg_attr(
+    not(all(
+        feature = "cli",
+        feature = "images",
+        feature = "parquet",
+        feature = "sound",
+        feature = "workbooks"
+    )),
+    allow(dead_code, unused_imports)
+)]
 
 #[cfg(feature = "cli")]
 mod cli;

@@ -3,12 +3,6 @@
 //! [`Dataset::load`] picks a reader by a file's first bytes. A format whose Cargo feature is off is
 //! still recognised, and refused by name.
 
-// The readers share helpers, of which a build with only some of them leaves a few unused.
-#![cfg_attr(
-    not(all(feature = "images", feature = "parquet", feature = "sound", feature = "workbooks")),
-    allow(dead_code)
-)]
-
 pub(crate) mod array;
 mod checks;
 mod classes;

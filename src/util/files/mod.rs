@@ -9,7 +9,6 @@ mod write;
 pub use lock::{Lock, check_folder, is_occupied};
 pub use result_folder::ResultFolder;
 pub use source::{MAX_BYTES, Source, check_size};
-#[cfg(feature = "cli")]
 pub use transient::remove_transients;
 pub use write::{check_writable, move_staged, replace, replace_with, stage, write_json};
 

@@ -34,7 +34,6 @@ fn remove(path: &Path) {
 }
 
 /// Removes them all, for a process that is about to end without dropping anything.
-#[cfg(feature = "cli")]
 pub fn remove_transients() {
     let mut live = live();
     // A folder is empty only once the longer paths within it are gone.
