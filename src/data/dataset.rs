@@ -1,6 +1,6 @@
 //! A data set: its rows, its schema, and the ids and labels that go with them.
 
-use super::table::{self, Texts};
+use super::table::{Texts, fold};
 use super::{Precision, Real, Rows, Schema, Values, array, values};
 use crate::util::text;
 use anyhow::{Result, ensure};
@@ -184,9 +184,7 @@ impl<'a> Dataset<'a> {
     /// The id or label of this name, in any letter case.
     pub(super) fn metadata_column_named(&self, name: &str) -> Option<&MetadataColumn> {
         let exact = self.metadata_columns().find(|column| column.name == name);
-        exact.or_else(|| {
-            self.metadata_columns().find(|column| table::fold(&column.name) == table::fold(name))
-        })
+        exact.or_else(|| self.metadata_columns().find(|column| fold(&column.name) == fold(name)))
     }
 
     /// Its warnings, and one that names every column of numbers that was left out unasked.

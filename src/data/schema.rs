@@ -1,6 +1,5 @@
 //! What the columns of a data set mean. A model keeps this, to read new files the same way.
 
-use super::Decimal;
 use crate::util::text;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -21,6 +20,14 @@ impl Precision {
             Self::Float64 => value,
         }
     }
+}
+
+/// The decimal mark of a table.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decimal {
+    Point,
+    Comma,
 }
 
 /// A column of a table that gives features.

@@ -1,6 +1,6 @@
 //! The `data` section of the settings.
 
-use super::{Schema, Sentinel};
+use super::{Decimal, Schema, Sentinel};
 use crate::util::auto::Auto;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_yaml::Value;
@@ -148,13 +148,6 @@ pub enum Scale {
 pub enum Missing {
     Fill,
     Refuse,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Decimal {
-    Point,
-    Comma,
 }
 
 /// Some of the rows.

@@ -62,7 +62,7 @@ fn convert_by_type(field: &Field, chunks: &[ArrayRef]) -> Result<Vec<Converted>>
         DataType::RunEndEncoded(_, values) => decoded(values.data_type()),
         other => {
             if let Some(item) = vectors::item_of(other) {
-                return vectors::convert(field.name(), item, chunks);
+                return vectors::convert(field.name(), item, chunks, convert_by_type);
             }
             let (cells, kind) = scalars::convert(field, chunks)?;
             Ok(vec![Converted { name: field.name().clone(), cells, kind }])

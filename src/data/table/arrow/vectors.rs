@@ -1,7 +1,6 @@
 //! A column of lists of equally many numbers, as embeddings are stored, as a column for each place.
 
 use super::chunks::{Converted, cast, row_count};
-use super::convert_by_type;
 use crate::data::rows::check_features;
 use crate::data::table::{Cells, Kind};
 use crate::util::files;
@@ -40,8 +39,14 @@ pub fn is_list_of_numbers(data_type: &DataType) -> bool {
 }
 
 /// The columns `name[0]`, `name[1]`, ... There are none if the lists are not such vectors, and if
-/// all are missing there is one empty column `name`.
-pub fn convert(name: &str, item: &FieldRef, chunks: &[ArrayRef]) -> Result<Vec<Converted>> {
+/// all are missing there is one empty column `name`. `convert_items` converts the lists' items,
+/// which may be lists themselves.
+pub fn convert(
+    name: &str,
+    item: &FieldRef,
+    chunks: &[ArrayRef],
+    convert_items: fn(&Field, &[ArrayRef]) -> Result<Vec<Converted>>,
+) -> Result<Vec<Converted>> {
     let item_type = match item.data_type() {
         decimal if decimal.is_decimal() => DataType::Float64,
         other => other.clone(),
@@ -55,7 +60,7 @@ pub fn convert(name: &str, item: &FieldRef, chunks: &[ArrayRef]) -> Result<Vec<C
     };
     // The items of a matrix are vectors themselves, and give the columns `[0]`, `[1]`, ...
     let item = Field::new("", item_type, true);
-    let inner = convert_by_type(&item, &cast(&items, item.data_type())?)?;
+    let inner = convert_items(&item, &cast(&items, item.data_type())?)?;
     let width = length.saturating_mul(inner.len());
     check_features(width)?;
     files::check_size((starts.len() as u64).saturating_mul(8 * width as u64))?;
