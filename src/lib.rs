@@ -11,7 +11,19 @@
 //! error names a setting in angle brackets, as in `<data.scale=minmax>`. Warnings go to `tracing`.
 
 #![warn(missing_docs)]
+// Without a feature, the code that only it calls is unused. The default build finds real dead code.
+#![cfg_attr(
+    not(all(
+        feature = "cli",
+        feature = "images",
+        feature = "parquet",
+        feature = "sound",
+        feature = "workbooks"
+    )),
+    allow(dead_code, unused_imports)
+)]
 
+#[cfg(feature = "cli")]
 mod cli;
 mod config;
 mod data;
@@ -40,11 +52,12 @@ pub use util::workers::Progress;
 /// What only the command's binary and the Python binding need. Any release may change it.
 #[doc(hidden)]
 pub mod internals {
+    #[cfg(feature = "cli")]
     pub use crate::cli::main as run_command;
     pub use crate::config::yaml::to_json as config_as_json;
     pub use crate::config::{EarlierFit, Request};
     pub use crate::data::table::{SMALL_TABLE, Table};
-    pub use crate::data::{Corpus, Passenger, Real, Schema, Tokens, Values};
+    pub use crate::data::{Corpus, MetadataColumn, Real, Schema, Tokens, Values};
     pub use crate::eval::NeighborSpace;
     pub use crate::exchange::folder::{
         Destination, RECORDS, SHAREABLE_RECORDS, read_records, shareable,

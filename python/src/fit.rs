@@ -5,7 +5,7 @@ use crate::model::Model;
 use crate::rows::Input;
 use crate::run::Run;
 use anyhow::Result;
-use autoenc::internals::{EarlierFit, Passenger, Request, Tokens, workers};
+use autoenc::internals::{EarlierFit, MetadataColumn, Request, Tokens, workers};
 use autoenc::{Dataset, Fit, Fitting, Method, Progress, Recipe, Settings, TrainingData};
 use pyo3::prelude::*;
 use std::borrow::Cow;
@@ -52,7 +52,7 @@ impl FitArguments {
         let mut data = py.detach(|| data.prepared(&settings.data, fitted)).map_err(raise)?;
         data.warnings.iter().for_each(workers::warn);
         if let Some(labels) = self.labels.as_ref().filter(|_| settings.method == Method::Lda) {
-            data.set_labels(Passenger::new("label", labels)).map_err(raise)?;
+            data.set_labels(MetadataColumn::new("label", labels)).map_err(raise)?;
         }
         Ok(data)
     }

@@ -7,7 +7,7 @@ use super::output::check_output;
 use crate::data::Dataset;
 use crate::report::{self, COMPARISON_FILES};
 use crate::study::{Comparison, Dimensions};
-use crate::util::files::{self, Lock, Marked};
+use crate::util::files::{self, Lock, ResultFolder};
 use crate::util::text::require;
 use crate::util::workers::{self, Progress};
 use anyhow::Result;
@@ -22,8 +22,11 @@ pub fn compare(args: &CompareArgs, threads: Option<usize>, console: &Console) ->
         args.reading.apply(recipe)
     })?;
     let settings = recipe.settings()?;
-    let folder =
-        Marked { path: &args.folder.out, marker: ".autoenc-comparison", names: &COMPARISON_FILES };
+    let folder = ResultFolder {
+        path: &args.folder.out,
+        marker: ".autoenc-comparison",
+        names: &COMPARISON_FILES,
+    };
     let _lock = Lock::take(folder.path)?;
     folder.check(|| args.folder.force)?;
     for name in COMPARISON_FILES {

@@ -123,7 +123,7 @@ impl ScoredRows<'_> {
             write::push_cell(&mut text, &data.schema, column, value, is_single_precision);
             text
         };
-        let ids_and_label: Vec<_> = data.passengers().collect();
+        let ids_and_label: Vec<_> = data.metadata_columns().collect();
         write::csv(out, &ids_and_label, &names, scores.values.len(), |row, record| {
             let end = record.len() + names.len();
             record

@@ -1,11 +1,12 @@
 //! Picks the reader for a path. A file's first bytes tell its format, not its name.
 
 use super::array::{self, Array, NPY_MAGIC, Npz};
+use super::contents::Contents;
 use super::folders::{self, Medium};
 use super::speech::{self, kaldi, wav};
 use super::table::{self, Table};
 use super::{
-    DataSettings, Dataset, Framing, Note, Passenger, Schema, images, named, partitions, shards,
+    DataSettings, Dataset, Framing, MetadataColumn, Note, Schema, images, named, partitions, shards,
 };
 use crate::util::auto::Auto;
 use crate::util::files::{self, Source};
@@ -14,14 +15,9 @@ use anyhow::{Context, Result, bail, ensure};
 use std::io::Cursor;
 use std::path::Path;
 
-#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
-pub(super) enum Contents {
-    Numbers(Dataset<'static>),
-    Table(Table),
-}
-
 impl Dataset<'static> {
-    /// Reads a file, a folder, a pattern of files, `-` for standard input, or a name such as `mnist:test`.
+    /// Reads a file, a folder, a pattern of files, `-` for standard input, or a name such as
+    /// `mnist:test`.
     pub fn load(path: impl AsRef<Path>, settings: &DataSettings) -> Result<Self> {
         Self::read(path.as_ref(), settings, None)?.prepared(settings, None)
     }
@@ -87,22 +83,20 @@ impl Table {
     }
 }
 
+/// Reads whatever `path` stands for: a known name, a sheet, a file, a folder or a pattern.
 fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Result<Contents> {
     if let Some(name) = path.to_str().filter(|name| named::NAMES.contains(name) && !path.is_file())
     {
         return named::load(name, settings, fitted).map(Contents::Numbers);
     }
     // `FILE:NAME` is a sheet of a workbook, or an array of an .npz file.
-    if let Some((file, name)) = path
-        .to_str()
-        .and_then(|path| path.rsplit_once(':'))
-        .filter(|(file, _)| !path.exists() && Path::new(file).is_file())
+    let file_and_name = path.to_str().and_then(|path| path.rsplit_once(':'));
+    if let Some((file, name)) = file_and_name
+        && !path.exists()
+        && Path::new(file).is_file()
     {
-        return contents(
-            Path::new(file),
-            &DataSettings { sheet: Auto::Is(name.into()), ..settings.clone() },
-            fitted,
-        );
+        let settings = DataSettings { sheet: Auto::Is(name.into()), ..settings.clone() };
+        return contents(Path::new(file), &settings, fitted);
     }
     let single = Medium::of(path).filter(|_| path.is_file()).map(|_| vec![path.to_owned()]);
     let Some(found) = shards::expand(path)?.or(single) else {
@@ -142,15 +136,15 @@ fn of_file(
             bail!(table::NoRows(format!("the array has no rows: its shape is {:?}", array.shape)));
         }
         // A vector is one signal if it is cut into windows, and for a model of its width one row.
-        if array.shape.len() == 1 && fitted.map_or(settings.window.is_some(), |it| it.width() == 1)
-        {
+        let is_signal = fitted.map_or(settings.window.is_some(), |fitted| fitted.width() == 1);
+        if array.shape.len() == 1 && is_signal {
             array.shape.push(1);
         } else if fitted.is_some_and(|fitted| array.shape == [fitted.width()]) {
             array.shape.insert(0, 1);
         }
         Dataset::from_array(array).map(Contents::Numbers)
     };
-    let names = table::Expected::new(settings, fitted);
+    let expected = table::HeaderHints::new(settings, fitted);
     let workbook =
         |bytes: &[u8]| table::read_workbook(bytes, settings, fitted).map(Contents::Table);
     match &source.head[..] {
@@ -174,7 +168,9 @@ fn of_file(
         [b'P', b'A', b'R', b'1', ..] => {
             table::read_parquet(source.into_bytes()?).map(Contents::Table)
         }
+        // An OLE file: xls, or an encrypted xlsx.
         [0xD0, 0xCF, 0x11, 0xE0, ..] => workbook(&source.into_bytes()?[..]),
+        // A zip file: a workbook, or .npz.
         [b'P', b'K', 3 | 5, ..] => {
             let bytes = source.into_bytes()?;
             let archive =
@@ -184,7 +180,7 @@ fn of_file(
             )?;
             let is_workbook = ["[Content_Types].xml", "mimetype"]
                 .iter()
-                .any(|it| archive.index_for_name(it).is_some());
+                .any(|member| archive.index_for_name(member).is_some());
             if is_workbook {
                 return workbook(&bytes);
             }
@@ -198,7 +194,7 @@ fn of_file(
                 "truncated, damaged or misnamed: it does not start as a .{extension} file does"
             );
             let bytes = source.into_bytes()?;
-            table::read_delimited(&files::decode_text(&bytes)?, settings, &names)
+            table::read_delimited(&files::decode_text(&bytes)?, settings, &expected)
                 .map(Contents::Table)
         }
     }
@@ -228,7 +224,7 @@ fn read_npz(
     match npz.open(&name).and_then(array::read_npy_labels) {
         Ok(labels) => {
             data.notes.push(Note::new("label", subject, "--labels FILE"));
-            data.set_labels(Passenger::new("label", labels))?;
+            data.set_labels(MetadataColumn::new("label", labels))?;
         }
         // A fitted model does its work without labels.
         Err(error) if fitted.is_some() => {
@@ -237,4 +233,28 @@ fn read_npz(
         Err(error) => bail!("{subject}: {error:#}; or do without it, by <data.label=none>"),
     }
     Ok(data)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each file has only its format's first bytes, so a build with the feature finds it damaged.
+    #[test]
+    fn a_format_is_refused_by_the_name_of_its_feature_only_if_that_is_off() {
+        let folder = tempfile::tempdir().unwrap();
+        for (file, head, feature, is_on) in [
+            ("a.parquet", &b"PAR1"[..], "parquet", cfg!(feature = "parquet")),
+            ("a.xls", b"\xD0\xCF\x11\xE0", "workbooks", cfg!(feature = "workbooks")),
+            ("a.png", b"\x89PNG\r\n\x1A\n", "images", cfg!(feature = "images")),
+            ("a.wav", b"RIFF\0\0\0\0WAVE", "sound", cfg!(feature = "sound")),
+            ("sound", b"RIFF\0\0\0\0WAVE", "sound", cfg!(feature = "sound")),
+        ] {
+            let path = folder.path().join(file);
+            std::fs::write(&path, head).unwrap();
+            let error = Dataset::load(&path, &DataSettings::default()).err().unwrap();
+            let message = format!("{error:#}");
+            assert_eq!(message.contains(&format!("feature \"{feature}\"")), !is_on, "{message}");
+        }
+    }
 }

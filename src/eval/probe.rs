@@ -1,9 +1,9 @@
 //! How well codes classify. The default is the classifier of Bourlard and Kabil.
 
 use super::classifier::Classifier;
-use crate::data::{Classes, DataSettings, Dataset, Division, Grouping};
+use crate::data::{Classes, DataSettings, Dataset, Grouping, RowSplit};
 use crate::data::{Missing, Note, Scale, Share, Statistics};
-use crate::methods::{Sample, Shrinkage};
+use crate::methods::{Shrinkage, TrainingRows};
 use crate::model::{EncoderDecoder, Method, Model};
 use crate::nn::{Activation, Layer, Plan, Preprocess, Scaling};
 use crate::train::{Engine, Footprint, Length, TrainSpec};
@@ -111,7 +111,7 @@ impl Probe<'_> {
     pub fn accuracy(&self, model: Option<&Model>) -> Result<Accuracy> {
         require!(self.settings.lr > 0.0, "probe.lr must be above 0");
         let mut notes = Vec::new();
-        let Division { kept, held_out } = self.divide(&mut notes)?;
+        let RowSplit { kept, held_out } = self.divide(&mut notes)?;
         let scored = self.test.unwrap_or(self.data);
         let test = self.test.map_or(held_out, |test| test.rows.all());
         let known = self.data.classes(&kept)?;
@@ -163,11 +163,11 @@ impl Probe<'_> {
     }
 
     /// The rows of `data` to learn from, and the others.
-    fn divide(&self, notes: &mut Vec<Note>) -> Result<Division> {
+    fn divide(&self, notes: &mut Vec<Note>) -> Result<RowSplit> {
         let rows = self.data.rows.all();
         let share = if self.test.is_some() { self.unused } else { Share::Fraction(0.2) };
         if share.of(rows.len()) == 0 {
-            return Ok(Division { kept: rows, held_out: Vec::new() });
+            return Ok(RowSplit { kept: rows, held_out: Vec::new() });
         }
         let grouping = Grouping::of(self.data, &mut self.data_settings.clone(), notes)?;
         let grouping = if self.test.is_some() { grouping } else { grouping.interleaved() };
@@ -176,7 +176,7 @@ impl Probe<'_> {
 
     /// An LDA like `model`, from the `known` labels alone.
     fn refit_lda(&self, model: &Model, known: &Classes) -> Result<Model> {
-        let sample = Sample {
+        let sample = TrainingRows {
             rows: &self.data.rows,
             which: &known.rows,
             statistics: &Statistics::of(&self.data.rows, &known.rows),
@@ -207,7 +207,7 @@ impl Probe<'_> {
         let standardizes = self.settings.standardize.get().unwrap_or(is_awkward);
         let scale = if standardizes { Scale::Standard } else { Scale::None };
         let scaling = Scaling::fit(scale, &statistics, &codes.schema);
-        let preprocess = Preprocess::new(codes.schema.clone(), scaling).filling(&statistics);
+        let preprocess = Preprocess::new(codes.schema.clone(), scaling).with_mean_fill(&statistics);
 
         let widths = [&[dim], &self.settings.hidden[..], &[classes]].concat();
         let layers = Layer::stack(&widths, self.settings.activation, Activation::Linear);

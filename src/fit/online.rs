@@ -49,7 +49,7 @@ pub fn adapt(
 
 fn rows_without_hidden_cells(data: &Dataset) -> Result<Vec<usize>> {
     let mut clean = data.rows.all();
-    clean.retain(|&row| data.rows.mask().hidden(&data.rows, row).next().is_none());
+    clean.retain(|&row| data.rows.hidden_by(data.rows.mask(), row).next().is_none());
     ensure!(!clean.is_empty(), "every row has a missing cell, and the model takes none");
     Ok(clean)
 }
@@ -69,7 +69,7 @@ fn train(
     let plan = start.network.plan();
     let rows = data.rows.all();
     let statistics = Statistics::of(&data.rows, &rows);
-    let preprocess = start.network.preprocess().clone().admitting(&statistics);
+    let preprocess = start.network.preprocess().clone().without_passed_bounds(&statistics);
     // Only an imported model can have left an amount of its objective open.
     let bandwidth = preprocess.common_scale().unwrap_or(1.0);
     let choices = ObjectiveChoices { bandwidth, ..ObjectiveChoices::default() };

@@ -3,7 +3,7 @@
 use super::inputs::Inputs;
 use crate::config::resolve::{PcaFit, PreprocessSpec};
 use crate::data::{Dataset, Missing, Statistics};
-use crate::methods::{Pca, Sample};
+use crate::methods::{Pca, TrainingRows};
 use crate::nn::{Preprocess, Scaling};
 use crate::util::workers::Progress;
 use anyhow::Result;
@@ -30,7 +30,7 @@ impl<'a> Preprocessor<'a> {
     /// Scales as the rows with these `statistics` suggest, and fills gaps with their means.
     pub fn filling_by_means(&self, statistics: &Statistics) -> Preprocess {
         let preprocess = match self.inherited {
-            Some(inherited) => inherited.clone().admitting(statistics),
+            Some(inherited) => inherited.clone().without_passed_bounds(statistics),
             None => {
                 let mut schema = self.data.schema.clone();
                 let spans = schema.unit_spans();
@@ -40,7 +40,11 @@ impl<'a> Preprocessor<'a> {
             }
         };
         let fills = self.spec.missing == Missing::Fill || !self.data.rows.mask().is_empty();
-        if fills && preprocess.fill.is_none() { preprocess.filling(statistics) } else { preprocess }
+        if fills && preprocess.fill.is_none() {
+            preprocess.with_mean_fill(statistics)
+        } else {
+            preprocess
+        }
     }
 
     /// Scales all the rows, whose `statistics` these are, and fills any gaps along a few principal
@@ -76,7 +80,13 @@ impl<'a> Preprocessor<'a> {
         which: &'b [usize],
         statistics: &'b Statistics,
         preprocess: &'b Preprocess,
-    ) -> Sample<'b> {
-        Sample { rows: &self.data.rows, which, statistics, preprocess, progress: self.progress }
+    ) -> TrainingRows<'b> {
+        TrainingRows {
+            rows: &self.data.rows,
+            which,
+            statistics,
+            preprocess,
+            progress: self.progress,
+        }
     }
 }

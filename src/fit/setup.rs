@@ -3,7 +3,7 @@
 use super::inputs::Inputs;
 use super::preprocessing::Preprocessor;
 use crate::config::resolve::{Layers, PcaFit, PreprocessSpec, Resolver, SplitSpec};
-use crate::data::{Division, Grouping, Share, Statistics};
+use crate::data::{Grouping, RowSplit, Share, Statistics};
 use crate::model::Method;
 use crate::nn::objective::ObjectiveSpec;
 use crate::nn::{Init, Plan};
@@ -103,20 +103,20 @@ impl Setup {
 /// Takes out the validation rows, and then the holdout.
 fn main_split(inputs: Inputs, grouping: &Grouping, splits: &SplitSpec, seed: u64) -> Result<Split> {
     let all = inputs.data.rows.all();
-    let Division { kept, held_out: validation } =
+    let RowSplit { kept, held_out: validation } =
         grouping.hold_out(splits.validation, &all, seed, "data.validation")?;
-    let Division { kept: train, held_out: holdout } =
+    let RowSplit { kept: train, held_out: holdout } =
         grouping.hold_out(splits.holdout, &kept, seed.wrapping_add(2), "verdict.holdout")?;
     Ok(Split { train, validation, holdout })
 }
 
 /// The fold is the holdout, and the `validation` rows come out of the others.
-fn fold_split(fold: Division, grouping: &Grouping, validation: Share, seed: u64) -> Result<Split> {
+fn fold_split(fold: RowSplit, grouping: &Grouping, validation: Share, seed: u64) -> Result<Split> {
     ensure!(
         !fold.kept.is_empty(),
         "a fold, with the rows that overlap it or lie next to it, leaves none to train on; set verdict.folds=0"
     );
-    let Division { kept: train, held_out: validation } =
+    let RowSplit { kept: train, held_out: validation } =
         grouping.hold_out(validation, &fold.kept, seed, "data.validation")?;
     Ok(Split { train, validation, holdout: fold.held_out })
 }

@@ -4,7 +4,7 @@ use super::metrics::{Metrics, WordCounts};
 use super::result::Fit;
 use crate::config::Settings;
 use crate::config::resolve::{WordFitSpec, resolve_words};
-use crate::data::{Corpus, Dataset, Passenger, Schema, Tokens, Values};
+use crate::data::{Corpus, Dataset, MetadataColumn, Schema, Tokens, Values};
 use crate::methods::words::WordTraining;
 use crate::model::{Method, Model};
 use crate::train::Checkpoints;
@@ -39,7 +39,7 @@ pub fn fit(
     let symbols = &vectors.vocabulary.symbols;
     let cells = Values::F32(vectors.vectors().iter().copied().collect());
     let mut codes = Dataset::described(cells, Schema::of_codes(dim))?;
-    codes.ids.push(Passenger::new("symbol", symbols));
+    codes.ids.push(MetadataColumn::new("symbol", symbols));
     let epochs = history.len() - 1;
     let counts = WordCounts {
         symbols: symbols.len(),

@@ -1,6 +1,6 @@
 //! Finds the companions that the objective's `neighborhood` term needs.
 
-use super::Sample;
+use super::TrainingRows;
 use crate::data::{Dataset, Rows, Statistics};
 use crate::kernels::Matrix;
 use crate::nn::Preprocess;
@@ -29,8 +29,9 @@ pub fn find_companions(
     }
     let dim = DIMENSIONS.min(rows.features()).min(train.len());
     let statistics = &Statistics::of(rows, train);
-    let pca =
-        Sample { rows, which: train, statistics, preprocess, progress }.pca(dim)?.network()?;
+    let pca = TrainingRows { rows, which: train, statistics, preprocess, progress }
+        .pca(dim)?
+        .network()?;
     let data = Dataset::of_rows(rows.borrowed(), preprocess.schema.clone());
     let mut found = vec![Box::default(); rows.count()];
     for set in [train, validation].into_iter().filter(|set| set.len() > 1) {

@@ -1,14 +1,16 @@
-//! The methods that autoencoders are measured against.
+//! The methods that autoencoders are measured against, the initial weights that come from them, and
+//! word vectors.
 
+mod centred;
 mod companions;
 mod dimension;
+mod f32_products;
 mod isomap;
 mod lda;
 mod lle;
 mod map;
 mod moments;
 mod pca;
-mod single;
 mod spectrum;
 pub(crate) mod start;
 mod subspace;
@@ -20,4 +22,4 @@ pub use isomap::Isomap;
 pub use lda::{Lda, Shrinkage};
 pub use map::{Mapped, Mapping, NeighborMap, Placement};
 pub use moments::Moments;
-pub use pca::{Pca, Sample, Variances};
+pub use pca::{Pca, TrainingRows, Variances};

@@ -4,7 +4,7 @@ use super::anomaly::{self, Culprit, Detector, ScoreSettings, Scores, Threshold};
 use super::encoder_decoder::EncoderDecoder;
 use super::generate;
 use super::method::Method;
-use crate::data::{DataSettings, Dataset, Scale, Schema, Values, in_waves};
+use crate::data::{DataSettings, Dataset, Scale, Schema, Values, collect_in_chunks};
 use crate::methods::words::WordVectors;
 use crate::methods::{Moments, NeighborMap, Placement};
 use crate::nn::{Network, Preprocess};
@@ -83,7 +83,7 @@ impl Model {
             Self::NeighborMap(map) => map.encode(data)?.into(),
             _ => self.with_network(|network| {
                 let encode = |rows: &[usize]| network.encode(data, rows);
-                in_waves(&data.rows.all(), self.dim(), data.rows.is_mapped(), encode)
+                collect_in_chunks(&data.rows.all(), self.dim(), data.rows.is_mapped(), encode)
             })?,
         };
         data.derive(Values::F32(codes), self.code_schema())
@@ -97,7 +97,7 @@ impl Model {
         device.open()?;
         let codes = self.with_network(|network| {
             let encode = |rows: &[usize]| network.encode_on_gpu(data, rows);
-            in_waves(&data.rows.all(), self.dim(), data.rows.is_mapped(), encode)
+            collect_in_chunks(&data.rows.all(), self.dim(), data.rows.is_mapped(), encode)
         })?;
         data.derive(Values::F32(codes), self.code_schema())
     }

@@ -3,7 +3,7 @@
 use super::chart::{self, PALETTE};
 use super::pictures::ImageLayout;
 use crate::data::{Dataset, Statistics, Values, spread};
-use crate::methods::Sample;
+use crate::methods::TrainingRows;
 use crate::nn::Preprocess;
 use crate::util::noise::Noise;
 use crate::util::text::natural;
@@ -71,7 +71,7 @@ impl PointCloud {
 fn along_principal_axes(codes: &Dataset) -> Result<Dataset<'static>> {
     let count = codes.rows.count();
     let which = &spread(count, MAX_PCA_ROWS);
-    let sample = Sample {
+    let sample = TrainingRows {
         rows: &codes.rows,
         which,
         statistics: &Statistics::of(&codes.rows, which),

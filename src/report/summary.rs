@@ -1,6 +1,6 @@
 //! A fit's metrics in words: as the command prints them, and as the report's page sets them.
 
-use crate::data::Basis;
+use crate::data::GroupedBy;
 use crate::eval::{JudgedOn, Outcome, Verdict};
 use crate::fit::{Errors, LikelihoodOn, Metrics, WordCounts};
 use crate::model::Method;
@@ -196,7 +196,8 @@ fn about_verdict(metrics: &Metrics, verdict: &Verdict) -> Vec<String> {
     }
     if let Some((basis, count)) = &metrics.groups.covers_only {
         let groups = basis.describe(*count);
-        let remedy = if let Basis::Column(_) = basis { "; --group judges on new ones" } else { "" };
+        let remedy =
+            if let GroupedBy::Column(_) = basis { "; --group judges on new ones" } else { "" };
         sentences.push(format!("The verdict covers only new rows of these {groups}{remedy}."));
     }
     if verdict.rows < FEW_ROWS || (is_grouped && verdict.groups < FEW_ROWS / 4) {

@@ -3,7 +3,7 @@
 use crate::config::resolve::{PreprocessSpec, Screening};
 use crate::config::{Settings, VerdictSettings};
 use crate::data::{
-    Dataset, Division, Grouping, Note, Schema, Share, Statistics, Values, spread, thinned,
+    Dataset, Grouping, Note, RowSplit, Schema, Share, Statistics, Values, spread, thinned,
 };
 use crate::eval::{NeighborSpace, Probe, nearest_label_hits};
 use crate::fit::{Fit, Fitting, Preprocessor};
@@ -191,7 +191,7 @@ impl<'a> TrainTestSplit<'a> {
             grouping = grouping.interleaved();
         }
         let seed = settings.seed.wrapping_add(3);
-        let Division { kept, held_out } = grouping.hold_out(
+        let RowSplit { kept, held_out } = grouping.hold_out(
             settings.compare.holdout,
             &data.rows.all(),
             seed,

@@ -9,7 +9,7 @@ use crate::exchange::folder::{self, Destination, Earlier};
 use crate::fit::{Fit, Fitting};
 use crate::train::Checkpoints;
 use crate::util::auto::Auto;
-use crate::util::files::{self, Lock, Marked};
+use crate::util::files::{self, Lock, ResultFolder};
 use crate::util::store::Store;
 use crate::util::text::counted;
 use crate::util::unwind;
@@ -123,7 +123,7 @@ impl<'a> Runner<'a> {
     pub fn run(&self) -> Result<GridResults<'a>> {
         let collects = self.mode != RunMode::RunOnly;
         let folder =
-            Marked { path: self.out, marker: MARKER, names: self.reporter.grid_file_names() };
+            ResultFolder { path: self.out, marker: MARKER, names: self.reporter.grid_file_names() };
         let _lock = collects.then(|| Lock::take(self.out)).transpose()?;
         folder.check(|| self.force || folder.is_ours())?;
         let (loaded, data_of_run) = self.load_data()?;

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// Of each thread that we start.
+/// The stack size of each thread that we start.
 pub const STACK_BYTES: usize = 16 << 20;
 
 /// The progress of the caller that some threads work for. The threads of a pool share one.
@@ -99,8 +99,8 @@ impl Pool {
 pub fn run<T: Send>(threads: Option<usize>, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     static KEPT: Mutex<Option<Pool>> = Mutex::new(None);
     let mut kept = KEPT.try_lock().ok();
-    let mut own = None;
-    let slot = kept.as_deref_mut().unwrap_or(&mut own);
+    let mut temporary = None;
+    let slot = kept.as_deref_mut().unwrap_or(&mut temporary);
     // Threads do not survive a fork, so there they cannot be told to end.
     std::mem::forget(slot.take_if(|pool| pool.process != std::process::id()));
     let pool = match slot {
@@ -136,7 +136,7 @@ impl Progress {
         self.planned.fetch_add(steps as u64, Relaxed);
     }
 
-    /// Fails once the job is cancelled.
+    /// Counts `steps` as done. Fails once the job is cancelled.
     pub fn advance(&self, steps: usize) -> Result<()> {
         self.done.fetch_add(steps as u64, Relaxed);
         ensure!(!self.cancelled.load(Relaxed), "interrupted");
@@ -164,8 +164,8 @@ impl Progress {
         self.is_stopped()
     }
 
-    /// Ends training early. Unlike a cancelled job, it gives the best model so far. Gives false, and
-    /// does nothing, if no training is under way.
+    /// Ends training early. Unlike a cancelled job, it gives the best model so far. Gives false,
+    /// and does nothing, if no training is under way.
     pub fn stop(&self) -> bool {
         self.change(Stage::Training, Stage::Stopped)
     }

@@ -77,7 +77,7 @@ impl Resolver<'_> {
         size: DataSize,
     ) -> Result<Layers> {
         if let Some(start) = self.start {
-            let preprocess = start.network.preprocess().clone().admitting(statistics);
+            let preprocess = start.network.preprocess().clone().without_passed_bounds(statistics);
             let plan = start.network.plan().clone();
             return Ok(Layers { plan, init: Init::Pytorch, bounds: Bounds::of(&preprocess) });
         }

@@ -2,7 +2,7 @@
 
 use super::resolver::Resolver;
 use super::training::{DataSize, MAX_SMALL_ROWS};
-use crate::data::{Division, Grouping, Share};
+use crate::data::{Grouping, RowSplit, Share};
 use crate::model::Method;
 use crate::util::auto::Auto;
 use anyhow::Result;
@@ -27,7 +27,7 @@ pub struct SplitSpec {
     pub validation: Share,
     pub holdout: Share,
     /// Empty unless the verdict is cross-validated.
-    pub folds: Vec<Division>,
+    pub folds: Vec<RowSplit>,
     /// Whether PCA is kept unless the network wins.
     pub fallback: bool,
     /// Whether a PCA that is kept is fitted again on all rows.

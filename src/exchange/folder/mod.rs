@@ -21,8 +21,8 @@ use serde::{Deserialize, Serialize};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Version 2 may hold sentinels, the id of several series, and more of the detector. Version 1 reads
-/// as a model that has none of those.
+/// Version 2 may hold sentinels, the id of several series, and more of the detector. Version 1
+/// reads as a model that has none of those.
 const FORMAT: u32 = 2;
 const DESCRIPTION: &str = "model.json";
 const WEIGHTS: &str = "weights.safetensors";
@@ -150,7 +150,8 @@ impl OfCodec {
 
 impl Model {
     fn describe(&self, files: Vec<String>) -> Result<String> {
-        let (stamp, method) = (Stamp { format_version: FORMAT, files }, self.method);
+        let stamp = Stamp { format_version: FORMAT, files };
+        let method = self.method;
         let text = match self {
             Self::Autoencoder(codec) | Self::Pca(codec) | Self::Lda(codec) => {
                 let EncoderDecoder { network, objective, detector, .. } = codec;
@@ -242,7 +243,8 @@ impl Model {
 
 /// A file of the model in `folder`, whose writer may have been killed as it moved them into place.
 fn locate(folder: &Path, name: &str) -> PathBuf {
-    Some(folder.join(READY).join(name)).filter(|it| it.exists()).unwrap_or(folder.join(name))
+    let ready = folder.join(READY).join(name);
+    if ready.exists() { ready } else { folder.join(name) }
 }
 
 /// Those of the files `names` that the model in `folder` has, each with its contents.

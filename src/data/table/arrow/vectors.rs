@@ -1,6 +1,6 @@
 //! A column of lists of equally many numbers, as embeddings are stored, as a column for each place.
 
-use super::{Converted, cast, convert_by_type, row_count};
+use super::chunks::{Converted, cast, row_count};
 use crate::data::rows::check_features;
 use crate::data::table::{Cells, Kind};
 use crate::util::files;
@@ -39,8 +39,14 @@ pub fn is_list_of_numbers(data_type: &DataType) -> bool {
 }
 
 /// The columns `name[0]`, `name[1]`, ... There are none if the lists are not such vectors, and if
-/// all are missing there is one empty column `name`.
-pub fn convert(name: &str, item: &FieldRef, chunks: &[ArrayRef]) -> Result<Vec<Converted>> {
+/// all are missing there is one empty column `name`. `convert_items` converts the lists' items,
+/// which may be lists themselves.
+pub fn convert(
+    name: &str,
+    item: &FieldRef,
+    chunks: &[ArrayRef],
+    convert_items: fn(&Field, &[ArrayRef]) -> Result<Vec<Converted>>,
+) -> Result<Vec<Converted>> {
     let item_type = match item.data_type() {
         decimal if decimal.is_decimal() => DataType::Float64,
         other => other.clone(),
@@ -54,7 +60,7 @@ pub fn convert(name: &str, item: &FieldRef, chunks: &[ArrayRef]) -> Result<Vec<C
     };
     // The items of a matrix are vectors themselves, and give the columns `[0]`, `[1]`, ...
     let item = Field::new("", item_type, true);
-    let inner = convert_by_type(&item, &cast(&items, item.data_type())?)?;
+    let inner = convert_items(&item, &cast(&items, item.data_type())?)?;
     let width = length.saturating_mul(inner.len());
     check_features(width)?;
     files::check_size((starts.len() as u64).saturating_mul(8 * width as u64))?;
@@ -91,9 +97,9 @@ fn flatten(item: &FieldRef, chunks: &[ArrayRef]) -> Result<Option<Flattened>> {
         let first = offsets[0] as usize;
         let count = offsets[lists.len()] as usize - first;
         for (row, ends) in offsets.windows(2).enumerate() {
-            let own_length = (ends[1] - ends[0]) as usize;
-            let is_present = lists.is_valid(row) && own_length > 0;
-            if is_present && *length.get_or_insert(own_length) != own_length {
+            let row_length = (ends[1] - ends[0]) as usize;
+            let is_present = lists.is_valid(row) && row_length > 0;
+            if is_present && *length.get_or_insert(row_length) != row_length {
                 return Ok(None);
             }
             starts.push(is_present.then(|| earlier_items + ends[0] as usize - first));
@@ -116,7 +122,8 @@ fn split<T: Pod + ArrowNativeType>(
     let mut columns: Vec<_> = (0..length).map(|_| Vec::with_capacity(starts.len())).collect();
     for block in starts.chunks(BLOCK) {
         for (place, column) in columns.iter_mut().enumerate() {
-            column.extend(block.iter().map(|start| start.map_or(nan, |at| items[at + place])));
+            column
+                .extend(block.iter().map(|start| start.map_or(nan, |start| items[start + place])));
         }
     }
     columns.into_iter().map(|column| Store::Shared(column.into()))
