@@ -5,7 +5,6 @@ pub(crate) mod files;
 pub mod memory;
 pub mod neighbors;
 pub mod noise;
-pub mod panics;
 pub mod rng;
 pub mod store;
 pub(crate) mod text;

@@ -1,7 +1,9 @@
-//! Turns a panic into an error. tch reports libtorch's errors, such as a lack of memory, by a panic.
+//! Turns a panic into an error. tch reports libtorch's errors, such as a lack of memory, by a panic,
+//! and some decoders panic on a damaged file.
 
 use super::memory::OutOfMemory;
 use anyhow::{Result, bail};
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe, PanicHookInfo};
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -10,9 +12,24 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// begin on any thread of a pool.
 static CATCHING: AtomicUsize = AtomicUsize::new(0);
 
+thread_local! {
+    /// Whether this thread is within [`in_decoder`].
+    static IS_DECODING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `decode`, and takes a panic in it for damage in the file. Decoders index by the sizes that
+/// a file states, and not all of them check first.
+pub fn in_decoder<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    silence_expected_panics();
+    let was_decoding = IS_DECODING.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(decode));
+    IS_DECODING.set(was_decoding);
+    outcome.unwrap_or_else(|_| bail!("damaged: the decoder cannot make sense of it"))
+}
+
 /// Runs `job`, and gives a panic in it as an error of one line.
 pub fn catch<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
-    silence_caught_libtorch_panics();
+    silence_expected_panics();
     CATCHING.fetch_add(1, Relaxed);
     let outcome = panic::catch_unwind(AssertUnwindSafe(job));
     CATCHING.fetch_sub(1, Relaxed);
@@ -40,14 +57,16 @@ fn libtorch_error(message: &str) -> Option<String> {
     Some(first_line.trim_end_matches("\")").replace("\\\"", "\""))
 }
 
-/// Any other panic is still printed, since its place in the source is what a bug report needs.
-fn silence_caught_libtorch_panics() {
+/// Those are a decoder's, and libtorch's within [`catch`]. Any other is still printed,
+/// since its place in the source is what a bug report needs.
+fn silence_expected_panics() {
     static INSTALL_HOOK: Once = Once::new();
     INSTALL_HOOK.call_once(|| {
         let print = panic::take_hook();
         panic::set_hook(Box::new(move |info: &PanicHookInfo| {
             let is_libtorchs = info.payload_as_str().and_then(libtorch_error).is_some();
-            if !is_libtorchs || CATCHING.load(Relaxed) == 0 {
+            let is_expected = IS_DECODING.get() || (is_libtorchs && CATCHING.load(Relaxed) > 0);
+            if !is_expected {
                 print(info);
             }
         }));

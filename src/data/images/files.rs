@@ -5,7 +5,7 @@ use super::resize::shrinking_warning;
 use crate::data::array::Array;
 use crate::data::rows::check_features;
 use crate::data::{Dataset, MetadataColumn, Note, Real, Schema, Values, folders};
-use crate::util::{files, panics, text};
+use crate::util::{files, text, unwind};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
@@ -22,7 +22,7 @@ pub fn read(
     fitted: Option<&Schema>,
 ) -> Result<Dataset<'static>> {
     let read_header = |path: &PathBuf| {
-        panics::as_error(|| Header::read(path)).with_context(|| path.display().to_string())
+        unwind::in_decoder(|| Header::read(path)).with_context(|| path.display().to_string())
     };
     let headers = paths.par_iter().map(read_header).collect::<Result<Vec<_>>>()?;
     let has_colour = headers.iter().any(|header| header.color.has_color());
@@ -93,7 +93,7 @@ impl PixelLayout {
         let mut cells = vec![T::default(); paths.len() * width];
         let rows = cells.par_chunks_mut(width).zip(paths).zip(headers);
         rows.try_for_each(|((row, path), header)| -> Result<()> {
-            let image = panics::as_error(|| decode::pixels(path, header, self.size))
+            let image = unwind::in_decoder(|| decode::pixels(path, header, self.size))
                 .with_context(|| path.display().to_string())?;
             for (cells, pixel) in row.chunks_mut(self.channels).zip(image.pixels()) {
                 let [red, green, blue] = pixel.0.map(|level| f64::from(level) / 65535.0);

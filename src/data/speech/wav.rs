@@ -3,8 +3,8 @@
 use super::mfcc::Mfcc;
 use super::{Utterance, wav_header};
 use crate::util::files::MAX_BYTES;
-use crate::util::panics;
 use crate::util::text::quoted;
+use crate::util::unwind;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use ryf::{ChannelMode, DecodeOptions};
@@ -41,7 +41,7 @@ pub fn read<Bytes: Deref<Target = [u8]>>(
     open: impl Fn(usize) -> Result<Bytes> + Sync,
 ) -> Result<(Vec<Utterance>, u32)> {
     let decode = |index: usize| {
-        let decoded = open(index).and_then(|bytes| panics::as_error(|| samples(bytes.to_vec())));
+        let decoded = open(index).and_then(|bytes| unwind::in_decoder(|| samples(bytes.to_vec())));
         decoded.with_context(|| format!("cannot read {} as WAV", quoted(&names[index])))
     };
     let rate = decode(0)?.0;

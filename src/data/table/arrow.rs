@@ -10,8 +10,8 @@ pub(super) use chunks::Converted;
 
 use super::{Kind, NoRows, Table, columns_per_task};
 use crate::data::rows::check_features;
-use crate::util::panics;
 use crate::util::text::{listed, quoted};
+use crate::util::unwind;
 use anyhow::{Context, Result, ensure};
 use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field, Schema};
@@ -45,7 +45,7 @@ pub(super) fn convert(field: &Field, chunks: &[ArrayRef]) -> Result<Vec<Converte
     if !may_fit_a_table(field.data_type()) {
         return Ok(Vec::new());
     }
-    panics::as_error(|| convert_by_type(field, chunks))
+    unwind::in_decoder(|| convert_by_type(field, chunks))
         .with_context(|| format!("column {}", quoted(field.name())))
 }
 

@@ -4,8 +4,8 @@ use super::arrow::{self, Converted};
 use super::{Cells, Table, is_large};
 use crate::data::rows::check_features;
 use crate::util::files;
-use crate::util::panics;
 use crate::util::store::Store;
+use crate::util::unwind;
 use anyhow::{Context, Result, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{IntervalDayTimeType, IntervalYearMonthType};
@@ -33,7 +33,7 @@ struct File {
 pub fn read_parquet(bytes: Store<'static, u8>) -> Result<Table> {
     let bytes = Bytes::from_owner(bytes);
     let load = || Ok(ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new())?);
-    let metadata = panics::as_error(load).context("truncated or damaged")?;
+    let metadata = unwind::in_decoder(load).context("truncated or damaged")?;
     let schema = metadata.schema().clone();
     let fields = schema.fields();
     let rows =
@@ -115,7 +115,7 @@ impl File {
             ensure!(found == rows, "it states {rows} rows, and has {found}");
             Ok(columns)
         };
-        panics::as_error(decode).context("truncated or damaged")
+        unwind::in_decoder(decode).context("truncated or damaged")
     }
 
     /// Parquet's intervals have months, days and milliseconds. The library gives either the months

@@ -9,8 +9,8 @@ use super::header::Record;
 use super::layout;
 use super::{Cells, HeaderHints, Table};
 use crate::data::{DataSettings, Decimal, Note, Schema};
-use crate::util::panics;
 use crate::util::text::{counted, listed, quoted};
+use crate::util::unwind;
 use anyhow::{Context, Result, bail, ensure};
 use calamine::{Data, DataType, Reader, SheetType, SheetVisible, Sheets};
 use csv::StringRecord;
@@ -23,7 +23,7 @@ pub fn read_workbook(
     settings: &DataSettings,
     fitted: Option<&Schema>,
 ) -> Result<Table> {
-    let (sheet, sheet_count) = panics::as_error(|| read_sheet(bytes, settings))?;
+    let (sheet, sheet_count) = unwind::in_decoder(|| read_sheet(bytes, settings))?;
     let uncalculated = describe_uncalculated(&sheet);
     if let Some(message) = &uncalculated
         && !sheet.cells.cells().any(|(_, _, cell)| cell.is_float() || cell.is_int())
@@ -51,7 +51,7 @@ pub fn read_workbook(
 fn read_sheet(bytes: &[u8], settings: &DataSettings) -> Result<(Sheet, usize)> {
     // calamine does not give the merged cells of an .ods file, so they are sought beside it.
     let (opened, merged_in_ods) = rayon::join(
-        || panics::as_error(|| Ok(calamine::open_workbook_auto_from_rs(Cursor::new(bytes))?)),
+        || unwind::in_decoder(|| Ok(calamine::open_workbook_auto_from_rs(Cursor::new(bytes))?)),
         || ods::merged_cells(bytes),
     );
     let mut workbook = opened.context("damaged, protected by a password, or not a workbook")?;

@@ -1,22 +1,19 @@
-//! libtorch's streams, graphs and cuDNN settings, which tch does not wrap.
+//! libtorch's streams and cuDNN settings, which tch does not wrap.
 //!
 //! libtorch's CUDA half is opened only when it is needed, so these are found by name. A C++ name
 //! spells out the function's parameters, so a torch in which they have changed gives an error.
 
-use super::Gpu;
-use anyhow::{Context, Result, bail, ensure};
-use cudarc::driver::sys::CUstreamCaptureStatus;
-use cudarc::driver::{CudaStream, result};
+use anyhow::{Context, Result, ensure};
+use cudarc::driver::CudaStream;
 use libloading::Library;
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Once;
 
-const CUDA: &str = "libtorch_cuda.so";
+pub(super) const CUDA: &str = "libtorch_cuda.so";
 const CPU: &str = "libtorch_cpu.so";
 
 /// A pointer to a C++ object.
-type Object = *mut c_void;
+pub(super) type Object = *mut c_void;
 
 /// Opens a library of torch's or of the driver's, and never closes it.
 pub(super) fn open_for_good(name: &str) -> Result<&'static Library> {
@@ -39,7 +36,7 @@ pub fn load_cuda_beside_a_driver() {
 
 /// # Safety
 /// `F` is the type of the function `name`.
-unsafe fn function<F: Copy>(library: &str, name: &str) -> Result<F> {
+pub(super) unsafe fn function<F: Copy>(library: &str, name: &str) -> Result<F> {
     let missing = || format!("this torch lacks {name}, which training on a GPU needs");
     // SAFETY: the caller vouches for the type. The library is already open for good, so the
     // function outlives this handle.
@@ -108,78 +105,5 @@ impl Drop for DeterministicCudnn {
     fn drop(&mut self) {
         // SAFETY: the context lives as long as the process.
         unsafe { (self.set)(self.context, self.before) };
-    }
-}
-
-/// Room for an `at::cuda::CUDAGraph`, which takes under 1 KiB.
-#[repr(C, align(64))]
-struct GraphObject([u8; 8192]);
-
-/// The `std::pair` that names a memory pool. Zeros ask for a new one.
-#[repr(C)]
-struct PoolId(u64, u64);
-
-/// The tensor operations of one pass, which can be run again with one call, as `torch.cuda.graph`
-/// does it. They read and write the same tensors each time. It must not outlive its [`Gpu`].
-pub struct Graph {
-    object: *mut GraphObject,
-    replay: unsafe extern "C" fn(Object),
-    destroy: unsafe extern "C" fn(Object),
-}
-
-impl Graph {
-    /// Records `pass` without running it, and gives the tensors that a replay will fill. The same
-    /// pass must have run before, so that cuBLAS and cuDNN are set up, and it may not read from the GPU.
-    pub fn capture<T>(gpu: &Gpu, pass: impl FnOnce() -> T) -> Result<(Self, T)> {
-        /// `cudaStreamCaptureModeRelaxed`, which leaves other threads free to use the GPU.
-        const RELAXED: i32 = 2;
-        type Begin = unsafe extern "C" fn(Object, PoolId, i32);
-        type Method = unsafe extern "C" fn(Object);
-        // An error of earlier work must show here: Rust cannot catch what the calls below would throw.
-        gpu.stream.synchronize()?;
-        // SAFETY: the names give these types. The object is constructed before any other use, and it
-        // stays in its place until it is destroyed.
-        unsafe {
-            let construct: unsafe extern "C" fn(Object, bool) =
-                function(CUDA, "_ZN2at4cuda9CUDAGraphC1Eb")?;
-            let begin: Begin = function(
-                CUDA,
-                "_ZN2at4cuda9CUDAGraph13capture_beginESt4pairIyyE21cudaStreamCaptureMode",
-            )?;
-            let end: Method = function(CUDA, "_ZN2at4cuda9CUDAGraph11capture_endEv")?;
-            let replay = function(CUDA, "_ZN2at4cuda9CUDAGraph6replayEv")?;
-            let destroy = function(CUDA, "_ZN2at4cuda9CUDAGraphD1Ev")?;
-            let object = Box::into_raw(Box::new(GraphObject([0; _])));
-            construct(object.cast(), false);
-            begin(object.cast(), PoolId(0, 0), RELAXED);
-            let outcome = catch_unwind(AssertUnwindSafe(pass));
-            let status = gpu.stream.capture_status()?;
-            if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
-                // libtorch would throw on ending it, so the driver does that, and the object is leaked.
-                result::stream::end_capture(gpu.stream.cu_stream()).ok();
-                bail!("another thread waited for the whole GPU while a step was being recorded");
-            }
-            end(object.cast());
-            let graph = Self { object, replay, destroy };
-            match outcome {
-                Ok(tensors) => Ok((graph, tensors)),
-                Err(panic) => resume_unwind(panic),
-            }
-        }
-    }
-
-    pub fn replay(&self, _: &Gpu) {
-        // SAFETY: the capture has ended, and the GPU is ours, so no other capture is under way.
-        unsafe { (self.replay)(self.object.cast()) };
-    }
-}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        // SAFETY: the object was constructed in this box, and is not used again.
-        unsafe {
-            (self.destroy)(self.object.cast());
-            drop(Box::from_raw(self.object));
-        }
     }
 }

@@ -6,13 +6,15 @@
 mod batches;
 mod compiler;
 mod dense;
+mod graph;
 mod libtorch;
 mod update;
 
 pub use batches::{BatchKeys, BatchRecipe, CorruptionTable, MoveTable, Schedule};
 pub use dense::{ActivationCode, CriterionCode, DenseLayer, DenseNetwork};
+pub use graph::Graph;
+pub use libtorch::load_cuda;
 pub(super) use libtorch::load_cuda_beside_a_driver;
-pub use libtorch::{Graph, load_cuda};
 pub use update::{ParameterUpdate, Rule, UpdateRule};
 
 use anyhow::{Context, Result};
