@@ -57,16 +57,16 @@ pub mod internals {
     pub use crate::config::yaml::to_json as config_as_json;
     pub use crate::config::{EarlierFit, Request};
     pub use crate::data::table::{SMALL_TABLE, Table};
-    pub use crate::data::{Corpus, MetadataColumn, Real, Schema, Tokens, Values};
+    pub use crate::data::{Corpus, MetadataColumn, Real, Schema, TokenKind, Values};
     pub use crate::eval::NeighborSpace;
     pub use crate::exchange::folder::{
         Destination, RECORDS, SHAREABLE_RECORDS, read_records, shareable,
     };
-    pub use crate::exchange::{Portable, python_module};
+    pub use crate::exchange::{PortableModel, python_module};
     pub use crate::methods::Moments;
     pub use crate::nn::BLOCK;
     pub use crate::report::{GridReporter, StoredRun};
-    pub use crate::study::{Dimensions, Grid, RunMode, Runner};
+    pub use crate::study::{DimensionFindings, Grid, RunMode, Runner};
     pub use crate::util::memory::OutOfMemory;
     pub use crate::util::wording::FrontEnd;
     pub use crate::util::{unwind, workers};

@@ -149,6 +149,14 @@ def test_nothing_that_trains_can_name_a_setting_that_may_be_auto(crate):
     }
 
 
+def test_every_type_that_leaves_its_file_says_what_it_is():
+    """In `args.rs`, a comment would become the command's help."""
+    undocumented = r"\n\n(?:#\[.*\n)*pub\S* (?:struct|enum|trait) (\w+)"
+    files = [path for path in SOURCE.rglob("*.rs") if path != SOURCE / "cli/args.rs"]
+    assert [name for path in files for name in re.findall(undocumented, path.read_text())] == []
+    assert re.findall(undocumented, "\n\n#[derive(Clone)]\npub(crate) struct Rows;") == ["Rows"]
+
+
 def test_the_guide_names_files_and_types_that_exist(crate):
     guide = (ROOT / "docs/architecture.md").read_text()
     paths = re.findall(r"`([\w/]+(?:\.rs|\.py|\.md|/))`", guide)
@@ -156,7 +164,7 @@ def test_the_guide_names_files_and_types_that_exist(crate):
     missing = {it for it in paths if not (SOURCE / it).exists() and not (ROOT / it).exists()}
     # That one is in a model's folder.
     assert missing == {"model.py"}
-    glossary = guide.split("| Type | Is |")[1].split("##")[0]
+    glossary = guide.split("| Type | Is |")[1].split("\n\n")[0]
     types = re.findall(r"`(\w+)`", "".join(re.findall(r"(?m)^\|([^|]+)\|", glossary)))
     source = "".join(crate.code.values())
     assert len(types) > 20

@@ -5,7 +5,7 @@ use crate::model::Model;
 use crate::rows::Input;
 use crate::run::Run;
 use anyhow::Result;
-use autoenc::internals::{EarlierFit, MetadataColumn, Request, Tokens, workers};
+use autoenc::internals::{EarlierFit, MetadataColumn, Request, TokenKind, workers};
 use autoenc::{Dataset, Fit, Fitting, Method, Progress, Recipe, Settings, TrainingData};
 use pyo3::prelude::*;
 use std::borrow::Cow;
@@ -74,7 +74,7 @@ fn fit_rows(
     let from = start.as_deref();
     let is_online = arguments.online && !settings.method.is_of_words();
     let data = if settings.method.is_of_words() {
-        let usual = if let Input::Table(_) = rows { Tokens::Cells } else { Tokens::Words };
+        let usual = if let Input::Table(_) = rows { TokenKind::Cells } else { TokenKind::Words };
         let tokens = settings.words.tokens.settle(|| usual);
         TrainingData::Text(&rows.corpus(py, tokens, &settings.data, &[])?, tokens)
     } else {

@@ -3,7 +3,7 @@
 use crate::calls::{MANY_ROWS, compute, interruptibly, raise};
 use crate::rows::Input;
 use autoenc::Recipe;
-use autoenc::internals::{Dimensions, NeighborSpace, workers};
+use autoenc::internals::{DimensionFindings, NeighborSpace, workers};
 use pyo3::prelude::*;
 
 #[pyfunction]
@@ -36,7 +36,7 @@ pub fn dimensions(py: Python, rows: Py<PyAny>, scale: &str) -> PyResult<String> 
         let data = rows.read(py, &settings.data, None, None)?;
         data.all_warnings().into_iter().for_each(workers::warn);
         compute(py, MANY_ROWS, None, || {
-            Ok(serde_json::to_string(&Dimensions::of(&data, &settings, progress)?)?)
+            Ok(serde_json::to_string(&DimensionFindings::of(&data, &settings, progress)?)?)
         })
     })
 }

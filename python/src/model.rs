@@ -3,7 +3,7 @@
 use crate::calls::{MANY_ROWS, compute, directly, interruptibly, raise};
 use crate::rows::{Input, to_numpy};
 use crate::run::Run;
-use autoenc::internals::{self, BLOCK, Destination, Portable, RECORDS, workers};
+use autoenc::internals::{self, BLOCK, Destination, PortableModel, RECORDS, workers};
 use autoenc::{Dataset, Device, Progress};
 use numpy::{PyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -113,7 +113,7 @@ impl Model {
 
     /// The source of `model.py`, and the weights as safetensors.
     fn torch_parts(&self) -> PyResult<(String, Vec<u8>)> {
-        let model = Portable::of(&self.0).map_err(raise)?;
+        let model = PortableModel::of(&self.0).map_err(raise)?;
         Ok((internals::python_module(&model), model.state.to_safetensors().map_err(raise)?))
     }
 

@@ -3,7 +3,7 @@
 use crate::calls::{MANY_ROWS, compute, raise};
 use crate::frames::Frame;
 use anyhow::anyhow;
-use autoenc::internals::{Corpus, Real, SMALL_TABLE, Schema, Tokens, Values};
+use autoenc::internals::{Corpus, Real, SMALL_TABLE, Schema, TokenKind, Values};
 use autoenc::{DataSettings, Dataset};
 use numpy::{
     Element, PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArrayDyn, PyUntypedArrayMethods,
@@ -65,7 +65,7 @@ impl Input<'_> {
     pub fn corpus(
         &self,
         py: Python,
-        tokens: Tokens,
+        tokens: TokenKind,
         settings: &DataSettings,
         fitted: &[String],
     ) -> PyResult<Corpus> {

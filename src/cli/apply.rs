@@ -5,7 +5,7 @@ use super::console::Console;
 use super::input::read_for;
 use super::output::check_output;
 use crate::config::Recipe;
-use crate::data::write::Format;
+use crate::data::write::OutputFormat;
 use crate::data::{DataSettings, Dataset};
 use crate::model::Model;
 use crate::util::text::{self, counted};
@@ -15,7 +15,7 @@ use std::path::Path;
 
 /// Checks the output, and gives the model and how to read its input.
 pub fn open_model(args: &ApplyArgs) -> Result<(Model, DataSettings)> {
-    Format::of(&args.out)?;
+    OutputFormat::of(&args.out)?;
     check_output(&args.out, &[&args.data])?;
     let model = Model::load(&args.model)?;
     let mut recipe = Recipe::default();
@@ -60,7 +60,7 @@ pub fn reconstruct(args: &ApplyArgs, console: &Console) -> Result<()> {
 }
 
 pub fn sample(args: &SampleArgs, console: &Console) -> Result<()> {
-    Format::of(&args.out)?;
+    OutputFormat::of(&args.out)?;
     check_output(&args.out, args.near.as_deref().as_slice())?;
     let model = Model::load(&args.model)?;
     let read = |path: &Path| read_for(path, &DataSettings::default(), model.schema()?, console);

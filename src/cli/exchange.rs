@@ -6,7 +6,7 @@ use super::inspect::inspect;
 use super::output::check_output;
 use crate::config::{Recipe, Settings};
 use crate::exchange::folder::{self, Destination};
-use crate::exchange::{self, Known, Portable};
+use crate::exchange::{self, ImportHints, PortableModel};
 use crate::model::{Method, Model};
 use crate::util::files;
 use crate::util::text::require;
@@ -40,7 +40,7 @@ fn model_folder_of(config: &Path) -> Option<&Path> {
 }
 
 /// What `--config` and `--set` say of the network. `None` if it has the layers of its `origin`.
-fn known_settings(args: &ImportArgs, origin: Option<&Model>) -> Result<Option<Known>> {
+fn known_settings(args: &ImportArgs, origin: Option<&Model>) -> Result<Option<ImportHints>> {
     const FIXED: &str = "--set cannot change the layers of the model in --config";
     // Where PCA was kept, config.yaml describes the network that was not.
     let describes_weights =
@@ -60,7 +60,12 @@ fn known_settings(args: &ImportArgs, origin: Option<&Model>) -> Result<Option<Kn
     let Settings { model, objective, .. } = recipe.settings()?;
     let given = recipe.origins().filter_map(|(key, _)| key.strip_prefix("model."));
     let latent_is_given = recipe.get("objective.latent").is_some();
-    Ok(Some(Known { model, objective, given: given.map(str::to_owned).collect(), latent_is_given }))
+    Ok(Some(ImportHints {
+        model,
+        objective,
+        given: given.map(str::to_owned).collect(),
+        latent_is_given,
+    }))
 }
 
 pub fn export(args: &ExportArgs, console: &Console) -> Result<()> {
@@ -69,17 +74,17 @@ pub fn export(args: &ExportArgs, console: &Console) -> Result<()> {
     let outputs = match args.format {
         ExportFormat::Shareable => return export_shareable(&model, args, console),
         ExportFormat::Torchscript => {
-            vec![(out.clone(), exchange::torchscript(&Portable::of(&model)?)?)]
+            vec![(out.clone(), exchange::torchscript(&PortableModel::of(&model)?)?)]
         }
         ExportFormat::StateDict => {
-            vec![(out.clone(), exchange::state_dict(&Portable::of(&model)?)?)]
+            vec![(out.clone(), exchange::state_dict(&PortableModel::of(&model)?)?)]
         }
         ExportFormat::Onnx => {
             let paths = match files::extension(out) == "onnx" {
                 true => [out.clone(), out.with_extension("decoder.onnx")],
                 false => ["encoder.onnx", "decoder.onnx"].map(|name| out.join(name)),
             };
-            paths.into_iter().zip(exchange::onnx(&Portable::of(&model)?)).collect()
+            paths.into_iter().zip(exchange::onnx(&PortableModel::of(&model)?)).collect()
         }
     };
     for (path, bytes) in &outputs {

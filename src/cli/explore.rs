@@ -6,7 +6,7 @@ use super::input::read_labelled;
 use super::output::check_output;
 use crate::data::Dataset;
 use crate::report::{self, COMPARISON_FILES};
-use crate::study::{Comparison, Dimensions};
+use crate::study::{Comparison, DimensionFindings};
 use crate::util::files::{self, Lock, ResultFolder};
 use crate::util::text::require;
 use crate::util::workers::{self, Progress};
@@ -76,7 +76,7 @@ pub fn dim(args: &DimArgs, console: &Console) -> Result<()> {
     let data = Dataset::load(&args.data, &settings.data)?;
     console.warn_about(&data);
     console.introduce(&data)?;
-    let dimensions = Dimensions::of(&data, &settings, &Progress::default())?;
+    let dimensions = DimensionFindings::of(&data, &settings, &Progress::default())?;
     console.notes("", &dimensions.notes)?;
     args.out
         .iter()

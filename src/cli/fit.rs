@@ -4,8 +4,8 @@ use super::args::{self, LabelArgs, set_given};
 use super::console::Console;
 use super::input::read_labelled;
 use crate::config::{Request, Settings};
-use crate::data::{Corpus, Dataset, Note, Tokens};
-use crate::exchange::folder::{Destination, Earlier};
+use crate::data::{Corpus, Dataset, Note, TokenKind};
+use crate::exchange::folder::{CheckpointPolicy, Destination};
 use crate::fit::{Fit, Fitting, TrainingData};
 use crate::model::Model;
 use crate::report::Files;
@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_64;
 #[expect(clippy::large_enum_variant, reason = "a command has one")]
 enum Input {
     Rows { data: Dataset<'static>, test: Option<Dataset<'static>> },
-    Text { corpus: Corpus, tokens: Tokens },
+    Text { corpus: Corpus, tokens: TokenKind },
 }
 
 pub fn fit(
@@ -37,9 +37,9 @@ pub fn fit(
 
     let fingerprint = input.fingerprint(&settings, start)?;
     let earlier = match (args.resume, args.folder.force) {
-        (true, false) => Earlier::Resume,
-        (true, true) => Earlier::ResumeIfSame,
-        (false, _) => Earlier::Discard,
+        (true, false) => CheckpointPolicy::Resume,
+        (true, true) => CheckpointPolicy::ResumeIfSame,
+        (false, _) => CheckpointPolicy::Discard,
     };
     if destination.is_finished(&fingerprint, earlier)? {
         return print_finished(&destination, console);
@@ -106,10 +106,12 @@ impl Input {
             args.labelled.test.is_none() && args.labelled.labels.is_none(),
             "word vectors have no error, and take no --test or --labels"
         );
-        let tokens = settings.words.tokens.settle(|| Tokens::suiting(&args.data));
+        let tokens = settings.words.tokens.settle(|| TokenKind::suiting(&args.data));
         let corpus = Corpus::load(&args.data, tokens, &settings.data, &[])?;
         let (finding, flag) = match tokens {
-            Tokens::Cells => (text::listed(&corpus.columns), "--categorical COLUMN, --drop COLUMN"),
+            TokenKind::Cells => {
+                (text::listed(&corpus.columns), "--categorical COLUMN, --drop COLUMN")
+            }
             _ => (text::keyword(&tokens), "--set words.tokens=words|whitespace|cells"),
         };
         let heading = format!("{}: {}\n", corpus.name, counted(corpus.sentences().len(), "line"));

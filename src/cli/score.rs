@@ -4,7 +4,7 @@ use super::apply::open_model;
 use super::args::ScoreArgs;
 use super::console::Console;
 use super::input::read_for;
-use crate::data::write::{self, Format};
+use crate::data::write::{self, OutputFormat};
 use crate::data::{Dataset, Precision, Schema, Values};
 use crate::model::anomaly::{Culprit, MAX_CULPRITS, Scores};
 use crate::util::text::{self, aligned, counted, figure};
@@ -29,7 +29,7 @@ struct ScoredRows<'a> {
 
 pub fn score(ScoreArgs { false_alarm, apply: args }: &ScoreArgs, console: &Console) -> Result<()> {
     let (model, settings) = open_model(args)?;
-    let format = Format::of(&args.out)?;
+    let format = OutputFormat::of(&args.out)?;
     let data = &read_for(&args.data, &settings, model.schema()?, console)?;
     let scores = model.score(data, *false_alarm)?;
     if let Some((asked, found)) = false_alarm.zip(scores.threshold)
@@ -46,7 +46,7 @@ pub fn score(ScoreArgs { false_alarm, apply: args }: &ScoreArgs, console: &Conso
     flagged.sort_by(|&a, &b| scores.values[b].total_cmp(&scores.values[a]));
     // Only a CSV file has room for the culprits of every flagged row.
     let explained =
-        if format == Format::Csv { &flagged } else { &flagged[..flagged.len().min(SHOWN)] };
+        if format == OutputFormat::Csv { &flagged } else { &flagged[..flagged.len().min(SHOWN)] };
     let culprits = explained.iter().copied().zip(model.blame(data, explained)?).collect();
 
     let scored = ScoredRows { data, scores, flagged, culprits };
@@ -97,12 +97,12 @@ impl ScoredRows<'_> {
         ]
     }
 
-    fn write(&self, out: &mut dyn Write, format: Format) -> Result<()> {
+    fn write(&self, out: &mut dyn Write, format: OutputFormat) -> Result<()> {
         let values = &self.scores.values;
         match format {
-            Format::Npy => write::npy(out, &[values.len()], values),
-            Format::Csv => self.write_csv(out),
-            Format::Archive => {
+            OutputFormat::Npy => write::npy(out, &[values.len()], values),
+            OutputFormat::Csv => self.write_csv(out),
+            OutputFormat::Archive => {
                 let one_column = Schema::of_array(vec![1], Precision::Float32);
                 self.data
                     .derive(Values::F32(values.clone().into()), one_column)?

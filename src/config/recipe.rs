@@ -65,7 +65,7 @@ const STORED_KEYS: [&str; 10] = [
 
 /// The layer that a key's value came from.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Origin {
+pub enum KeyOrigin {
     /// A recipe that is compiled in, or a model that is trained further. Its values are defaults.
     Default,
     /// The `config.yaml` of an earlier fit, which holds every key whether or not it was asked for.
@@ -86,7 +86,7 @@ pub enum Origin {
 #[derive(Clone, Debug, Default)]
 pub struct Recipe {
     /// The keys that have been set, by their full names.
-    values: BTreeMap<String, (Value, Origin)>,
+    values: BTreeMap<String, (Value, KeyOrigin)>,
     /// The sections that have been named. Even an empty `probe` turns the probe on.
     sections: Vec<String>,
 }
@@ -113,13 +113,13 @@ impl Recipe {
     /// `mapping` over the recipes that its `base` names, which may be files in `folder`.
     pub(crate) fn on_its_base(mapping: Mapping, folder: &Path) -> Result<Self> {
         let mut loader = Loader::default();
-        loader.add_mapping(mapping, Origin::User, folder, 0)?;
+        loader.add_mapping(mapping, KeyOrigin::User, folder, 0)?;
         Ok(loader.recipe)
     }
 
     /// Sets a key such as `train.lr`, or merges a mapping into a section. An unknown key is an error.
     pub fn set(&mut self, key: &str, value: impl Serialize) -> Result<()> {
-        self.set_value(key, serde_yaml::to_value(value)?, Origin::User)
+        self.set_value(key, serde_yaml::to_value(value)?, KeyOrigin::User)
     }
 
     /// Takes `KEY=VALUE`, where the value is YAML.
@@ -151,7 +151,7 @@ impl Recipe {
 
     /// Sets each entry of `mapping`, as the user's own.
     pub(crate) fn merge(&mut self, mapping: Mapping) -> Result<()> {
-        self.merge_under("", mapping, Origin::User)
+        self.merge_under("", mapping, KeyOrigin::User)
     }
 
     /// The value of `key`, if a layer has set it.
@@ -160,11 +160,11 @@ impl Recipe {
     }
 
     /// The keys that have been set, each with the last layer that did so.
-    pub(crate) fn origins(&self) -> impl Iterator<Item = (&str, Origin)> {
+    pub(crate) fn origins(&self) -> impl Iterator<Item = (&str, KeyOrigin)> {
         self.values.iter().map(|(key, (_, origin))| (key.as_str(), *origin))
     }
 
-    pub(super) fn set_value(&mut self, key: &str, value: Value, origin: Origin) -> Result<()> {
+    pub(super) fn set_value(&mut self, key: &str, value: Value, origin: KeyOrigin) -> Result<()> {
         if keys::is_section(key) {
             return self.set_section(key, value, origin);
         }
@@ -182,7 +182,7 @@ impl Recipe {
         bail!(WrongCall(format!("unknown setting {unknown}; did you mean {suggestion}?")))
     }
 
-    fn set_section(&mut self, section: &str, value: Value, origin: Origin) -> Result<()> {
+    fn set_section(&mut self, section: &str, value: Value, origin: KeyOrigin) -> Result<()> {
         match value {
             Value::Mapping(mapping) => {
                 self.sections.push(section.to_owned());
@@ -195,7 +195,7 @@ impl Recipe {
         }
     }
 
-    fn merge_under(&mut self, prefix: &str, mapping: Mapping, origin: Origin) -> Result<()> {
+    fn merge_under(&mut self, prefix: &str, mapping: Mapping, origin: KeyOrigin) -> Result<()> {
         for (key, value) in mapping {
             self.set_value(&format!("{prefix}{}", spell(&key)), value, origin)?;
         }
@@ -203,7 +203,7 @@ impl Recipe {
     }
 
     /// The value of one of the [`KIND_KEYS`], unless it leaves the kind open.
-    fn kind(&self, key: &str) -> Option<(Value, Origin)> {
+    fn kind(&self, key: &str) -> Option<(Value, KeyOrigin)> {
         let (value, origin) = self.values.get(key)?;
         let is_open = value == "auto" || value.as_sequence().is_some_and(Vec::is_empty);
         (!is_open).then(|| (value.clone(), *origin))
@@ -236,7 +236,7 @@ impl Loader {
                 "more than {MAX_BASES} bases in a row; does one name itself?"
             );
             let (mapping, origin) = match built_in {
-                Some((_, yaml)) => (parse_mapping(yaml)?, Origin::Default),
+                Some((_, yaml)) => (parse_mapping(yaml)?, KeyOrigin::Default),
                 None => read_file(&path)?,
             };
             self.add_mapping(mapping, origin, path.parent().unwrap_or(folder), depth)
@@ -276,7 +276,7 @@ impl Loader {
     fn add_mapping(
         &mut self,
         mut mapping: Mapping,
-        origin: Origin,
+        origin: KeyOrigin,
         folder: &Path,
         depth: usize,
     ) -> Result<()> {
@@ -292,14 +292,14 @@ impl Loader {
     }
 }
 
-fn read_file(path: &Path) -> Result<(Mapping, Origin)> {
+fn read_file(path: &Path) -> Result<(Mapping, KeyOrigin)> {
     if !path.is_file() {
         let names: Vec<_> = BUILT_IN.iter().map(|(name, _)| *name).collect();
         bail!(WrongCall(format!("no such file, and none of the recipes {}", names.join(", "))));
     }
     let mapping = read_mapping(path)?;
     let is_stored = STORED_KEYS.iter().all(|key| mapping.contains_key(key));
-    Ok((mapping, if is_stored { Origin::StoredRun } else { Origin::User }))
+    Ok((mapping, if is_stored { KeyOrigin::StoredRun } else { KeyOrigin::User }))
 }
 
 /// serde's message, without Rust's names for types.

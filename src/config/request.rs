@@ -1,6 +1,6 @@
 //! Settings together with the model that they go on from. The command and Python both start here.
 
-use super::recipe::{Origin, Recipe};
+use super::recipe::{KeyOrigin, Recipe};
 use super::settings::Settings;
 use super::yaml::{parse_mapping, spell};
 use crate::exchange::folder;
@@ -85,7 +85,7 @@ fn inherit_objective(recipe: &mut Recipe, model: &EncoderDecoder) -> Result<()> 
             amount == name && requested_value(kind).is_some_and(|value| *value != inherited[kind])
         });
         if requested_value(&name).is_none() && !changes_kind {
-            recipe.set_value(&format!("objective.{name}"), value.clone(), Origin::Default)?;
+            recipe.set_value(&format!("objective.{name}"), value.clone(), KeyOrigin::Default)?;
         }
     }
     Ok(())
@@ -97,7 +97,8 @@ fn check_keeps_layers(recipe: &Recipe, settings: &Settings, earlier: &EarlierFit
     // The number of codes is checked when it is resolved, whichever layer has set it.
     let is_kept =
         |key: &str| (key.starts_with("model.") && key != "model.dim") || key == "data.scale";
-    let keys = recipe.origins().filter(|&(key, origin)| is_kept(key) && origin != Origin::Default);
+    let keys =
+        recipe.origins().filter(|&(key, origin)| is_kept(key) && origin != KeyOrigin::Default);
     let requested_layers = serde_yaml::to_value(&settings.model)?;
     let kept_layers = serde_yaml::to_value(&earlier.model.encoder_decoder()?.layer_settings)?;
     let earlier_recipe = LazyCell::new(|| earlier.recipe());
@@ -109,7 +110,7 @@ fn check_keeps_layers(recipe: &Recipe, settings: &Settings, earlier: &EarlierFit
         // A stored run lists these keys unasked, so only the model itself can contradict it.
         let is_no_change = requested.is_some_and(|value| value == "auto")
             || requested == kept
-            || (origin == Origin::StoredRun && kept.is_none())
+            || (origin == KeyOrigin::StoredRun && kept.is_none())
             || earlier_recipe.as_ref().is_some_and(|earlier| earlier.get(key) == requested);
         require!(is_no_change, "<from> keeps the model's layers and scaling; leave out <{key}>");
     }

@@ -1,14 +1,15 @@
 //! The `words` section of the settings.
 
-use crate::data::Tokens;
+use crate::data::TokenKind;
 use crate::util::auto::Auto;
 use serde::{Deserialize, Serialize};
 
+/// The `words` section of the settings, for skip-gram and CBOW.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WordSettings {
     /// How text is cut into symbols.
-    pub tokens: Auto<Tokens>,
+    pub tokens: Auto<TokenKind>,
     /// The most neighbours on each side. A table's row is always taken whole.
     pub window: usize,
     /// The wrong answers that are drawn for each prediction, or 0 for the full softmax.

@@ -15,7 +15,7 @@ use std::num::NonZeroUsize;
 
 pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
-/// Row-major.
+/// A NumPy or IDX array, in row-major order.
 pub struct Array {
     pub shape: Vec<usize>,
     pub values: Values<'static>,

@@ -17,7 +17,7 @@ const TABLE_EXTENSIONS: [&str; 6] = ["csv", "tsv", "xlsx", "xls", "ods", "parque
 /// What the symbols are.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Tokens {
+pub enum TokenKind {
     /// By Unicode's word boundaries, in lower case.
     Words,
     /// Whatever stands between spaces, as it is.
@@ -26,7 +26,7 @@ pub enum Tokens {
     Cells,
 }
 
-impl Tokens {
+impl TokenKind {
     /// `Cells` if the file's name says that it is a table.
     pub fn suiting(path: &Path) -> Self {
         let name =
@@ -75,13 +75,13 @@ impl Corpus {
     /// A table gives its `columns`, or with none those that look categorical.
     pub fn load(
         path: &Path,
-        tokens: Tokens,
+        tokens: TokenKind,
         settings: &DataSettings,
         columns: &[String],
     ) -> Result<Self> {
         let attempt = || match tokens {
-            Tokens::Cells => Table::load(path, settings)?.into_corpus(settings, columns),
-            Tokens::Words | Tokens::Whitespace => {
+            TokenKind::Cells => Table::load(path, settings)?.into_corpus(settings, columns),
+            TokenKind::Words | TokenKind::Whitespace => {
                 let bytes = Source::open(path)?.into_bytes()?;
                 let text = files::decode_text(&bytes)?;
                 ensure!(!text.contains('\0'), "not text: word vectors take a text file or a table");
@@ -94,11 +94,11 @@ impl Corpus {
     }
 
     /// Each line is a sentence.
-    pub fn of_lines(lines: &[impl AsRef<str> + Sync], tokens: Tokens) -> Self {
+    pub fn of_lines(lines: &[impl AsRef<str> + Sync], tokens: TokenKind) -> Self {
         let part = |lines: &[_]| {
             let mut part = Self::default();
             for line in lines.iter().map(AsRef::<str>::as_ref) {
-                if tokens == Tokens::Words {
+                if tokens == TokenKind::Words {
                     let line = if line.is_ascii() || is_nfc(line) {
                         Cow::Borrowed(line)
                     } else {

@@ -5,9 +5,9 @@
 //! Both are judged by the gap between them and the column's next values, and not by how many
 //! deviations out they lie. An honest long tail goes far, but it gets there in small steps.
 
-use super::mask::Fence;
+use super::mask::OutlierFence;
 use super::{
-    DataSettings, Dataset, Framing, Note, Rows, Schema, Sentinel, Values, median, scattered,
+    DataSettings, Dataset, Note, Rows, Schema, Sentinel, Values, Windowing, median, scattered,
     thinned,
 };
 use crate::util::auto::Auto;
@@ -31,7 +31,7 @@ const MANY_COLUMNS: usize = 24;
 const MAX_NAMED: usize = 6;
 
 /// Data with their bad cells hidden, and what to tell of those.
-pub struct Screened<'a> {
+pub struct ScreenedData<'a> {
     pub data: Dataset<'a>,
     pub notes: Vec<Note>,
     pub warnings: Vec<String>,
@@ -45,13 +45,13 @@ impl Dataset<'_> {
         &self,
         settings: &DataSettings,
         fitted: Option<&Schema>,
-    ) -> Option<Screened<'_>> {
+    ) -> Option<ScreenedData<'_>> {
         let schema = self.schema.of_file();
         let mut sentinels = fitted.map_or(schema, Schema::of_file).sentinels.clone();
         sentinels.extend(settings.told_sentinels(schema));
         // Bytes have no room for either, and the features of speech are computed.
         let can_be_dirty = !self.rows.shards().all(|values| matches!(values, Values::Bytes { .. }))
-            && !matches!(self.schema.framing, Some(Framing::Speech { .. }))
+            && !matches!(self.schema.framing, Some(Windowing::Speech { .. }))
             && self.rows.count() >= MIN_ROWS;
         let seeks_sentinels = settings.na == Auto::Auto && fitted.is_none();
         let mut columns = Vec::new();
@@ -83,14 +83,14 @@ impl Dataset<'_> {
         let mut data = self.borrowed();
         data.rows = data.rows.with_mask(mask);
         data.schema.of_file_mut().sentinels = sentinels;
-        let mut screened = Screened { data, notes: Vec::new(), warnings: Vec::new() };
+        let mut screened = ScreenedData { data, notes: Vec::new(), warnings: Vec::new() };
         screened.report_sentinels(&found);
         screened.report_wild_cells(&wild);
         Some(screened)
     }
 }
 
-impl Screened<'_> {
+impl ScreenedData<'_> {
     fn report_sentinels(&mut self, found: &[Candidate]) {
         let mut found = found.to_vec();
         found.sort_by(|a, b| a.sentinel.value.total_cmp(&b.sentinel.value));
@@ -221,7 +221,7 @@ struct SortedColumn {
 }
 
 struct WildCells {
-    fence: Fence,
+    fence: OutlierFence,
     /// Their rows and values.
     cells: Vec<(usize, f64)>,
 }
@@ -278,7 +278,7 @@ impl SortedColumn {
         let cells = (0..rows.count()).map(|row| (row, rows.cell(row, self.column)));
         let is_wild = |&(_, cell): &(usize, f64)| (cell < low || cell > high) && !is_sentinel(cell);
         let cells: Vec<_> = cells.filter(is_wild).collect();
-        let fence = Fence { column: self.column, low, high };
+        let fence = OutlierFence { column: self.column, low, high };
         (!cells.is_empty()).then_some(WildCells { fence, cells })
     }
 }

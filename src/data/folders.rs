@@ -9,13 +9,14 @@ const MAX_DEPTH: usize = 16;
 
 pub const IMAGE_FORMATS: &str = "PNG, JPEG, TIFF, BMP or WebP";
 
+/// What the files of a folder hold.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Medium {
+pub enum MediaKind {
     Image,
     Sound,
 }
 
-impl Medium {
+impl MediaKind {
     pub fn of(path: &Path) -> Option<Self> {
         match files::extension(path).as_str() {
             "png" | "jpg" | "jpeg" | "tif" | "tiff" | "bmp" | "webp" => Some(Self::Image),
@@ -53,19 +54,22 @@ pub fn in_natural_order(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
 }
 
 /// The commoner medium among `found`, with its files.
-pub fn media(found: Vec<PathBuf>) -> Result<(Medium, Vec<PathBuf>)> {
-    let count = |medium| found.iter().filter(|path| Medium::of(path) == Some(medium)).count();
-    let medium =
-        if count(Medium::Sound) > count(Medium::Image) { Medium::Sound } else { Medium::Image };
+pub fn media(found: Vec<PathBuf>) -> Result<(MediaKind, Vec<PathBuf>)> {
+    let count = |medium| found.iter().filter(|path| MediaKind::of(path) == Some(medium)).count();
+    let medium = if count(MediaKind::Sound) > count(MediaKind::Image) {
+        MediaKind::Sound
+    } else {
+        MediaKind::Image
+    };
     let (wanted, others): (Vec<_>, Vec<_>) =
-        found.into_iter().partition(|path| Medium::of(path) == Some(medium));
+        found.into_iter().partition(|path| MediaKind::of(path) == Some(medium));
     ensure!(
         !wanted.is_empty(),
         "a folder with no tables, arrays, WAV files or images ({IMAGE_FORMATS})"
     );
     if !others.is_empty() {
         let names = text::listed(others.iter().map(|path| path.to_string_lossy()));
-        let kinds = if medium == Medium::Sound { "WAV" } else { IMAGE_FORMATS };
+        let kinds = if medium == MediaKind::Sound { "WAV" } else { IMAGE_FORMATS };
         crate::util::workers::warn(format!("passed over files that are not {kinds}: {names}"));
     }
     Ok((medium, wanted))

@@ -2,11 +2,12 @@
 
 use super::array::{self, Array, NPY_MAGIC, Npz};
 use super::contents::Contents;
-use super::folders::{self, Medium};
+use super::folders::{self, MediaKind};
 use super::speech::{self, kaldi, wav};
 use super::table::{self, Table};
 use super::{
-    DataSettings, Dataset, Framing, MetadataColumn, Note, Schema, images, named, partitions, shards,
+    DataSettings, Dataset, MetadataColumn, Note, Schema, Windowing, images, named, partitions,
+    shards,
 };
 use crate::util::auto::Auto;
 use crate::util::files::{self, Source};
@@ -29,7 +30,7 @@ impl Dataset<'static> {
         fitted: &Schema,
     ) -> Result<Self> {
         // The readers learn from `window` that the rows are steps, of which none may be left out.
-        let is_series = matches!(fitted.framing, Some(Framing::Series { .. }));
+        let is_series = matches!(fitted.framing, Some(Windowing::Series { .. }));
         let window = settings.window.or(is_series.then_some(Auto::Auto));
         let for_reading = DataSettings { window, ..settings.clone() };
         Self::read(path.as_ref(), &for_reading, Some(fitted.of_file()))?
@@ -98,7 +99,7 @@ fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Re
         let settings = DataSettings { sheet: Auto::Is(name.into()), ..settings.clone() };
         return contents(Path::new(file), &settings, fitted);
     }
-    let single = Medium::of(path).filter(|_| path.is_file()).map(|_| vec![path.to_owned()]);
+    let single = MediaKind::of(path).filter(|_| path.is_file()).map(|_| vec![path.to_owned()]);
     let Some(found) = shards::expand(path)?.or(single) else {
         let known = named::NAMES.join(", ");
         ensure!(
@@ -120,8 +121,8 @@ fn contents(path: &Path, settings: &DataSettings, fitted: Option<&Schema>) -> Re
         });
     }
     Ok(Contents::Numbers(match folders::media(found)? {
-        (Medium::Image, paths) => images::read(path, &paths, settings.resize.get(), fitted)?,
-        (Medium::Sound, paths) => speech::read_recordings(path, &paths, settings, fitted)?,
+        (MediaKind::Image, paths) => images::read(path, &paths, settings.resize.get(), fitted)?,
+        (MediaKind::Sound, paths) => speech::read_recordings(path, &paths, settings, fitted)?,
     }))
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 /// The range outside which a column's values are taken for errors.
 #[derive(Clone, Copy)]
-pub struct Fence {
+pub struct OutlierFence {
     pub column: usize,
     pub low: f64,
     pub high: f64,
@@ -40,7 +40,12 @@ impl Mask {
 
     /// Also hides these `sentinels`, and what lies beyond the `fences`. They name columns of the
     /// file, and in a window they apply to every step.
-    pub fn with(mut self, schema: &Schema, sentinels: &[Sentinel], fences: &[Fence]) -> Self {
+    pub fn with(
+        mut self,
+        schema: &Schema,
+        sentinels: &[Sentinel],
+        fences: &[OutlierFence],
+    ) -> Self {
         if sentinels.is_empty() && fences.is_empty() {
             return self;
         }

@@ -16,7 +16,7 @@ pub struct DataSettings {
     /// Whether missing cells are filled or refused.
     pub missing: Auto<Missing>,
     /// The values that mean missing. `auto` finds sentinels such as -999.
-    pub na: Auto<Markers>,
+    pub na: Auto<MissingMarkers>,
     /// Whether a fit leaves out cells that lie far beyond all others. `na: none` turns it off too.
     pub wild: bool,
     /// The column whose value keeps rows on one side of every split, or `none`.
@@ -56,7 +56,7 @@ impl Default for DataSettings {
             scale: Auto::Is(Scale::None),
             validation: Auto::Is(Share::Rows(0)),
             missing: Auto::Auto,
-            na: Auto::Is(Markers::default()),
+            na: Auto::Is(MissingMarkers::default()),
             wild: false,
             group: Auto::Is("none".into()),
             ordered: Auto::Is(false),
@@ -84,7 +84,7 @@ impl DataSettings {
 
     /// Whether `wild` is on, and `na` has not turned it off.
     pub fn hides_wild_cells(&self) -> bool {
-        self.wild && self.na != Auto::Is(Markers::default())
+        self.wild && self.na != Auto::Is(MissingMarkers::default())
     }
 
     /// The values that `na` names, as they were typed.
@@ -104,15 +104,15 @@ impl DataSettings {
 
 /// Values that mean missing: `none`, one number or word, or a list of them.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Markers(pub Vec<String>);
+pub struct MissingMarkers(pub Vec<String>);
 
-impl Serialize for Markers {
+impl Serialize for MissingMarkers {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         if self.0.is_empty() { out.serialize_str("none") } else { self.0.serialize(out) }
     }
 }
 
-impl<'de> Deserialize<'de> for Markers {
+impl<'de> Deserialize<'de> for MissingMarkers {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         let values = match Value::deserialize(source)? {
             Value::Null => Vec::new(),
@@ -130,6 +130,7 @@ impl<'de> Deserialize<'de> for Markers {
     }
 }
 
+/// The values of `data.scale`: how features are shifted and scaled before a model sees them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scale {
@@ -143,6 +144,7 @@ pub enum Scale {
     Minmax,
 }
 
+/// The values of `data.missing`: what is done about missing cells.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Missing {

@@ -1,7 +1,7 @@
 //! Several files as one data set: a folder of tables or arrays, or a pattern such as `day-*.csv`.
 
 use super::contents::Contents;
-use super::folders::{self, Medium};
+use super::folders::{self, MediaKind};
 use super::speech::kaldi;
 use super::table::{NoRows, TableJoiner};
 use super::{Dataset, Note, Precision, partitions};
@@ -48,7 +48,7 @@ pub(super) fn among(root: &Path, found: &[PathBuf]) -> Vec<PathBuf> {
         !root.is_dir() || (EXTENSIONS.contains(&files::extension(path).as_str()) && !is_aside)
     };
     let (media, others): (Vec<_>, Vec<_>) =
-        found.iter().partition(|path| Medium::of(path).is_some());
+        found.iter().partition(|path| MediaKind::of(path).is_some());
     let shards = others.into_iter().filter(is_shard);
     let shards =
         Vec::from_iter(shards.filter(|path| !partitions::is_set_aside(root, path)).cloned());

@@ -3,7 +3,7 @@
 use super::Rows;
 use rayon::prelude::*;
 
-/// Each field has an entry for each feature.
+/// Each feature's mean, variance and range over some rows.
 #[derive(Clone)]
 pub struct Statistics {
     /// The number of cells that are not missing.

@@ -11,15 +11,16 @@ use std::borrow::Cow;
 use std::io::Write;
 use std::path::Path;
 
+/// The kind of file that rows of results are written to.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Format {
+pub enum OutputFormat {
     Npy,
     Csv,
     /// Kaldi's, for the frames of speech.
     Archive,
 }
 
-impl Format {
+impl OutputFormat {
     pub fn of(path: &Path) -> Result<Self> {
         match files::extension(path).as_str() {
             "npy" => Ok(Self::Npy),
@@ -96,20 +97,20 @@ pub fn push_cell(text: &mut String, schema: &Schema, column: usize, value: f64, 
 impl Dataset<'_> {
     /// In the format of its extension. Only CSV holds the ids, labels and names.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let format = Format::of(path)?;
+        let format = OutputFormat::of(path)?;
         files::replace(path, |out| self.write_to(out, format))
     }
 
     /// Writes the rows to `out`, in `format`.
-    pub fn write_to(&self, out: &mut dyn Write, format: Format) -> Result<()> {
+    pub fn write_to(&self, out: &mut dyn Write, format: OutputFormat) -> Result<()> {
         let width = self.rows.columns();
         let values = &self.rows.borrowed().into_values()?;
         match (format, values) {
-            (Format::Npy, Values::Bytes { bytes, .. }) => npy(out, &self.shape(), bytes),
-            (Format::Npy, Values::F32(cells)) => npy(out, &self.shape(), cells),
-            (Format::Npy, Values::F64(cells)) => npy(out, &self.shape(), cells),
-            (Format::Archive, _) => self.write_archive(out),
-            (Format::Csv, _) => {
+            (OutputFormat::Npy, Values::Bytes { bytes, .. }) => npy(out, &self.shape(), bytes),
+            (OutputFormat::Npy, Values::F32(cells)) => npy(out, &self.shape(), cells),
+            (OutputFormat::Npy, Values::F64(cells)) => npy(out, &self.shape(), cells),
+            (OutputFormat::Archive, _) => self.write_archive(out),
+            (OutputFormat::Csv, _) => {
                 let names: Vec<_> = (0..width).map(|column| self.schema.name(column)).collect();
                 let metadata: Vec<_> = self.metadata_columns().collect();
                 let is_f32 = !matches!(values, Values::F64(_));

@@ -1,8 +1,8 @@
 //! The small network with which a probe classifies codes.
 
 use crate::data::Dataset;
-use crate::nn::objective::{Draw, Objective};
-use crate::nn::{BLOCK, Forward, Network, Plan, Preprocess, Scaling, Weights};
+use crate::nn::objective::{NoiseDraw, Objective};
+use crate::nn::{BLOCK, ForwardPass, Network, Plan, Preprocess, Scaling, Weights};
 use crate::train::{Examples, Target, TrainSpec, Training};
 use crate::util::rng::Rng;
 use crate::util::workers::Progress;
@@ -69,7 +69,7 @@ impl Classifier {
 
     /// The likeliest class of each of `rows`.
     pub fn predict(&self, data: &Dataset, rows: &[usize]) -> Vec<usize> {
-        let forward = Forward::new(&self.plan, &self.weights, &self.preprocess);
+        let forward = ForwardPass::new(&self.plan, &self.weights, &self.preprocess);
         let examples = Examples {
             rows: &data.rows,
             preprocess: &self.preprocess,
@@ -80,7 +80,7 @@ impl Classifier {
         let mut unused_targets = activations[0].clone();
         let mut classes = Vec::new();
         for block in rows.chunks(BLOCK) {
-            examples.gather(block, Draw::Clean, &mut activations[0], &mut unused_targets);
+            examples.gather(block, NoiseDraw::Clean, &mut activations[0], &mut unused_targets);
             forward.encode(&mut activations, &[]);
             forward.decode(&mut activations);
             let logits = &activations[activations.len() - 1];

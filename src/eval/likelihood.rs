@@ -2,7 +2,7 @@
 
 use crate::data::{Dataset, thinned};
 use crate::kernels::Matrix;
-use crate::nn::objective::{Draw, Loss, Objective, Purpose, penalty};
+use crate::nn::objective::{Loss, NoiseDraw, NoisePurpose, Objective, penalty};
 use crate::nn::torch::{Module, TorchThreads};
 use crate::nn::{Network, Plan};
 use crate::train::{Examples, Target};
@@ -29,7 +29,7 @@ impl Default for LikelihoodSettings {
     }
 }
 
-/// In nats a row. Both figures are lower bounds, and the second tends to the truth as the samples grow.
+/// A variational model's log-likelihood, in nats a row. Both figures are lower bounds, and the second tends to the truth as the samples grow.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Likelihood {
     /// The evidence lower bound.
@@ -56,9 +56,13 @@ impl Likelihood {
     ) -> Result<Option<Self>> {
         let count = rows.len().min(settings.rows);
         let samples = settings.samples;
-        let has_density = matches!(objective.settings.loss, Loss::Squared | Loss::CrossEntropy);
+        let has_density = match objective.settings.loss {
+            Loss::Squared | Loss::CrossEntropy => true,
+            Loss::Correntropy => false,
+        };
         let applies = network.plan().is_variational() && has_density && count * samples > 0;
-        let Some(noise) = objective.noise(Purpose::Likelihood, Draw::Fixed).filter(|_| applies)
+        let Some(noise) =
+            objective.noise(NoisePurpose::Likelihood, NoiseDraw::Fixed).filter(|_| applies)
         else {
             return Ok(None);
         };
@@ -101,7 +105,7 @@ impl Estimator<'_> {
         let objective = self.examples.objective;
         let mut input = Matrix::zeros(0, self.plan.inputs);
         let mut targets = Matrix::zeros(0, self.plan.inputs);
-        let batch = self.examples.gather(&[row], Draw::Fixed, &mut input, &mut targets);
+        let batch = self.examples.gather(&[row], NoiseDraw::Fixed, &mut input, &mut targets);
         let target = if batch.has_targets { &targets } else { &input };
         let is_fraction = |value: &f32| value.fract().abs() > 1e-6 && *value < 1.0 - 1e-6;
         total.normalized &= !objective.takes_logits() || !target.row(0).iter().any(is_fraction);
@@ -122,8 +126,11 @@ impl Estimator<'_> {
             let codes = mean + (log_variance * 0.5).exp() * &normal;
             let outputs = self.decode(&codes);
             let target = target.to_tensor().expand_as(&outputs);
-            let loss =
-                objective.criterion(Draw::Fixed).over_present(&outputs, &target, batch.has_gaps);
+            let loss = objective.criterion(NoiseDraw::Fixed).over_present(
+                &outputs,
+                &target,
+                batch.has_gaps,
+            );
             log_densities.push(-per_sample(loss) / divisor - log_normalizer);
             log_ratios.push(per_sample(normal.square() + log_variance - codes.square()) * 0.5);
         }

@@ -16,6 +16,7 @@ pub enum Measure {
     Score,
 }
 
+/// The side of a [`PairedComparison`] that is better by more than the noise.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Winner {
     Candidate,

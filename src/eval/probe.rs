@@ -6,7 +6,7 @@ use crate::data::{Missing, Note, Scale, Share, Statistics};
 use crate::methods::{Shrinkage, TrainingRows};
 use crate::model::{EncoderDecoder, Method, Model};
 use crate::nn::{Activation, Layer, Plan, Preprocess, Scaling};
-use crate::train::{Engine, Footprint, Length, TrainSpec};
+use crate::train::{Engine, MemoryFootprint, TrainSpec, TrainingLength};
 use crate::util::auto::Auto;
 use crate::util::memory;
 use crate::util::rng::Rng;
@@ -214,7 +214,7 @@ impl Probe<'_> {
         let plan = Plan::new(dim, Vec::new(), layers)?;
         let batch_size = self.settings.batch_size;
         let footprint =
-            Footprint { plan: &plan, rows: train.len(), batch_size, has_checkpoints: false };
+            MemoryFootprint { plan: &plan, rows: train.len(), batch_size, has_checkpoints: false };
         memory::check("the classifier", footprint.peak_bytes(), "lower probe.hidden")?;
         Ok(Classifier { preprocess, weights: plan.draw(rng), plan })
     }
@@ -223,7 +223,7 @@ impl Probe<'_> {
     fn train_spec(&self, rows: usize) -> TrainSpec {
         let ProbeSettings { epochs, lr, batch_size, engine, .. } = *self.settings;
         let length =
-            Length::Epochs(epochs.get().unwrap_or(20.max(500 / rows.div_ceil(batch_size))));
+            TrainingLength::Epochs(epochs.get().unwrap_or(20.max(500 / rows.div_ceil(batch_size))));
         TrainSpec { lr, batch_size, length, engine: engine.get(), ..TrainSpec::default() }
     }
 }

@@ -1,6 +1,6 @@
 //! The tensors of LLE and Isomap.
 
-use super::State;
+use super::StateDict;
 use super::state::NamedTensor;
 use crate::data::Schema;
 use crate::kernels::Matrix;
@@ -10,7 +10,7 @@ use crate::util::neighbors::{Edge, Graph, Index};
 use anyhow::{Context, Result, ensure};
 use ndarray::{Array1, Array2};
 
-impl State {
+impl StateDict {
     /// The buffers of the preprocessing, the fitted rows after it, and what places a row among
     /// them.
     pub fn of_map(map: &NeighborMap) -> Self {

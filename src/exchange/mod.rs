@@ -6,6 +6,6 @@ mod import;
 mod map_state;
 mod state;
 
-pub use export::{Portable, onnx, python_module, state_dict, torchscript};
-pub use import::{Import, Known};
-pub use state::State;
+pub use export::{PortableModel, onnx, python_module, state_dict, torchscript};
+pub use import::{Import, ImportHints};
+pub use state::StateDict;

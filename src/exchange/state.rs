@@ -78,11 +78,12 @@ impl NamedTensor {
     }
 }
 
+/// Named tensors, as PyTorch's `state_dict` gives them.
 /// A name with a dot is a parameter of some layer, and one without is a buffer of the
 /// preprocessing.
-pub struct State(pub(super) Vec<NamedTensor>);
+pub struct StateDict(pub(super) Vec<NamedTensor>);
 
-impl State {
+impl StateDict {
     /// The buffers of the preprocessing, then the parameters.
     pub fn of(network: &Network) -> Self {
         let mut state = Self::of_buffers(network.preprocess());

@@ -1,7 +1,7 @@
 //! The fourth stage of a fit: the anomaly detector, with a threshold from rows that it has not seen.
 
-use super::candidates::{Candidates, Choice};
-use super::inputs::Inputs;
+use super::candidates::{Candidates, KeptCandidate};
+use super::inputs::FitInputs;
 use super::judging::Evaluation;
 use super::setup::Split;
 use crate::config::Settings;
@@ -20,10 +20,10 @@ const MIN_GROUPS_TO_EXTRAPOLATE: usize = 8;
 pub fn fit_detector(
     evaluation: &Evaluation,
     kept: &Candidates,
-    choice: Choice,
+    choice: KeptCandidate,
     settings: &Settings,
 ) -> Result<Detector> {
-    let Inputs { data, test, start, progress, .. } = evaluation.inputs;
+    let FitInputs { data, test, start, progress, .. } = evaluation.inputs;
     let grouping = evaluation.grouping;
     let judged = evaluation.judged();
     let network = kept.network(choice);

@@ -1,8 +1,8 @@
 //! The usual fit: it trains a network beside PCA, judges the two, and keeps one.
 
 use super::alarm;
-use super::candidates::{CandidateFitter, Candidates, Choice, TrainedAutoencoder};
-use super::inputs::Inputs;
+use super::candidates::{CandidateFitter, Candidates, KeptCandidate, TrainedAutoencoder};
+use super::inputs::FitInputs;
 use super::judging::{self, Evaluation};
 use super::metrics::{Errors, Metrics};
 use super::result::MethodFit;
@@ -14,7 +14,7 @@ use crate::train::{Epoch, Trained};
 use anyhow::Result;
 
 /// The method `pca` takes the same path, with no network.
-pub fn fit(inputs: Inputs, resolver: &mut Resolver) -> Result<MethodFit> {
+pub fn fit(inputs: FitInputs, resolver: &mut Resolver) -> Result<MethodFit> {
     let Setup { spec, grouping, split, pca_fit, folds } = Setup::resolve(inputs, resolver)?;
     let settings = resolver.record();
 
@@ -38,15 +38,15 @@ pub fn fit(inputs: Inputs, resolver: &mut Resolver) -> Result<MethodFit> {
     Ok(MethodFit { model, metrics, history, codes: None })
 }
 
-fn kept_autoencoder(kept: &Candidates, choice: Choice) -> Option<&TrainedAutoencoder> {
-    kept.autoencoder.as_ref().filter(|_| choice == Choice::Autoencoder)
+fn kept_autoencoder(kept: &Candidates, choice: KeptCandidate) -> Option<&TrainedAutoencoder> {
+    kept.autoencoder.as_ref().filter(|_| choice == KeptCandidate::Autoencoder)
 }
 
 /// The chosen network, with its anomaly detector and what it needs to be trained further.
 fn kept_model(
     evaluation: &Evaluation,
     kept: &Candidates,
-    choice: Choice,
+    choice: KeptCandidate,
     settings: &Settings,
 ) -> Result<Model> {
     let mut model = EncoderDecoder::new(kept.network(choice).clone(), Default::default());
@@ -63,12 +63,12 @@ fn kept_model(
 fn measure(
     evaluation: &Evaluation,
     kept: &Candidates,
-    choice: Choice,
+    choice: KeptCandidate,
     model: &Model,
 ) -> Result<(Metrics, Vec<Epoch>)> {
-    let pca_error = evaluation.errors(kept, Choice::Pca)?;
+    let pca_error = evaluation.errors(kept, KeptCandidate::Pca)?;
     let error = match choice {
-        Choice::Pca => pca_error.clone(),
+        KeptCandidate::Pca => pca_error.clone(),
         _ => evaluation.errors(kept, choice)?,
     };
     let preprocess = kept.network(choice).preprocess();

@@ -1,6 +1,6 @@
 //! The second stage of a fit: it fits PCA and trains the network, on each split of the rows.
 
-use super::inputs::Inputs;
+use super::inputs::FitInputs;
 use super::preprocessing::Preprocessor;
 use super::setup::{AutoencoderSpec, FitSpec, Split};
 use crate::config::resolve::PcaFit;
@@ -32,6 +32,7 @@ pub struct Candidates {
     pub autoencoder: Option<TrainedAutoencoder>,
 }
 
+/// The network of one split, with its objective and the record of its training.
 pub struct TrainedAutoencoder {
     pub network: Network,
     pub objective: Objective,
@@ -41,18 +42,18 @@ pub struct TrainedAutoencoder {
 
 /// Which of the [`Candidates`] a fit keeps.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Choice {
+pub enum KeptCandidate {
     Autoencoder,
     Pca,
     ClampedPca,
 }
 
 impl Candidates {
-    pub fn network(&self, choice: Choice) -> &Network {
+    pub fn network(&self, choice: KeptCandidate) -> &Network {
         let chosen = match choice {
-            Choice::Autoencoder => self.autoencoder.as_ref().map(|trained| &trained.network),
-            Choice::ClampedPca => self.clamped_pca_network.as_ref(),
-            Choice::Pca => None,
+            KeptCandidate::Autoencoder => self.autoencoder.as_ref().map(|trained| &trained.network),
+            KeptCandidate::ClampedPca => self.clamped_pca_network.as_ref(),
+            KeptCandidate::Pca => None,
         };
         chosen.unwrap_or(&self.pca_network)
     }
@@ -84,7 +85,7 @@ impl Candidates {
 
 /// Fits [`Candidates`] to any split of the rows, always by the same resolved settings.
 pub struct CandidateFitter<'a> {
-    pub inputs: Inputs<'a>,
+    pub inputs: FitInputs<'a>,
     pub spec: &'a FitSpec,
 }
 
@@ -108,10 +109,14 @@ impl CandidateFitter<'_> {
     }
 
     /// PCA on all the rows, if PCA is the `choice` and the settings ask for that.
-    pub fn refit_pca(&self, choice: Choice, main: &Candidates) -> Result<Option<Candidates>> {
+    pub fn refit_pca(
+        &self,
+        choice: KeptCandidate,
+        main: &Candidates,
+    ) -> Result<Option<Candidates>> {
         let rows = &self.inputs.data.rows;
         let has_all_rows = main.split.train.len() == rows.count();
-        if choice == Choice::Autoencoder || !self.spec.refit || has_all_rows {
+        if choice == KeptCandidate::Autoencoder || !self.spec.refit || has_all_rows {
             return Ok(None);
         }
         let split = Split { train: rows.all(), ..Split::default() };
@@ -157,7 +162,7 @@ impl CandidateFitter<'_> {
         mut preprocess: Preprocess,
         number: usize,
     ) -> Result<TrainedAutoencoder> {
-        let Inputs { data, start, progress, checkpoints, .. } = self.inputs;
+        let FitInputs { data, start, progress, checkpoints, .. } = self.inputs;
         let Candidates { split, statistics, pca, .. } = candidates;
         let seed = self.spec.seed;
         let plan = &spec.layers.plan;

@@ -1,11 +1,11 @@
 //! The entry point of every fit, for the command, for Python and for Rust.
 
-use super::inputs::Inputs;
+use super::inputs::FitInputs;
 use super::result::{Fit, MethodFit};
 use super::{autoencoder, lda, neighbor_map, online, words};
 use crate::config::Settings;
 use crate::config::resolve::Screening;
-use crate::data::{Corpus, Dataset, Missing, Tokens};
+use crate::data::{Corpus, Dataset, Missing, TokenKind};
 use crate::model::{Method, Model};
 use crate::train::Checkpoints;
 use crate::util::auto::Auto;
@@ -20,7 +20,7 @@ pub enum TrainingData<'a> {
     /// Rows of numbers and categories.
     Rows(&'a Dataset<'a>),
     /// Sentences for word vectors, and how they were cut into symbols.
-    Text(&'a Corpus, Tokens),
+    Text(&'a Corpus, TokenKind),
 }
 
 impl<'a> From<&'a Dataset<'a>> for TrainingData<'a> {
@@ -90,7 +90,7 @@ impl<'a> Fitting<'a> {
         let Self { settings, test, from, checkpoints, .. } = self;
         let start = from.map(Model::encoder_decoder).transpose()?;
         let screening = Screening::new(settings, given, start);
-        let inputs = Inputs { data: screening.data(), test, start, progress, checkpoints };
+        let inputs = FitInputs { data: screening.data(), test, start, progress, checkpoints };
         let mut resolver = screening.resolver()?;
         let MethodFit { mut model, metrics, history, codes } = match screening.settings.method {
             Method::Autoencoder | Method::Pca => autoencoder::fit(inputs, &mut resolver)?,

@@ -1,7 +1,7 @@
 //! The third stage of a fit: it measures the candidates on rows that they have not seen, and chooses.
 
-use super::candidates::{Candidates, Choice, TrainedAutoencoder};
-use super::inputs::Inputs;
+use super::candidates::{Candidates, KeptCandidate, TrainedAutoencoder};
+use super::inputs::FitInputs;
 use super::metrics::{Errors, LikelihoodOn};
 use super::setup::{FitSpec, Split};
 use crate::data::{DataSettings, Dataset, Grouping, thinned};
@@ -14,7 +14,7 @@ const MAX_FITTED_ROWS: usize = 2000;
 
 /// The candidates of every split, with their errors on the rows that each held out.
 pub struct Evaluation<'a> {
-    pub inputs: Inputs<'a>,
+    pub inputs: FitInputs<'a>,
     pub grouping: &'a Grouping,
     /// The candidates of the split whose network may be saved.
     pub main: &'a Candidates,
@@ -23,19 +23,19 @@ pub struct Evaluation<'a> {
 }
 
 /// Which candidate to keep.
-pub fn choose(spec: &FitSpec, verdict: Option<&Verdict>) -> Choice {
+pub fn choose(spec: &FitSpec, verdict: Option<&Verdict>) -> KeptCandidate {
     match verdict {
-        _ if spec.autoencoder.is_none() => Choice::Pca,
-        _ if !spec.fallback => Choice::Autoencoder,
-        Some(verdict) if verdict.outcome == Outcome::Autoencoder => Choice::Autoencoder,
-        Some(verdict) if verdict.clamp_helps_pca() => Choice::ClampedPca,
-        Some(_) | None => Choice::Pca,
+        _ if spec.autoencoder.is_none() => KeptCandidate::Pca,
+        _ if !spec.fallback => KeptCandidate::Autoencoder,
+        Some(verdict) if verdict.outcome == Outcome::Autoencoder => KeptCandidate::Autoencoder,
+        Some(verdict) if verdict.clamp_helps_pca() => KeptCandidate::ClampedPca,
+        Some(_) | None => KeptCandidate::Pca,
     }
 }
 
 impl<'a> Evaluation<'a> {
     pub fn new(
-        inputs: Inputs<'a>,
+        inputs: FitInputs<'a>,
         grouping: &'a Grouping,
         main: &'a Candidates,
         folds: &'a [Candidates],
@@ -59,7 +59,7 @@ impl<'a> Evaluation<'a> {
     /// Compares the network with PCA on the most honest rows that there are. `data_settings` say
     /// which of the test rows belong together.
     pub fn verdict(&self, spec: &FitSpec, data_settings: &DataSettings) -> Result<Option<Verdict>> {
-        let Inputs { data, test, start, .. } = self.inputs;
+        let FitInputs { data, test, start, .. } = self.inputs;
         // With more codes than features, PCA has nothing to leave out.
         if spec.autoencoder.is_none() || spec.dim > data.rows.features() {
             return Ok(None);
@@ -95,20 +95,20 @@ impl<'a> Evaluation<'a> {
     }
 
     /// The mean errors of the `choice` among the `kept` candidates, on each set of rows.
-    pub fn errors(&self, kept: &Candidates, choice: Choice) -> Result<Errors> {
-        let Inputs { data, test, progress, .. } = self.inputs;
+    pub fn errors(&self, kept: &Candidates, choice: KeptCandidate) -> Result<Errors> {
+        let FitInputs { data, test, progress, .. } = self.inputs;
         let mean = |candidates: &Candidates, data: &Dataset, rows: &[usize]| {
             anyhow::Ok(aview1(&candidates.network(choice).errors(data, rows)?).mean())
         };
         // PCA's error on its own rows mostly follows from its variances.
         let train = match kept.pca.training_error(kept.split.train.len()) {
-            Some(error) if choice == Choice::Pca => error,
+            Some(error) if choice == KeptCandidate::Pca => error,
             _ => mean(kept, data, &kept.measured_rows(progress))?.unwrap_or(0.0),
         };
         let held_out = match choice {
-            Choice::Autoencoder => &self.held_out.autoencoder,
-            Choice::Pca => &self.held_out.pca,
-            Choice::ClampedPca => &self.held_out.clamped_pca,
+            KeptCandidate::Autoencoder => &self.held_out.autoencoder,
+            KeptCandidate::Pca => &self.held_out.pca,
+            KeptCandidate::ClampedPca => &self.held_out.clamped_pca,
         };
         let errors = Errors {
             train,
@@ -131,7 +131,7 @@ impl<'a> Evaluation<'a> {
         trained: &TrainedAutoencoder,
         settings: &LikelihoodSettings,
     ) -> Result<Option<LikelihoodOn>> {
-        let Inputs { data, test, progress, .. } = self.inputs;
+        let FitInputs { data, test, progress, .. } = self.inputs;
         let Split { train, validation, holdout } = &self.main.split;
         let (name, data, rows) = match test {
             Some(test) => ("test", test, &test.rows.all()),

@@ -1,7 +1,7 @@
 //! The fit of LDA. It chooses nothing on held-out rows, so all the labelled rows train.
 
 use super::alarm;
-use super::inputs::Inputs;
+use super::inputs::FitInputs;
 use super::metrics::{Errors, Metrics};
 use super::preprocessing::Preprocessor;
 use super::result::MethodFit;
@@ -14,8 +14,8 @@ use crate::nn::Network;
 use anyhow::Result;
 use ndarray::aview1;
 
-pub fn fit(inputs: Inputs, resolver: &mut Resolver) -> Result<MethodFit> {
-    let Inputs { data, test, .. } = inputs;
+pub fn fit(inputs: FitInputs, resolver: &mut Resolver) -> Result<MethodFit> {
+    let FitInputs { data, test, .. } = inputs;
     let all_rows = data.rows.all();
     let missing = resolver.missing(test)?;
     let statistics = Statistics::of(&data.rows, &all_rows);
@@ -52,7 +52,7 @@ pub fn fit(inputs: Inputs, resolver: &mut Resolver) -> Result<MethodFit> {
     Ok(MethodFit { model, metrics, history: Vec::new(), codes: None })
 }
 
-fn errors(network: &Network, inputs: Inputs) -> Result<Errors> {
+fn errors(network: &Network, inputs: FitInputs) -> Result<Errors> {
     let mean = |data: &Dataset| {
         anyhow::Ok(aview1(&network.errors(data, &data.rows.all())?).mean().unwrap_or(0.0))
     };

@@ -42,6 +42,7 @@ impl Errors {
     }
 }
 
+/// A variational model's likelihood, with the name of the rows that it was measured on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LikelihoodOn {
     /// The name of the set of rows, such as `test`.

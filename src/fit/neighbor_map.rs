@@ -1,18 +1,18 @@
 //! The fit of LLE and Isomap. They choose nothing on held-out rows, so all rows train.
 
-use super::inputs::Inputs;
+use super::inputs::FitInputs;
 use super::metrics::Metrics;
 use super::preprocessing::Preprocessor;
 use super::result::MethodFit;
 use crate::config::resolve::{NeighborMapSpec, PreprocessSpec, Resolver};
 use crate::data::{Statistics, Values};
-use crate::methods::{Mapped, Mapping};
+use crate::methods::{NeighborMapFit, NeighborMapFitting};
 use crate::model::Model;
 use crate::util::workers;
 use anyhow::Result;
 
-pub fn fit(inputs: Inputs, resolver: &mut Resolver) -> Result<MethodFit> {
-    let Inputs { data, test, progress, .. } = inputs;
+pub fn fit(inputs: FitInputs, resolver: &mut Resolver) -> Result<MethodFit> {
+    let FitInputs { data, test, progress, .. } = inputs;
     let missing = resolver.missing(test)?;
     let statistics = Statistics::of(&data.rows, &data.rows.all());
     let scale = resolver.centred_scale(&statistics);
@@ -30,8 +30,9 @@ pub fn fit(inputs: Inputs, resolver: &mut Resolver) -> Result<MethodFit> {
         ));
     }
     let seed = resolver.record().seed;
-    let mapping = Mapping { data: mapped, preprocess, neighbors, dim, landmarks, seed, progress };
-    let Mapped { map, codes, parts } = mapping.fit()?;
+    let mapping =
+        NeighborMapFitting { data: mapped, preprocess, neighbors, dim, landmarks, seed, progress };
+    let NeighborMapFit { map, codes, parts } = mapping.fit()?;
 
     let model = Model::NeighborMap(map.into());
     let codes = match distinct {

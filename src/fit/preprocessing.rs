@@ -1,6 +1,6 @@
 //! Fits the scaling and the filling of gaps to some rows, and their PCA.
 
-use super::inputs::Inputs;
+use super::inputs::FitInputs;
 use crate::config::resolve::{PcaFit, PreprocessSpec};
 use crate::data::{Dataset, Missing, Statistics};
 use crate::methods::{Pca, TrainingRows};
@@ -22,7 +22,7 @@ pub struct Preprocessor<'a> {
 }
 
 impl<'a> Preprocessor<'a> {
-    pub(super) fn new(inputs: Inputs<'a>, spec: PreprocessSpec) -> Self {
+    pub(super) fn new(inputs: FitInputs<'a>, spec: PreprocessSpec) -> Self {
         let inherited = inputs.start.map(|start| start.network.preprocess());
         Self { data: inputs.data, spec, inherited, progress: inputs.progress }
     }

@@ -1,13 +1,13 @@
 //! The first stage of a fit: it divides the rows, and resolves each setting from the training rows.
 
-use super::inputs::Inputs;
+use super::inputs::FitInputs;
 use super::preprocessing::Preprocessor;
 use crate::config::resolve::{Layers, PcaFit, PreprocessSpec, Resolver, SplitSpec};
 use crate::data::{Grouping, RowSplit, Share, Statistics};
 use crate::model::Method;
 use crate::nn::objective::ObjectiveSpec;
 use crate::nn::{Init, Plan};
-use crate::train::{self, Footprint, TrainSpec};
+use crate::train::{self, MemoryFootprint, TrainSpec};
 use crate::util::memory;
 use anyhow::{Result, ensure};
 
@@ -57,7 +57,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn resolve(inputs: Inputs, resolver: &mut Resolver) -> Result<Self> {
+    pub fn resolve(inputs: FitInputs, resolver: &mut Resolver) -> Result<Self> {
         let seed = resolver.record().seed;
         let missing = resolver.missing(inputs.test)?;
         let grouping = resolver.grouping()?;
@@ -101,7 +101,12 @@ impl Setup {
 }
 
 /// Takes out the validation rows, and then the holdout.
-fn main_split(inputs: Inputs, grouping: &Grouping, splits: &SplitSpec, seed: u64) -> Result<Split> {
+fn main_split(
+    inputs: FitInputs,
+    grouping: &Grouping,
+    splits: &SplitSpec,
+    seed: u64,
+) -> Result<Split> {
     let all = inputs.data.rows.all();
     let RowSplit { kept, held_out: validation } =
         grouping.hold_out(splits.validation, &all, seed, "data.validation")?;
@@ -122,8 +127,8 @@ fn fold_split(fold: RowSplit, grouping: &Grouping, validation: Share, seed: u64)
 }
 
 /// Checks that the fit's own network and those of its `folds` fit in the memory together.
-fn check_memory(inputs: Inputs, plan: &Plan, train: &TrainSpec, folds: usize) -> Result<()> {
-    let footprint = Footprint {
+fn check_memory(inputs: FitInputs, plan: &Plan, train: &TrainSpec, folds: usize) -> Result<()> {
+    let footprint = MemoryFootprint {
         plan,
         rows: inputs.data.rows.count(),
         batch_size: train.batch_size,

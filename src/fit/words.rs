@@ -4,7 +4,7 @@ use super::metrics::{Metrics, WordCounts};
 use super::result::Fit;
 use crate::config::Settings;
 use crate::config::resolve::{WordFitSpec, resolve_words};
-use crate::data::{Corpus, Dataset, MetadataColumn, Schema, Tokens, Values};
+use crate::data::{Corpus, Dataset, MetadataColumn, Schema, TokenKind, Values};
 use crate::methods::words::WordTraining;
 use crate::model::{Method, Model};
 use crate::train::Checkpoints;
@@ -15,7 +15,7 @@ use anyhow::Result;
 pub fn fit(
     mut settings: Settings,
     corpus: &Corpus,
-    tokens: Tokens,
+    tokens: TokenKind,
     progress: &Progress,
     checkpoints: Option<&Checkpoints>,
 ) -> Result<Fit> {

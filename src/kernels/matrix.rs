@@ -4,29 +4,29 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
 use pulp::Simd;
 
-/// The cells in a [`Line`].
+/// The cells in a [`CacheLine`].
 pub const LINE: usize = 16;
 
 /// A cache line, which is also a whole number of vectors in every instruction set.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub struct Line([f32; LINE]);
+pub struct CacheLine([f32; LINE]);
 
 /// Cache lines as vectors of the instruction set `S`.
 #[inline(always)]
-pub fn vectors<S: Simd>(lines: &[Line]) -> &[S::f32s] {
+pub fn vectors<S: Simd>(lines: &[CacheLine]) -> &[S::f32s] {
     cast_slice(lines)
 }
 
 #[inline(always)]
-pub fn vectors_mut<S: Simd>(lines: &mut [Line]) -> &mut [S::f32s] {
+pub fn vectors_mut<S: Simd>(lines: &mut [CacheLine]) -> &mut [S::f32s] {
     cast_slice_mut(lines)
 }
 
-/// Rows are padded with zeros, so that kernels never handle part of a vector.
+/// A matrix of f32. Rows are padded with zeros, so that kernels never handle part of a vector.
 #[derive(Clone, Default)]
 pub struct Matrix {
-    lines: Vec<Line>,
+    lines: Vec<CacheLine>,
     rows: usize,
     /// The cells in a row, without its padding.
     width: usize,
@@ -39,7 +39,7 @@ impl Matrix {
         // An odd stride spreads a column over all cache sets. Short rows lose more by the gap.
         let lines = width.div_ceil(LINE);
         let stride = if matches!(lines, 2 | 4) { lines } else { lines | 1 };
-        Self { lines: vec![Line::zeroed(); rows * stride], rows, width, stride }
+        Self { lines: vec![CacheLine::zeroed(); rows * stride], rows, width, stride }
     }
 
     pub fn rows(&self) -> usize {
@@ -71,7 +71,7 @@ impl Matrix {
     /// Changes the shape, and sets every cell to zero.
     pub fn reset(&mut self, rows: usize, width: usize) {
         self.reshape(rows, width);
-        self.lines_mut().fill(Line::zeroed());
+        self.lines_mut().fill(CacheLine::zeroed());
     }
 
     pub fn transpose_into(&self, other: &mut Self) {
@@ -100,18 +100,18 @@ impl Matrix {
     /// their old values.
     pub fn set_rows(&mut self, rows: usize) {
         if self.lines.len() < rows * self.stride {
-            self.lines.resize(rows * self.stride, Line::zeroed());
+            self.lines.resize(rows * self.stride, CacheLine::zeroed());
         }
         self.rows = rows;
     }
 
     #[inline(always)]
-    pub fn lines(&self) -> &[Line] {
+    pub fn lines(&self) -> &[CacheLine] {
         &self.lines[..self.rows * self.stride]
     }
 
     #[inline(always)]
-    pub fn lines_mut(&mut self) -> &mut [Line] {
+    pub fn lines_mut(&mut self) -> &mut [CacheLine] {
         &mut self.lines[..self.rows * self.stride]
     }
 
@@ -123,12 +123,12 @@ impl Matrix {
 
     /// A row with its padding.
     #[inline(always)]
-    pub fn padded(&self, row: usize) -> &[Line] {
+    pub fn padded(&self, row: usize) -> &[CacheLine] {
         &self.lines()[row * self.stride..][..self.width.div_ceil(LINE)]
     }
 
     #[inline(always)]
-    pub fn padded_mut(&mut self, row: usize) -> &mut [Line] {
+    pub fn padded_mut(&mut self, row: usize) -> &mut [CacheLine] {
         let start = row * self.stride;
         let length = self.width.div_ceil(LINE);
         &mut self.lines_mut()[start..][..length]

@@ -21,7 +21,7 @@ pub use bf16::Bf16;
 pub use dispatch::instruction_sets;
 pub use dispatch::{arch, flush_denormals, outlined, sum_pairs, vectorised};
 pub use lanes::Lanes;
-pub use matrix::{LINE, Line, Matrix, vectors, vectors_mut};
+pub use matrix::{CacheLine, LINE, Matrix, vectors, vectors_mut};
 pub use prefetch::prefetch;
 pub use products::{GradientSink, add_expanded, contract, expand, outer, upper_gram};
 pub use sparse::{

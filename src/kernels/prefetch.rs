@@ -1,6 +1,6 @@
 //! Fetches memory into the cache before it is needed.
 
-use super::Line;
+use super::CacheLine;
 
 /// Asks for the cache line that holds `item`.
 #[inline(always)]
@@ -23,13 +23,13 @@ impl<'a> Prefetcher<'a> {
     #[inline(always)]
     pub fn new(bytes: &'a [u8], steps: usize) -> Self {
         let bytes_per_step = bytes.len().div_ceil(steps.max(1)).max(1);
-        Self(bytes.chunks(bytes_per_step.next_multiple_of(size_of::<Line>())))
+        Self(bytes.chunks(bytes_per_step.next_multiple_of(size_of::<CacheLine>())))
     }
 
     #[inline(always)]
     pub fn advance(&mut self) {
         if let Some(part) = self.0.next() {
-            part.iter().step_by(size_of::<Line>()).for_each(prefetch);
+            part.iter().step_by(size_of::<CacheLine>()).for_each(prefetch);
         }
     }
 }

@@ -12,7 +12,7 @@ use super::tiles::{
     BLOCK_LINES, Packed, Strip, Tiled, blocks, cover, pieces, tile_height, vector_stride,
     vector_width,
 };
-use super::{Line, Matrix, vectors, vectors_mut};
+use super::{CacheLine, Matrix, vectors, vectors_mut};
 use pulp::Simd;
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -43,7 +43,7 @@ const PANEL: usize = 6;
 #[derive(Default)]
 struct PackingBuffers {
     /// A block of the wide operand.
-    vectors: Vec<Line>,
+    vectors: Vec<CacheLine>,
     /// The narrow operand of [`outer`]: for each panel of rows, its scalars at every depth.
     scalars: Vec<[f32; PANEL]>,
 }

@@ -8,7 +8,7 @@
 
 use super::prefetch::Prefetcher;
 use super::tiles::{vector_stride, vector_width};
-use super::{GradientSink, Line, Matrix, vectors, vectors_mut};
+use super::{CacheLine, GradientSink, Matrix, vectors, vectors_mut};
 use pulp::Simd;
 use std::ops::Range;
 
@@ -33,7 +33,7 @@ macro_rules! widest {
 
 /// A bit for each of up to [`WORD`] `values`, which is set where it differs from `others`.
 #[inline(always)]
-pub fn differing<S: Simd>(simd: S, values: &[Line], others: &[Line]) -> u64 {
+pub fn differing<S: Simd>(simd: S, values: &[CacheLine], others: &[CacheLine]) -> u64 {
     let mut mask = 0;
     for (vector, (&value, &other)) in
         vectors::<S>(values).iter().zip(vectors::<S>(others)).enumerate()
@@ -186,7 +186,7 @@ pub fn find_masks<S: Simd>(
     by_row: &mut Vec<u64>,
     by_column: &mut Vec<u64>,
 ) {
-    const LINES: usize = WORD * size_of::<f32>() / size_of::<Line>();
+    const LINES: usize = WORD * size_of::<f32>() / size_of::<CacheLine>();
     let zeros = [bytemuck::Zeroable::zeroed(); LINES];
     by_row.clear();
     for row in 0..values.rows() {

@@ -5,7 +5,7 @@
 //! columns of the other operand that stay in the second-level cache while all panels pass over
 //! them. The *depth* is the number of terms in each sum.
 
-use super::{Line, Matrix, vectors, vectors_mut};
+use super::{CacheLine, Matrix, vectors, vectors_mut};
 use pulp::Simd;
 use std::ops::Range;
 
@@ -91,7 +91,7 @@ fn panel<S: Simd, const R: usize>(
 /// `depth` rows.
 #[inline(always)]
 pub fn blocks<S: Simd>(columns: usize, depth: usize) -> impl Iterator<Item = Range<usize>> {
-    let capacity = BLOCK_LINES * size_of::<Line>() / size_of::<S::f32s>();
+    let capacity = BLOCK_LINES * size_of::<CacheLine>() / size_of::<S::f32s>();
     let mut size = columns;
     if columns * depth > capacity {
         let count = columns.div_ceil((capacity / depth).max(1));
@@ -115,9 +115,9 @@ impl<'a, S: Simd> Packed<'a, S> {
         parts: impl Iterator<Item = &'m Matrix>,
         depth: usize,
         columns: Range<usize>,
-        memory: &'a mut Vec<Line>,
+        memory: &'a mut Vec<CacheLine>,
     ) -> Self {
-        let lines = (depth * columns.len() * size_of::<S::f32s>()).div_ceil(size_of::<Line>());
+        let lines = (depth * columns.len() * size_of::<S::f32s>()).div_ceil(size_of::<CacheLine>());
         memory.resize(memory.len().max(lines), bytemuck::Zeroable::zeroed());
         let packed = vectors_mut::<S>(memory);
         let first = columns.start;
@@ -178,5 +178,5 @@ pub fn vector_width<S: Simd>(matrix: &Matrix) -> usize {
 /// The vectors from the start of one row to the start of the next.
 #[inline(always)]
 pub fn vector_stride<S: Simd>(matrix: &Matrix) -> usize {
-    matrix.stride() * size_of::<Line>() / size_of::<S::f32s>()
+    matrix.stride() * size_of::<CacheLine>() / size_of::<S::f32s>()
 }

@@ -12,7 +12,7 @@ const NEIGHBORS: usize = 20;
 /// The share of the ratios that TwoNN keeps. The largest follow its law least.
 const KEPT: f64 = 0.9;
 
-/// An estimate is `None` where the distances cannot give one, as on a regular grid.
+/// Estimates of how many dimensions the data have. One is `None` where the distances cannot give one, as on a regular grid.
 #[derive(Clone, Debug, Serialize)]
 pub struct IntrinsicDimension {
     /// Levina and Bickel (2004), averaged as MacKay and Ghahramani advise.

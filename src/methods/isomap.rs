@@ -3,7 +3,7 @@
 //! Only the distances to the *landmarks* are used (de Silva and Tenenbaum 2003). Where every row is
 //! one, that is Isomap itself.
 
-use super::subspace::{Iterate, SubspaceIteration};
+use super::subspace::{SubspaceIteration, SubspaceRound};
 use crate::kernels::Matrix;
 use crate::util::memory;
 use crate::util::neighbors::{Graph, Neighbor, SOURCES};
@@ -15,6 +15,7 @@ use ndarray::{Array1, Array2, aview_mut1};
 use rayon::prelude::*;
 use std::sync::OnceLock;
 
+/// What a fitted Isomap needs to place new rows.
 pub struct Isomap {
     pub graph: Graph,
     pub landmarks: Vec<u32>,
@@ -74,7 +75,7 @@ impl Isomap {
             progress.advance(0)?;
             // The basis is centred, so this is the doubly centred matrix of classical scaling.
             let next = squared_distances_times(basis) * -0.5;
-            Ok(Iterate { projected: basis.transpose() * &next, next })
+            Ok(SubspaceRound { projected: basis.transpose() * &next, next })
         })?;
         if !settled {
             workers::warn(format!(

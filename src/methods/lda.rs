@@ -28,6 +28,7 @@ pub enum Shrinkage {
     LedoitWolf,
 }
 
+/// A fitted LDA, as a network of one layer each way.
 pub struct Lda {
     pub network: Network,
     /// The shrinkage that was used, from 0 to 1.

@@ -4,7 +4,7 @@
 //! the least eigenvectors of `M = AᵀA`, after the constant one.
 
 use super::spectrum::Spectrum;
-use super::subspace::{Iterate, SubspaceIteration};
+use super::subspace::{SubspaceIteration, SubspaceRound};
 use crate::kernels::{self, Matrix};
 use crate::util::memory;
 use crate::util::neighbors::Neighbor;
@@ -240,7 +240,7 @@ impl Solver<'_> {
                 Par::Seq,
                 MemStack::new(&mut space),
             );
-            Ok(Iterate { projected: self.projected(basis), next })
+            Ok(SubspaceRound { projected: self.projected(basis), next })
         });
         // What has not settled by then is a tie among eigenvalues, where any choice is as good.
         Ok(found?.0)
@@ -279,7 +279,7 @@ impl Solver<'_> {
                     current
                 };
                 let filtered: Vec<_> = column_blocks(basis).into_par_iter().map(filter).collect();
-                Ok(Iterate {
+                Ok(SubspaceRound {
                     projected: self.projected(basis),
                     next: joined(&filtered, basis.ncols()),
                 })

@@ -31,7 +31,7 @@ pub struct NeighborMap {
 }
 
 /// A map to be fitted. There must be more rows than `neighbors`, and than `dim`.
-pub struct Mapping<'a> {
+pub struct NeighborMapFitting<'a> {
     pub data: &'a Dataset<'a>,
     pub preprocess: Preprocess,
     pub neighbors: usize,
@@ -42,8 +42,8 @@ pub struct Mapping<'a> {
     pub progress: &'a Progress,
 }
 
-/// The result of [`Mapping::fit`].
-pub struct Mapped {
+/// The result of [`NeighborMapFitting::fit`].
+pub struct NeighborMapFit {
     pub map: NeighborMap,
     /// The codes of the fitted rows, row-major.
     pub codes: Vec<f32>,
@@ -51,8 +51,8 @@ pub struct Mapped {
     pub parts: usize,
 }
 
-impl Mapping<'_> {
-    pub fn fit(self) -> Result<Mapped> {
+impl NeighborMapFitting<'_> {
+    pub fn fit(self) -> Result<NeighborMapFit> {
         let Self { data, preprocess, neighbors: count, dim, landmarks, seed, progress } = self;
         // The index holds the rows twice. Each neighbour is held while it is sought, and as two
         // edges.
@@ -91,7 +91,7 @@ impl Mapping<'_> {
             squared_distance: 0.0,
         };
         let places: Vec<_> = neighbors.chunks(count).enumerate().map(itself).collect();
-        Ok(Mapped { codes: map.place(map.index.points(), &places, 1)?, map, parts })
+        Ok(NeighborMapFit { codes: map.place(map.index.points(), &places, 1)?, map, parts })
     }
 }
 

@@ -20,6 +20,6 @@ pub use companions::find_companions;
 pub use dimension::IntrinsicDimension;
 pub use isomap::Isomap;
 pub use lda::{Lda, Shrinkage};
-pub use map::{Mapped, Mapping, NeighborMap, Placement};
+pub use map::{NeighborMap, NeighborMapFit, NeighborMapFitting, Placement};
 pub use moments::Moments;
 pub use pca::{Pca, TrainingRows, Variances};

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use faer::{Mat, MatRef, Side};
 
 /// The result of one round on an orthonormal basis `Q`.
-pub struct Iterate {
+pub struct SubspaceRound {
     /// `Qᵀ M Q`.
     pub projected: Mat<f64>,
     /// A basis that leans further towards the wanted eigenvectors.
@@ -31,7 +31,7 @@ impl SubspaceIteration {
     /// settled. `iterate` also gets the last round's estimates of all the basis's eigenvalues.
     pub fn largest(
         &self,
-        mut iterate: impl FnMut(MatRef<f64>, &[f64]) -> Result<Iterate>,
+        mut iterate: impl FnMut(MatRef<f64>, &[f64]) -> Result<SubspaceRound>,
     ) -> Result<(Spectrum, bool)> {
         let mut rng = Rng::new(0);
         let width = (self.count + self.spare).next_multiple_of(8).min(self.size - 1);

@@ -5,6 +5,7 @@ use pulp::Simd;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
 
+/// An elementwise function between layers. Its name in snake case is its keyword.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Activation {

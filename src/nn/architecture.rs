@@ -1,6 +1,8 @@
 //! The layers that the `model` settings describe. The decoder mirrors the encoder.
 
-use super::{Activation, Architecture, Filter, Layer, Layout, Link, ModelSettings, Output, Plan};
+use super::{
+    Activation, Architecture, Filter, Layer, LayerSizes, Layout, ModelSettings, Output, Plan,
+};
 use crate::util::text::{self, WrongCall, require};
 use anyhow::{Result, bail};
 
@@ -169,13 +171,13 @@ impl NetworkSpec {
                 stride: along(self.stride),
                 padding: kernel.map(|size| (size - 1) / 2),
             };
-            let convolution = Layer::Conv { link: Link::new(inputs, outputs), filter };
+            let convolution = Layer::Conv { link: LayerSizes::new(inputs, outputs), filter };
             shape.copy_from_slice(&convolution.shape_after(&[inputs, sides[0], sides[1]])?);
             let output_padding = [0, 1].map(|axis| {
                 (sides[axis] + 2 * filter.padding[axis] - kernel[axis]) % filter.stride[axis]
             });
             let transposed =
-                Layer::Deconv { link: Link::new(outputs, inputs), filter, output_padding };
+                Layer::Deconv { link: LayerSizes::new(outputs, inputs), filter, output_padding };
             let after = Layer::activation(if up.is_empty() { output } else { self.activation });
             up.splice(..0, std::iter::once(transposed).chain(after));
             down.extend(std::iter::once(convolution).chain(Layer::activation(self.activation)));

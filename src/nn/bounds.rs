@@ -6,7 +6,7 @@ use crate::data::{Schema, Statistics};
 /// A bound needs this many cells exactly on it. Values that merely end somewhere have one or two.
 const MIN_TIES: f64 = 20.0;
 
-/// For each feature, in the data's units; infinite where there is no bound.
+/// The least and the greatest value of each feature, in the data's units; infinite where there is no bound.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bounds {
     pub low: Vec<f64>,

@@ -6,7 +6,7 @@
 
 use super::Preprocess;
 use super::chain::{Chain, Scratch};
-use crate::kernels::{self, Line, Matrix, SparseRows, WORD};
+use crate::kernels::{self, CacheLine, Matrix, SparseRows, WORD};
 use pulp::Simd;
 use std::sync::OnceLock;
 
@@ -22,6 +22,7 @@ pub fn background_of(preprocess: &Preprocess) -> Matrix {
     Matrix::from_row(&Vec::from_iter(zeros.into_iter().map(background)))
 }
 
+/// What lets inference skip the zeros of a row in the first layer.
 pub struct SparseFirstLayer {
     /// `[1, features]`.
     background: Matrix,
@@ -69,8 +70,8 @@ impl SparseFirstLayer {
     /// Whether under half of `row` differs from the background. If so, appends a bit for each
     /// feature to `masks`, which is set where it differs.
     #[inline(always)]
-    fn push_masks<S: Simd>(&self, simd: S, row: &[Line], masks: &mut Vec<u64>) -> bool {
-        const LINES: usize = WORD * size_of::<f32>() / size_of::<Line>();
+    fn push_masks<S: Simd>(&self, simd: S, row: &[CacheLine], masks: &mut Vec<u64>) -> bool {
+        const LINES: usize = WORD * size_of::<f32>() / size_of::<CacheLine>();
         let features = self.background.width();
         let background = self.background.padded(0);
         let middle = row.len() / 2;

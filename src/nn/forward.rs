@@ -3,7 +3,7 @@
 use super::chain::Chain;
 use super::first_layer::SparseFirstLayer;
 use super::torch::Module;
-use super::{Layer, Link, Plan, Preprocess, Weights};
+use super::{Layer, LayerSizes, Plan, Preprocess, Weights};
 use crate::kernels::Matrix;
 use std::sync::{Mutex, PoisonError};
 
@@ -17,7 +17,7 @@ enum Engine {
 }
 
 /// The forward pass of a fitted network, on rows that are already preprocessed.
-pub struct Forward {
+pub struct ForwardPass {
     engine: Engine,
     /// The width of each matrix that a pass fills: the input first, and the output last.
     widths: Vec<usize>,
@@ -25,7 +25,7 @@ pub struct Forward {
     pub code: usize,
 }
 
-impl Forward {
+impl ForwardPass {
     pub fn new(plan: &Plan, weights: &Weights, preprocess: &Preprocess) -> Self {
         let (plan, weights) = plan.without_variances(weights);
         if !Chain::takes(&plan) {
@@ -79,7 +79,7 @@ impl Forward {
 /// Whether a layer has so few inputs that it is faster stored as `[inputs, outputs]`, even if it
 /// narrows. The other layout ends each sum by adding up the 8 lanes of a vector, which costs about
 /// 6 operations.
-fn has_short_sums(Link { inputs, outputs, .. }: Link) -> bool {
+fn has_short_sums(LayerSizes { inputs, outputs, .. }: LayerSizes) -> bool {
     inputs < 128 && inputs * outputs.div_ceil(8) < outputs * (inputs.div_ceil(8) + 6)
 }
 

@@ -9,7 +9,7 @@ use std::fmt;
 /// The sizes and the weight sharing of a linear layer or a convolution. Sizes count units, or
 /// channels.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Link {
+pub struct LayerSizes {
     pub inputs: usize,
     pub outputs: usize,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -19,7 +19,7 @@ pub struct Link {
     pub tied: Option<usize>,
 }
 
-impl Link {
+impl LayerSizes {
     pub fn new(inputs: usize, outputs: usize) -> Self {
         Self { inputs, outputs, no_bias: false, tied: None }
     }
@@ -38,21 +38,21 @@ pub struct Filter {
 #[serde(tag = "layer", rename_all = "lowercase")]
 pub enum Layer {
     /// `nn.Linear`, on the last axis.
-    Linear(Link),
+    Linear(LayerSizes),
     Activation {
         function: Activation,
     },
     /// `nn.Conv2d`.
     Conv {
         #[serde(flatten)]
-        link: Link,
+        link: LayerSizes,
         #[serde(flatten)]
         filter: Filter,
     },
     /// `nn.ConvTranspose2d`.
     Deconv {
         #[serde(flatten)]
-        link: Link,
+        link: LayerSizes,
         #[serde(flatten)]
         filter: Filter,
         output_padding: [usize; 2],
@@ -87,7 +87,7 @@ impl Layer {
     pub fn stack(widths: &[usize], between: Activation, last: Activation) -> Vec<Self> {
         let mut layers = Vec::new();
         for (index, pair) in widths.windows(2).enumerate() {
-            layers.push(Self::Linear(Link::new(pair[0], pair[1])));
+            layers.push(Self::Linear(LayerSizes::new(pair[0], pair[1])));
             layers.extend(Self::activation(if index + 2 == widths.len() { last } else { between }));
         }
         layers
@@ -98,7 +98,7 @@ impl Layer {
         (function != Activation::Linear).then_some(Self::Activation { function })
     }
 
-    pub fn link_mut(&mut self) -> Option<&mut Link> {
+    pub fn link_mut(&mut self) -> Option<&mut LayerSizes> {
         match self {
             Self::Linear(link) | Self::Conv { link, .. } | Self::Deconv { link, .. } => Some(link),
             Self::Activation { .. }
@@ -113,7 +113,7 @@ impl Layer {
     }
 
     /// `None` for anything but a linear layer or a convolution.
-    pub fn link(mut self) -> Option<Link> {
+    pub fn link(mut self) -> Option<LayerSizes> {
         self.link_mut().copied()
     }
 
@@ -124,7 +124,7 @@ impl Layer {
 
     /// The names and shapes of its own parameters, in PyTorch's order, and their fan-in.
     pub fn parameters(self) -> (Vec<(&'static str, Vec<usize>)>, usize) {
-        let of_link = |link: Link, shape: Vec<usize>| {
+        let of_link = |link: LayerSizes, shape: Vec<usize>| {
             let fan_in = product(&shape[1..]);
             let weight = link.tied.is_none().then_some(("weight", shape));
             let bias = (!link.no_bias).then(|| ("bias", vec![link.outputs]));
@@ -160,7 +160,7 @@ impl Layer {
     pub fn shape_after(self, shape: &[usize]) -> Result<Vec<usize>> {
         // `side` gives the output's size along an axis from the input's. The arithmetic is checked,
         // since the sizes may come from a file.
-        let image = |link: Link, side: &dyn Fn(usize, usize) -> Option<usize>| match *shape {
+        let image = |link: LayerSizes, side: &dyn Fn(usize, usize) -> Option<usize>| match *shape {
             [channels, height, width] if channels == link.inputs => {
                 Some(vec![link.outputs, side(0, height)?, side(1, width)?])
             }
@@ -261,7 +261,9 @@ impl fmt::Display for Layer {
                 write!(out, "embedding {symbols} -> {outputs}")?
             }
         }
-        let Some(Link { inputs, outputs, no_bias, tied }) = self.link() else { return Ok(()) };
+        let Some(LayerSizes { inputs, outputs, no_bias, tied }) = self.link() else {
+            return Ok(());
+        };
         let tied = tied.map_or("", |_| " (tied)");
         let no_bias = if no_bias { " (no bias)" } else { "" };
         write!(out, " {inputs} -> {outputs}{tied}{no_bias}")

@@ -1,7 +1,7 @@
 //! A network with its weights and preprocessing, ready to take rows in the data's units.
 
 use super::torch::TorchThreads;
-use super::{Forward, Plan, Preprocess, Weights};
+use super::{ForwardPass, Plan, Preprocess, Weights};
 use crate::data::{Dataset, Missing, Precision, Real, Values, collect_in_chunks};
 use crate::kernels::{self, Matrix};
 use anyhow::{Result, ensure};
@@ -18,7 +18,7 @@ pub struct Network {
     plan: Plan,
     dim: usize,
     weights: Arc<Weights>,
-    forward: Arc<Forward>,
+    forward: Arc<ForwardPass>,
 }
 
 /// One row on its way through the whole network, in the network's units.
@@ -57,7 +57,7 @@ impl Pass<'_> {
 
 /// One thread's buffers for a block of rows.
 struct Workspace {
-    /// The input, the codes, the output and whatever lies between: see [`Forward::buffers`].
+    /// The input, the codes, the output and whatever lies between: see [`ForwardPass::buffers`].
     values: Vec<Matrix>,
     targets: Matrix,
 }
@@ -92,7 +92,7 @@ impl Network {
             );
             ensure!(array.iter().all(|value| value.is_finite()), "{name} holds NaN or infinity");
         }
-        let forward = Forward::new(&plan, &weights, &preprocess).into();
+        let forward = ForwardPass::new(&plan, &weights, &preprocess).into();
         Ok(Self { preprocess, dim: plan.dim(), plan, weights: weights.into(), forward })
     }
 

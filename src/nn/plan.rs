@@ -1,7 +1,7 @@
 //! The structure of a network, as plain data.
 
 use super::layer::product;
-use super::{Layer, Link};
+use super::{Layer, LayerSizes};
 use crate::data::Schema;
 use crate::util::rng::Rng;
 use anyhow::{Result, ensure};
@@ -97,7 +97,7 @@ impl Plan {
 
     /// One linear layer each way.
     pub fn linear(features: usize, dim: usize) -> Result<Self> {
-        let layer = |inputs, outputs| vec![Layer::Linear(Link::new(inputs, outputs))];
+        let layer = |inputs, outputs| vec![Layer::Linear(LayerSizes::new(inputs, outputs))];
         Self::new(features, layer(features, dim), layer(dim, features))
     }
 
@@ -152,7 +152,7 @@ impl Plan {
     }
 
     /// Whether `layer` is the transpose of the one that it is tied to.
-    fn mirrors(&self, layer: Layer, link: Link) -> bool {
+    fn mirrors(&self, layer: Layer, link: LayerSizes) -> bool {
         let Some(&source) = link.tied.and_then(|place| self.encoder.get(place)) else {
             return false;
         };
@@ -163,7 +163,7 @@ impl Plan {
             pair => matches!(pair, (Layer::Linear(_), Layer::Linear(_))),
         };
         let is_transpose =
-            |source: Link| source.inputs == link.outputs && source.outputs == link.inputs;
+            |source: LayerSizes| source.inputs == link.outputs && source.outputs == link.inputs;
         same_kind && source.link().is_some_and(is_transpose)
     }
 

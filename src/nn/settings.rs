@@ -4,6 +4,7 @@ use super::Activation;
 use crate::util::auto::Auto;
 use serde::{Deserialize, Serialize};
 
+/// The `model` section of the settings: the layers and their initialisation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelSettings {
@@ -36,6 +37,7 @@ pub struct ModelSettings {
     pub shrinkage: Auto<f64>,
 }
 
+/// The values of `model.architecture`: the kind of the layers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Architecture {
@@ -69,6 +71,7 @@ impl Default for ModelSettings {
     }
 }
 
+/// The values of `model.output`: what follows the decoder's last layer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Output {
@@ -91,6 +94,7 @@ impl Output {
     }
 }
 
+/// The values of `model.init`: where the weights start.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Init {

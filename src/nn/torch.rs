@@ -1,12 +1,13 @@
 //! A plan's forward pass on libtorch, which runs every layer.
 
-use super::{Filter, Layer, Layout, Link, Plan, Weights};
+use super::{Filter, Layer, LayerSizes, Layout, Plan, Weights};
 use crate::kernels;
 use ndarray::ArrayD;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 use tch::Tensor;
 
+/// A plan with its weights as tensors, like a `torch.nn.Module`.
 pub struct Module {
     layout: Layout,
     /// Each with the place of its first parameter.
@@ -101,10 +102,11 @@ impl Module {
 
     /// `own` starts with the layer's parameters.
     fn apply(&self, layer: Layer, own: &[Tensor], x: &Tensor) -> Tensor {
-        let weight = |link: Link| {
+        let weight = |link: LayerSizes| {
             link.tied.map_or_else(|| &own[0], |source| &self.parameters[self.layers[source].1])
         };
-        let bias = |link: Link| (!link.no_bias).then(|| &own[usize::from(link.tied.is_none())]);
+        let bias =
+            |link: LayerSizes| (!link.no_bias).then(|| &own[usize::from(link.tied.is_none())]);
         match layer {
             Layer::Linear(link) if link.tied.is_some() => x.linear(&weight(link).tr(), bias(link)),
             Layer::Linear(link) => x.linear(weight(link), bias(link)),

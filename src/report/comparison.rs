@@ -7,7 +7,7 @@ use super::scatter::{PointCloud, ScatterPlot};
 use crate::data::{Statistics, write};
 use crate::model::Method;
 use crate::nn::Layout;
-use crate::study::{Advice, Comparison, MethodScores, Purpose};
+use crate::study::{Comparison, MethodAdvice, MethodScores, Purpose};
 use crate::util::text::{aligned, counted, figure, without_empty_columns};
 use anyhow::Result;
 use maud::{Html, html};
@@ -188,7 +188,7 @@ fn in_words(purposes: &[Purpose]) -> String {
 impl Comparison {
     /// The advice, in one sentence.
     pub fn recommendation(&self) -> String {
-        let Some(Advice { dim, choices, ties }) = self.advice() else {
+        let Some(MethodAdvice { dim, choices, ties }) = self.advice() else {
             return "No method could be fitted.".into();
         };
         let clause = |(method, purposes): &(Method, Vec<Purpose>)| {

@@ -2,12 +2,12 @@
 
 use super::chart::{self, Series};
 use crate::methods::IntrinsicDimension;
-use crate::study::{Dimensions, VARIANCE_SHARES};
+use crate::study::{DimensionFindings, VARIANCE_SHARES};
 use crate::util::text::{aligned, counted};
 use std::fmt;
 
-pub fn l_curve_svg(dimensions: &Dimensions) -> String {
-    let Dimensions { ref l_curve, corner, .. } = *dimensions;
+pub fn l_curve_svg(dimensions: &DimensionFindings) -> String {
+    let DimensionFindings { ref l_curve, corner, .. } = *dimensions;
     let point = |(codes, left): (usize, &f64)| [codes as f64, 100.0 * left];
     let points = l_curve.iter().enumerate().map(point).collect();
     let corner_line = vec![[corner as f64, 0.0], [corner as f64, 100.0]];
@@ -29,7 +29,7 @@ fn local_finding(intrinsic: &IntrinsicDimension) -> String {
     }
 }
 
-impl fmt::Display for Dimensions {
+impl fmt::Display for DimensionFindings {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let most_codes = self.l_curve.len() - 1;
         let explained = 100.0 * (1.0 - self.l_curve[self.corner.min(most_codes)]);

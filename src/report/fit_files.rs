@@ -2,8 +2,8 @@
 
 use super::fit_page::FitPage;
 use super::page::Files;
-use crate::data::write::Format;
-use crate::data::{Dataset, Framing};
+use crate::data::write::OutputFormat;
+use crate::data::{Dataset, Windowing};
 use crate::exchange::folder::Destination;
 use crate::fit::Fit;
 use crate::util::auto::Auto;
@@ -24,9 +24,9 @@ impl Fit {
     #[doc(hidden)]
     pub fn files(&self, data: Option<&Dataset>) -> Result<Files> {
         let mut files = self.shareable_files()?;
-        files.push(("codes.npy".into(), self.codes_file(Format::Npy)?));
+        files.push(("codes.npy".into(), self.codes_file(OutputFormat::Npy)?));
         if self.has_codes_csv() {
-            files.push(("codes.csv".into(), self.codes_file(Format::Csv)?));
+            files.push(("codes.csv".into(), self.codes_file(OutputFormat::Csv)?));
         }
         if self.settings.report != Auto::Is(false) {
             let Self { model, metrics, history, codes, .. } = self;
@@ -51,7 +51,7 @@ impl Fit {
     }
 
     /// Codes that are too large for the memory give a file that is mapped too.
-    fn codes_file(&self, format: Format) -> Result<Store<'static, u8>> {
+    fn codes_file(&self, format: OutputFormat) -> Result<Store<'static, u8>> {
         let most_held = if self.codes.rows.is_mapped() { held_bytes() } else { usize::MAX };
         let mut bytes = Spool::holding(most_held);
         self.codes.write_to(&mut bytes, format)?;
@@ -62,7 +62,7 @@ impl Fit {
     fn has_codes_csv(&self) -> bool {
         let Ok(schema) = self.model.schema() else { return false };
         let is_table = !schema.of_file().columns.is_empty() || !self.codes.ids.is_empty();
-        let is_speech = matches!(schema.framing, Some(Framing::Speech { .. }));
+        let is_speech = matches!(schema.framing, Some(Windowing::Speech { .. }));
         is_table && !(is_speech && self.codes.rows.count() * self.model.dim() > MAX_SPEECH_CSV)
     }
 }

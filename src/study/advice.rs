@@ -49,8 +49,8 @@ impl Purpose {
     }
 }
 
-/// For each purpose it is PCA, unless another method is clearly better.
-pub struct Advice {
+/// Which method `compare` recommends for each purpose. It is PCA, unless another method is clearly better.
+pub struct MethodAdvice {
     /// The most codes that were compared, which the advice is for.
     pub dim: usize,
     /// Each method that is advised, with what for.
@@ -61,7 +61,7 @@ pub struct Advice {
 
 impl Comparison {
     /// `None` if no method could be fitted.
-    pub fn advice(&self) -> Option<Advice> {
+    pub fn advice(&self) -> Option<MethodAdvice> {
         let dim = self.fitted().map(|scores| scores.dim).max()?;
         // LDA may have fewer codes than the others, and takes part with the most that it has.
         let has_most_codes = |scores: &&MethodScores| {
@@ -69,7 +69,7 @@ impl Comparison {
         };
         let contenders: Vec<_> = self.fitted().filter(has_most_codes).collect();
         let pca = contenders.iter().find(|scores| scores.method == Method::Pca);
-        let mut advice = Advice { dim, choices: Vec::new(), ties: Vec::new() };
+        let mut advice = MethodAdvice { dim, choices: Vec::new(), ties: Vec::new() };
         for purpose in Purpose::ALL {
             let merits =
                 contenders.iter().filter_map(|scores| Some((purpose.merit(scores)?, scores)));

@@ -21,7 +21,7 @@ pub const VARIANCE_SHARES: [f64; 3] = [0.9, 0.95, 0.99];
 
 /// The result of the command `dim`.
 #[derive(Serialize)]
-pub struct Dimensions {
+pub struct DimensionFindings {
     /// The values that a row has.
     pub features: usize,
     /// The corner of the L-curve, which is the number of codes that a fit takes by itself.
@@ -38,7 +38,7 @@ pub struct Dimensions {
     pub notes: Vec<Note>,
 }
 
-impl Dimensions {
+impl DimensionFindings {
     /// Runs on the current pool of threads.
     pub fn of(data: &Dataset, settings: &Settings, progress: &Progress) -> Result<Self> {
         let screening =

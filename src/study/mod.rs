@@ -7,9 +7,9 @@ mod grid;
 mod results;
 mod runner;
 
-pub use advice::{Advice, Purpose};
+pub use advice::{MethodAdvice, Purpose};
 pub use compare::{Comparison, MethodScores};
-pub use dimensions::{Dimensions, VARIANCE_SHARES};
+pub use dimensions::{DimensionFindings, VARIANCE_SHARES};
 pub use grid::{Grid, Run};
 pub use results::{GridResults, ResultRow, SeedGroup};
 pub use runner::{Reporter, RunMode, Runner};

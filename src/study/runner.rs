@@ -5,7 +5,7 @@ use super::results::{GridResults, RunRecord};
 use crate::config::Settings;
 use crate::data::{DataSettings, Dataset, Share};
 use crate::eval::{Accuracy, Probe};
-use crate::exchange::folder::{self, Destination, Earlier};
+use crate::exchange::folder::{self, CheckpointPolicy, Destination};
 use crate::fit::{Fit, Fitting};
 use crate::train::Checkpoints;
 use crate::util::auto::Auto;
@@ -226,7 +226,8 @@ impl<'a> Runner<'a> {
         let clock = Instant::now();
         let mut settings = run.settings.clone();
         settings.threads.settle(|| threads);
-        let earlier = if self.force { Earlier::Discard } else { Earlier::ResumeIfSame };
+        let earlier =
+            if self.force { CheckpointPolicy::Discard } else { CheckpointPolicy::ResumeIfSame };
         let checkpoints = destination.checkpoints(settings.fingerprint(&data.digest), earlier)?;
         let mut fit = None;
         if run.reduce {

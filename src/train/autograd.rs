@@ -5,7 +5,7 @@ use super::parameters::TorchParameters;
 use super::{Engine, Examples, OptimizerState, Step, Target, Update};
 use crate::kernels::Matrix;
 use crate::kernels::cuda::Gpu;
-use crate::nn::objective::{Draw, Objective};
+use crate::nn::objective::{NoiseDraw, Objective};
 use crate::nn::torch::TorchThreads;
 use crate::nn::{Plan, Weights};
 use anyhow::Result;
@@ -23,7 +23,7 @@ pub struct TensorBatch {
     pub normal: Option<Tensor>,
 }
 
-/// Of the mean loss, one for each parameter.
+/// The gradients of a batch's mean loss, one for each parameter.
 pub struct Gradients {
     network: Vec<Tensor>,
     /// Empty if there is no critic.
@@ -68,16 +68,16 @@ impl<'a> Autograd<'a> {
     }
 
     /// The normal values that a row needs under this `draw`, if it needs any.
-    pub fn noise_width(&self, draw: Draw) -> Option<usize> {
+    pub fn noise_width(&self, draw: NoiseDraw) -> Option<usize> {
         code::noise(self.objective, draw).map(|_| self.code.dim)
     }
 
-    fn contracts(&self, draw: Draw) -> bool {
-        self.objective.settings.contraction > 0.0 && draw != Draw::Clean
+    fn contracts(&self, draw: NoiseDraw) -> bool {
+        self.objective.settings.contraction > 0.0 && draw != NoiseDraw::Clean
     }
 
     /// The loss summed over the rows, and their codes.
-    fn forward(&self, batch: &TensorBatch, draw: Draw) -> (Tensor, Tensor) {
+    fn forward(&self, batch: &TensorBatch, draw: NoiseDraw) -> (Tensor, Tensor) {
         let module = &self.parameters.module;
         let contracts = self.contracts(draw);
         let inputs = batch.inputs.detach().set_requires_grad(contracts && !self.is_shallow);
@@ -105,7 +105,7 @@ impl<'a> Autograd<'a> {
     }
 
     /// The loss summed over the rows, and the gradients of its mean.
-    pub fn gradients(&self, batch: &TensorBatch, draw: Draw) -> (Tensor, Gradients) {
+    pub fn gradients(&self, batch: &TensorBatch, draw: NoiseDraw) -> (Tensor, Gradients) {
         let (loss, codes) = self.forward(batch, draw);
         let rows = batch.inputs.size()[0] as f64;
         let gradients = Gradients {
@@ -127,7 +127,7 @@ impl<'a> Autograd<'a> {
     }
 
     /// The loss summed over the rows.
-    pub fn evaluate(&self, batch: &TensorBatch, draw: Draw) -> f64 {
+    pub fn evaluate(&self, batch: &TensorBatch, draw: NoiseDraw) -> f64 {
         // The contraction is itself a gradient.
         let _no_graph = (!self.contracts(draw)).then(tch::no_grad_guard);
         self.forward(batch, draw).0.double_value(&[])
@@ -163,7 +163,7 @@ impl<'a> AutogradStep<'a> {
         })
     }
 
-    fn batch(&mut self, rows: &[usize], draw: Draw) -> TensorBatch {
+    fn batch(&mut self, rows: &[usize], draw: NoiseDraw) -> TensorBatch {
         let [inputs, targets] = &mut self.staging;
         let batch = self.examples.gather(rows, draw, inputs, targets);
         let targets = match self.examples.target {
@@ -189,7 +189,7 @@ impl Step for AutogradStep<'_> {
         Ok(Some(loss.double_value(&[])))
     }
 
-    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> Result<f64> {
+    fn evaluate(&mut self, rows: &[usize], draw: NoiseDraw) -> Result<f64> {
         let batch = self.batch(rows, draw);
         Ok(self.autograd.evaluate(&batch, draw))
     }

@@ -20,6 +20,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Training goes on for at least this many times as long as its last checkpoint took.
 const PAUSES: u32 = 20;
 
+/// The folder in which the trainings of one fit save their state.
 pub struct Checkpoints {
     folder: PathBuf,
     /// Whatever decides the result: the data, the settings and our version.
@@ -59,8 +60,8 @@ impl Checkpoints {
     }
 
     /// Of the main training for `trial` 0, and otherwise of a fold's.
-    pub fn slot(&self, trial: usize) -> Slot<'_> {
-        Slot { checkpoints: self, trial, layer: 0 }
+    pub fn slot(&self, trial: usize) -> CheckpointSlot<'_> {
+        CheckpointSlot { checkpoints: self, trial, layer: 0 }
     }
 }
 
@@ -81,14 +82,14 @@ fn difference(key: &str, stored: &Value, given: &Value) -> Option<String> {
 
 /// Where one training keeps its state.
 #[derive(Clone, Copy)]
-pub struct Slot<'a> {
+pub struct CheckpointSlot<'a> {
     checkpoints: &'a Checkpoints,
     trial: usize,
     /// From 1 for a layer that is pretrained.
     pub layer: usize,
 }
 
-impl Slot<'_> {
+impl CheckpointSlot<'_> {
     fn path(&self) -> PathBuf {
         self.checkpoints.folder.join(format!("{}-{}", self.trial, self.layer))
     }
@@ -134,13 +135,13 @@ impl Slot<'_> {
 }
 
 /// Says when a training saves.
-pub struct Pace<'a> {
-    slot: Option<Slot<'a>>,
+pub struct CheckpointTimer<'a> {
+    slot: Option<CheckpointSlot<'a>>,
     due: Instant,
 }
 
-impl<'a> Pace<'a> {
-    pub fn new(slot: Option<Slot<'a>>) -> Self {
+impl<'a> CheckpointTimer<'a> {
+    pub fn new(slot: Option<CheckpointSlot<'a>>) -> Self {
         Self { slot, due: Instant::now() + INTERVAL }
     }
 

@@ -4,7 +4,7 @@ use super::parameters::TorchParameters;
 use super::state::CriticState;
 use super::{OptimizerState, Update};
 use crate::kernels::cuda::Gpu;
-use crate::nn::objective::{Draw, Latent, Objective, Purpose, penalty};
+use crate::nn::objective::{Latent, NoiseDraw, NoisePurpose, Objective, penalty};
 use crate::nn::{Activation, Layer, Plan};
 use crate::util::noise::Noise;
 use crate::util::rng::Rng;
@@ -32,14 +32,15 @@ pub enum Jacobian<'a> {
 }
 
 /// The noise that the codes need under this `draw`: to sample them, or to show the critic the prior.
-pub fn noise(objective: &Objective, draw: Draw) -> Option<Noise> {
+pub fn noise(objective: &Objective, draw: NoiseDraw) -> Option<Noise> {
     match (objective.settings.latent, draw) {
-        (Latent::Variational, _) => objective.noise(Purpose::Code, draw),
-        (Latent::Adversarial, Draw::Step(_)) => objective.noise(Purpose::Critic, draw),
+        (Latent::Variational, _) => objective.noise(NoisePurpose::Code, draw),
+        (Latent::Adversarial, NoiseDraw::Step(_)) => objective.noise(NoisePurpose::Critic, draw),
         (Latent::Adversarial | Latent::Plain, _) => None,
     }
 }
 
+/// Sampling, penalties and the critic, which act on the codes between the encoder and the decoder.
 pub struct CodeStage<'a> {
     objective: &'a Objective,
     head: Option<Layer>,
@@ -67,7 +68,8 @@ impl Critic {
         let layers = Layer::stack(&widths, Activation::Relu, Activation::Linear);
         let plan = Plan::new(dim, layers, Vec::new())?;
         let state = stored.cloned().unwrap_or_else(|| {
-            let seed = objective.noise(Purpose::Critic, Draw::Fixed).map_or(0, Noise::bits);
+            let seed =
+                objective.noise(NoisePurpose::Critic, NoiseDraw::Fixed).map_or(0, Noise::bits);
             let weights = plan.draw(&mut Rng::new(seed));
             CriticState { moments: OptimizerState::fresh(&weights).moments, weights }
         });
@@ -98,7 +100,7 @@ impl<'a> CodeStage<'a> {
     }
 
     /// `[rows, codes]` of the values that [`noise`] gives.
-    pub fn normal_on_cpu(&self, rows: &[usize], draw: Draw) -> Option<Tensor> {
+    pub fn normal_on_cpu(&self, rows: &[usize], draw: NoiseDraw) -> Option<Tensor> {
         Some(noise(self.objective, draw)?.normal_rows(rows, self.dim).to_tensor())
     }
 
@@ -109,7 +111,7 @@ impl<'a> CodeStage<'a> {
         sums: &Tensor,
         jacobian: Jacobian,
         normal: Option<&Tensor>,
-        draw: Draw,
+        draw: NoiseDraw,
     ) -> (Tensor, Tensor) {
         let settings = &self.objective.settings;
         let mut total = Tensor::from(0.0_f32);
@@ -121,7 +123,7 @@ impl<'a> CodeStage<'a> {
             Some(Layer::Activation { function }) => (function.on_tensor(sums), None),
             _ => (sums.shallow_clone(), None),
         };
-        if draw == Draw::Clean {
+        if draw == NoiseDraw::Clean {
             return (codes, total);
         }
         let mut add = |weight: f64, term: &dyn Fn() -> Tensor| {

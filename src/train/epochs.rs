@@ -2,9 +2,9 @@
 
 use super::history::{Epoch, TrainingState};
 use super::state::Snapshot;
-use super::{Pace, Step, Training, Update};
+use super::{CheckpointTimer, Step, Training, Update};
 use crate::nn::Weights;
-use crate::nn::objective::{Draw, Latent};
+use crate::nn::objective::{Latent, NoiseDraw};
 use crate::util::rng::Rng;
 use anyhow::Result;
 use std::time::Instant;
@@ -17,7 +17,7 @@ const FINAL_CHECK_ROWS: usize = 256;
 impl Training<'_> {
     /// Measures the initial weights, as epoch 0.
     pub(super) fn start(&self, step: &mut dyn Step) -> Result<TrainingState> {
-        let initial_loss = self.mean_loss(step, self.train, Draw::Fixed)?.unwrap_or(0.0);
+        let initial_loss = self.mean_loss(step, self.train, NoiseDraw::Fixed)?.unwrap_or(0.0);
         let epoch = self.validated(step, 0, initial_loss, 0.0)?;
         Ok(TrainingState {
             least_loss: epoch.monitored(),
@@ -53,7 +53,7 @@ impl Training<'_> {
             rng.epoch_order(&[]);
         }
 
-        let mut pace = Pace::new(self.checkpoint);
+        let mut pace = CheckpointTimer::new(self.checkpoint);
         let mut diverged = None;
         while state.steps < total_steps && state.history.len() - 1 - state.best_epoch < patience {
             let number = state.history.len();
@@ -68,7 +68,7 @@ impl Training<'_> {
             let is_kept_as_last = keeps_last && (state.steps == total_steps || is_stopped);
             let checked_rows =
                 if is_kept_as_last { self.train.len().min(FINAL_CHECK_ROWS) } else { 0 };
-            let final_loss = self.mean_loss(step, &self.train[..checked_rows], Draw::Fixed)?;
+            let final_loss = self.mean_loss(step, &self.train[..checked_rows], NoiseDraw::Fixed)?;
             let losses = [train_loss, monitored, final_loss.unwrap_or(0.0)];
             let is_sound = losses.iter().all(|&loss| loss <= state.ceiling);
             let is_best = is_kept_as_last || monitored < state.least_loss;
@@ -132,18 +132,23 @@ impl Training<'_> {
         seconds: f64,
     ) -> Result<Epoch> {
         let other = if self.examples.objective.settings.is_plain() { &[] } else { self.validation };
-        let validation_error = self.mean_loss(step, self.validation, Draw::Clean)?;
+        let validation_error = self.mean_loss(step, self.validation, NoiseDraw::Clean)?;
         Ok(Epoch {
             epoch,
             train_loss,
             validation_error,
             seconds,
-            validation_loss: self.mean_loss(step, other, Draw::Fixed)?,
+            validation_loss: self.mean_loss(step, other, NoiseDraw::Fixed)?,
         })
     }
 
     /// `None` for no rows.
-    fn mean_loss(&self, step: &mut dyn Step, rows: &[usize], draw: Draw) -> Result<Option<f64>> {
+    fn mean_loss(
+        &self,
+        step: &mut dyn Step,
+        rows: &[usize],
+        draw: NoiseDraw,
+    ) -> Result<Option<f64>> {
         let mut total = 0.0;
         for chunk in rows.chunks(step.evaluated_rows()) {
             total += step.evaluate(chunk, draw)?;

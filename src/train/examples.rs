@@ -3,8 +3,9 @@
 use crate::data::Rows;
 use crate::kernels::Matrix;
 use crate::nn::Preprocess;
-use crate::nn::objective::{self, Draw, Objective, Purpose};
+use crate::nn::objective::{self, NoiseDraw, NoisePurpose, Objective};
 
+/// What a network is trained to give: its input, or a class.
 #[derive(Clone, Copy)]
 pub enum Target<'a> {
     /// The row itself, under the objective's loss. Missing cells are left out.
@@ -13,6 +14,7 @@ pub enum Target<'a> {
     Classes(&'a [usize]),
 }
 
+/// The rows that a step trains on, and how they become inputs, targets and a loss.
 #[derive(Clone, Copy)]
 pub struct Examples<'a> {
     pub rows: &'a Rows<'a>,
@@ -21,6 +23,7 @@ pub struct Examples<'a> {
     pub objective: &'a Objective,
 }
 
+/// What a gathered batch holds beside its inputs.
 #[derive(Clone, Copy, Default)]
 pub struct Batch {
     /// False where the inputs are the targets.
@@ -34,7 +37,7 @@ impl Examples<'_> {
     pub(crate) fn gather(
         &self,
         rows: &[usize],
-        draw: Draw,
+        draw: NoiseDraw,
         inputs: &mut Matrix,
         targets: &mut Matrix,
     ) -> Batch {
@@ -44,20 +47,23 @@ impl Examples<'_> {
             rows.get(at + 2).into_iter().for_each(|&coming| self.rows.prefetch(coming));
             complete &= self.preprocess.target(self.rows, row, inputs.row_mut(at));
         }
-        if let (Some(shifter), Draw::Step(_), Some(noise)) =
-            (&self.objective.shifter, draw, self.objective.noise(Purpose::Shift, draw))
+        if let (Some(shifter), NoiseDraw::Step(_), Some(noise)) =
+            (&self.objective.shifter, draw, self.objective.noise(NoisePurpose::Shift, draw))
         {
             shifter.apply(noise, rows, inputs);
         }
         if let Some(noise) = self
             .objective
-            .noise(Purpose::Binarization, draw)
+            .noise(NoisePurpose::Binarization, draw)
             .filter(|_| self.objective.settings.binarize)
         {
             objective::binarize(noise, rows, inputs);
         }
-        let corruption =
-            self.objective.corrupter.as_ref().zip(self.objective.noise(Purpose::Corruption, draw));
+        let corruption = self
+            .objective
+            .corrupter
+            .as_ref()
+            .zip(self.objective.noise(NoisePurpose::Corruption, draw));
         let batch = Batch { has_targets: !complete || corruption.is_some(), has_gaps: !complete };
         if batch.has_targets {
             targets.set_rows(rows.len());

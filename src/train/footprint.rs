@@ -10,15 +10,15 @@ const COPIES_WITH_CHECKPOINTS: usize = 12;
 /// Losses are evaluated on so many rows at once, whatever the batch size.
 pub(super) const EVALUATED_ROWS: usize = 256;
 
-/// One network in training.
-pub struct Footprint<'a> {
+/// The sizes from which the memory of one network in training is estimated.
+pub struct MemoryFootprint<'a> {
     pub plan: &'a Plan,
     pub rows: usize,
     pub batch_size: usize,
     pub has_checkpoints: bool,
 }
 
-impl Footprint<'_> {
+impl MemoryFootprint<'_> {
     /// Of one copy of the weights.
     pub fn weight_bytes(&self) -> usize {
         size_of::<f32>() * self.plan.parameter_count()

@@ -4,7 +4,7 @@ use super::muon::{self, Muon};
 use super::{Optimizer, TrainSpec};
 use crate::kernels::Lanes;
 use crate::kernels::cuda::{Rule, UpdateRule};
-use crate::nn::objective::Draw;
+use crate::nn::objective::NoiseDraw;
 use pulp::Simd;
 
 const BETA_1: f64 = 0.9;
@@ -45,8 +45,8 @@ impl Update {
         Self { step, lanes: LaneUpdate { rule, decay, keep, momentum, rate, epsilon }, muon }
     }
 
-    pub fn draw(&self) -> Draw {
-        Draw::Step(self.step)
+    pub fn draw(&self) -> NoiseDraw {
+        NoiseDraw::Step(self.step)
     }
 
     /// What follows [`Self::lanes`] for a parameter with these sides, if anything does.

@@ -2,7 +2,7 @@
 
 use super::{Engine, OptimizerState, Step, Update};
 use crate::nn::Weights;
-use crate::nn::objective::{Draw, Objective, Purpose};
+use crate::nn::objective::{NoiseDraw, NoisePurpose, Objective};
 use anyhow::Result;
 
 /// Wraps a step, and adds the companions if the objective has any. A row's loss is then the mean of
@@ -14,8 +14,8 @@ pub struct PairedStep<'a> {
 
 impl PairedStep<'_> {
     /// `rows` with their companions, if this pass takes any.
-    fn joined(&self, rows: &[usize], draw: Draw) -> Option<Vec<usize>> {
-        let noise = self.objective.noise(Purpose::Companion, draw)?;
+    fn joined(&self, rows: &[usize], draw: NoiseDraw) -> Option<Vec<usize>> {
+        let noise = self.objective.noise(NoisePurpose::Companion, draw)?;
         Some(self.objective.companions.as_ref()?.join(rows, noise))
     }
 }
@@ -32,7 +32,7 @@ impl Step for PairedStep<'_> {
         Ok(self.step.finish_queued()? / if self.objective.companions.is_some() { 2.0 } else { 1.0 })
     }
 
-    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> Result<f64> {
+    fn evaluate(&mut self, rows: &[usize], draw: NoiseDraw) -> Result<f64> {
         match self.joined(rows, draw) {
             Some(pairs) => Ok(self.step.evaluate(&pairs, draw)? / 2.0),
             None => self.step.evaluate(rows, draw),

@@ -10,6 +10,7 @@ use anyhow::Result;
 use pulp::Simd;
 use tch::{Device, Tensor};
 
+/// A network's weights as tensors, with the optimiser's two moments of each.
 pub struct TorchParameters {
     pub module: Module,
     moments: [Module; 2],

@@ -5,6 +5,7 @@ use crate::kernels::Bf16;
 use crate::util::auto::Auto;
 use serde::{Deserialize, Serialize};
 
+/// The `train` section of the settings: the optimiser, and how long it runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TrainSettings {
@@ -53,6 +54,7 @@ impl Default for TrainSettings {
     }
 }
 
+/// The values of `train.optimizer`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Optimizer {
@@ -63,7 +65,7 @@ pub enum Optimizer {
     Muon,
 }
 
-/// Of the operands of matrix products. Weights, sums and the optimiser stay in f32.
+/// The precision of the operands of matrix products. Weights, sums and the optimiser stay in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
@@ -71,6 +73,7 @@ pub enum Precision {
     Bf16,
 }
 
+/// The values of `train.schedule`: how the learning rate falls.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Schedule {
@@ -79,6 +82,7 @@ pub enum Schedule {
     Cosine,
 }
 
+/// The values of `train.engine`: which step computes the gradients.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {

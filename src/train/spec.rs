@@ -17,7 +17,7 @@ pub struct TrainSpec {
     pub schedule: Schedule,
     pub warmup: f64,
     pub batch_size: usize,
-    pub length: Length,
+    pub length: TrainingLength,
     pub patience: Option<usize>,
     /// An engine that the user insists on. With none, each network gets the fastest that can run it.
     pub engine: Option<Engine>,
@@ -28,7 +28,7 @@ pub struct TrainSpec {
 
 /// How long training lasts.
 #[derive(Clone, Copy, Debug)]
-pub enum Length {
+pub enum TrainingLength {
     Epochs(usize),
     Steps(usize),
 }
@@ -44,9 +44,9 @@ impl TrainSpec {
     /// `lr`, `batch_size` and `steps` are what those keys of `settings` were resolved to.
     pub fn new(settings: &TrainSettings, lr: f64, batch_size: usize, steps: Option<usize>) -> Self {
         let length = match (settings.epochs, steps) {
-            (Some(epochs), _) => Length::Epochs(epochs),
-            (None, Some(steps)) => Length::Steps(steps),
-            (None, None) => Length::Epochs(DEFAULT_EPOCHS),
+            (Some(epochs), _) => TrainingLength::Epochs(epochs),
+            (None, Some(steps)) => TrainingLength::Steps(steps),
+            (None, None) => TrainingLength::Epochs(DEFAULT_EPOCHS),
         };
         Self {
             optimizer: settings.optimizer,
@@ -69,8 +69,8 @@ impl TrainSpec {
     /// The length of a run on `rows` rows.
     pub fn total_steps(&self, rows: usize) -> usize {
         match self.length {
-            Length::Epochs(epochs) => epochs.saturating_mul(rows.div_ceil(self.batch_size)),
-            Length::Steps(steps) => steps,
+            TrainingLength::Epochs(epochs) => epochs.saturating_mul(rows.div_ceil(self.batch_size)),
+            TrainingLength::Steps(steps) => steps,
         }
     }
 

@@ -3,7 +3,7 @@
 use crate::nn::Weights;
 use ndarray::ArrayD;
 
-/// With this, a later run goes on as if there had been no break.
+/// The optimiser's moments and its count of steps. With these, a later run goes on as if there had been no break.
 #[derive(Clone)]
 pub struct OptimizerState {
     /// Adam's first and second moments, each in the shapes of the weights.

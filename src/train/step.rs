@@ -5,7 +5,7 @@ use super::optimizer::Update;
 use super::settings::Engine;
 use super::state::OptimizerState;
 use crate::nn::Weights;
-use crate::nn::objective::Draw;
+use crate::nn::objective::NoiseDraw;
 use anyhow::Result;
 
 /// One way to compute a network's updates and losses. Losses are summed over the rows.
@@ -16,7 +16,7 @@ pub trait Step {
     fn finish_queued(&mut self) -> Result<f64> {
         Ok(0.0)
     }
-    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> Result<f64>;
+    fn evaluate(&mut self, rows: &[usize], draw: NoiseDraw) -> Result<f64>;
     /// The rows that [`Self::evaluate`] should get at once.
     fn evaluated_rows(&self) -> usize {
         footprint::EVALUATED_ROWS

@@ -5,7 +5,7 @@ use super::dense::DenseStep;
 use super::*;
 use crate::data::{Dataset, Scale, Statistics, Values};
 use crate::kernels::Bf16;
-use crate::nn::objective::Draw;
+use crate::nn::objective::NoiseDraw;
 use crate::nn::objective::Objective;
 use crate::nn::{Activation, Layer, Layout, NetworkSpec, Preprocess, Scaling};
 use crate::nn::{Plan, Weights};
@@ -40,8 +40,8 @@ fn exercise(step: &mut dyn Step, rows: &[usize], settings: &TrainSpec) -> (Vec<f
     let mut losses: Vec<_> = batches
         .map(|(at, batch)| step.train(batch, &Update::new(settings, at, 3, 0)).unwrap().unwrap())
         .collect();
-    losses.push(step.evaluate(rows, Draw::Fixed).unwrap());
-    losses.push(step.evaluate(rows, Draw::Clean).unwrap());
+    losses.push(step.evaluate(rows, NoiseDraw::Fixed).unwrap());
+    losses.push(step.evaluate(rows, NoiseDraw::Clean).unwrap());
     (losses, step.weights())
 }
 

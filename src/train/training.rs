@@ -1,7 +1,7 @@
 //! One run of training: what it is given, which step it takes, and what it gives.
 
 use super::autograd::AutogradStep;
-use super::checkpoint::Slot;
+use super::checkpoint::CheckpointSlot;
 use super::dense::DenseStep;
 use super::device::Device;
 use super::examples::Examples;
@@ -44,7 +44,7 @@ pub struct Training<'a> {
     pub optimizer_state: Option<&'a OptimizerState>,
     pub progress: &'a Progress,
     /// Where it saves its state. It goes on from a checkpoint that is already there.
-    pub checkpoint: Option<Slot<'a>>,
+    pub checkpoint: Option<CheckpointSlot<'a>>,
 }
 
 /// Refuses the engine `dense` for a network that it cannot train.

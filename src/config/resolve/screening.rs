@@ -2,7 +2,7 @@
 
 use super::resolver::Resolver;
 use crate::config::settings::Settings;
-use crate::data::{Dataset, Markers, Screened};
+use crate::data::{Dataset, MissingMarkers, ScreenedData};
 use crate::model::EncoderDecoder;
 use anyhow::Result;
 
@@ -12,7 +12,7 @@ pub struct Screening<'a> {
     given: &'a Dataset<'a>,
     start: Option<&'a EncoderDecoder>,
     /// `None` if no cell is hidden.
-    screened: Option<Screened<'a>>,
+    screened: Option<ScreenedData<'a>>,
 }
 
 impl<'a> Screening<'a> {
@@ -23,7 +23,7 @@ impl<'a> Screening<'a> {
     ) -> Self {
         // An imported network goes on as it would in PyTorch, which infers nothing from the rows.
         if start.is_some_and(EncoderDecoder::is_imported) {
-            settings.data.na.settle(Markers::default);
+            settings.data.na.settle(MissingMarkers::default);
             settings.data.group.settle(|| "none".into());
             settings.data.ordered.settle(|| false);
             settings.data.wild = false;
@@ -31,7 +31,7 @@ impl<'a> Screening<'a> {
         let fitted_schema = start.map(|start| &start.network.preprocess().schema);
         let screened = given.screened(&settings.data, fitted_schema);
         if screened.is_none() {
-            settings.data.na.settle(Markers::default);
+            settings.data.na.settle(MissingMarkers::default);
         }
         Self { settings, given, start, screened }
     }

@@ -1,7 +1,7 @@
 //! Resolves the settings of word vectors, from the size of the corpus.
 
 use crate::config::settings::Settings;
-use crate::data::{Corpus, Tokens};
+use crate::data::{Corpus, TokenKind};
 use crate::methods::words::WordSpec;
 use crate::model::Method;
 use crate::nn::ModelSettings;
@@ -30,7 +30,7 @@ pub struct WordFitSpec {
 pub fn resolve_words(
     settings: &mut Settings,
     corpus: &Corpus,
-    tokens: Tokens,
+    tokens: TokenKind,
 ) -> Result<WordFitSpec> {
     // The flag for a window of rows gives the window of words too.
     if let Some(Auto::Is(window)) = settings.data.window.take() {
@@ -45,7 +45,7 @@ pub fn resolve_words(
         keyword(method)
     );
     words.tokens = Auto::Is(tokens);
-    let is_table = tokens == Tokens::Cells;
+    let is_table = tokens == TokenKind::Cells;
     let length = corpus.tokens.len();
     let prunes = !is_table && length >= MIN_TOKENS_TO_PRUNE;
     let subsamples = !is_table && corpus.symbols.len() >= MIN_SYMBOLS_TO_SUBSAMPLE;

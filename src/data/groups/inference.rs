@@ -1,10 +1,10 @@
 //! Finds the groups of a data set: those that the settings name, or else those that the rows show.
 
 use super::series::{FEWEST_STRETCHES, OrderHint, Series};
-use super::timeline::{Clock, Timeline};
-use super::{GroupedBy, Grouping, MIN_GROUPS, Partition, Standardized, copies, similarity};
+use super::timeline::{RowTimes, Timeline};
+use super::{GroupedBy, Grouping, MIN_GROUPS, Partition, StandardizedColumns, copies, similarity};
 use crate::data::table::names;
-use crate::data::{DataSettings, Dataset, Framing, MetadataColumn, Note, Rows, scattered};
+use crate::data::{DataSettings, Dataset, MetadataColumn, Note, Rows, Windowing, scattered};
 use crate::util::auto::Auto;
 use crate::util::text::{WrongCall, counted, listed, quoted, require};
 use anyhow::Result;
@@ -25,7 +25,7 @@ impl Grouping {
             require!(groups.count() > 1, "{name} has one value, so no group can be held out");
             return Ok(Self::of_groups(groups, GroupedBy::Column(column.name.clone())));
         }
-        if let (Some(Framing::Speech { .. }), Some(names)) =
+        if let (Some(Windowing::Speech { .. }), Some(names)) =
             (&data.schema.framing, data.ids.first())
         {
             return Ok(Self::of_utterances(data, names));
@@ -93,7 +93,8 @@ impl Dataset<'_> {
     /// several such ids, the one with the most values wins.
     pub(in crate::data) fn series_id(&self, length: usize) -> Option<&MetadataColumn> {
         let cells = |row, column| self.rows.cell(row, column);
-        let values = Standardized::new(self.rows.count(), &self.schema.numeric_columns(), &cells);
+        let values =
+            StandardizedColumns::new(self.rows.count(), &self.schema.numeric_columns(), &cells);
         let count_series = |id: &&MetadataColumn| {
             let groups = Partition::by_text(&id.cells);
             let are_long = groups.rows() >= length.max(2) * groups.count();
@@ -159,7 +160,7 @@ impl Inference<'_> {
 
     /// The id whose rows are most alike, preferring one that has enough groups to hold out.
     fn repeated_id(&self) -> Option<FoundGroups> {
-        if let Some(Framing::Series { group, .. }) = &self.data.schema.framing {
+        if let Some(Windowing::Series { group, .. }) = &self.data.schema.framing {
             let id = self.data.metadata_column_named(group.as_ref()?)?;
             let found = FoundGroups::by_column(&id.name, Partition::by_text(&id.cells));
             return (found.groups.count() > 1).then_some(found);
@@ -183,7 +184,7 @@ impl Inference<'_> {
         if candidates.is_empty() {
             return None;
         }
-        let values = Standardized::new(self.steps.count(), &self.numeric_columns(), &cells);
+        let values = StandardizedColumns::new(self.steps.count(), &self.numeric_columns(), &cells);
         let with_score = |found: FoundGroups| {
             // With no numbers to compare, the id is all the evidence that there is.
             let similarity =
@@ -218,10 +219,11 @@ impl Inference<'_> {
             let mean = group_means.as_ref().map_or(0.0, |means| means.get(row, column));
             self.steps.cell(row, column) - mean
         };
-        let values = Standardized::new(self.steps.count(), &columns, &cells);
+        let values = StandardizedColumns::new(self.steps.count(), &columns, &cells);
         let is_declared = window.is_some() || self.settings.ordered == Auto::Is(true);
         // Windows were cut in the file's order.
-        let clock = if window.is_some() { Clock::Absent } else { Clock::of(self.data, &tracks) };
+        let clock =
+            if window.is_some() { RowTimes::Absent } else { RowTimes::of(self.data, &tracks) };
         let by_time = clock.sorted(&tracks);
         let shows_series = |by_time: &Vec<Vec<usize>>| {
             let series = Series { values: &values, rows: &without_copies(by_time, copies) };
@@ -256,10 +258,10 @@ impl Inference<'_> {
         Some(grouping)
     }
 
-    fn hint(&self, clock: &Clock) -> OrderHint {
+    fn hint(&self, clock: &RowTimes) -> OrderHint {
         let labels = self.data.labels.as_ref().map(|labels| Partition::by_text(&labels.cells));
         match (clock, labels) {
-            (Clock::InOrder, _) => OrderHint::Clock,
+            (RowTimes::InOrder, _) => OrderHint::Clock,
             (_, Some(labels)) if labels.count() > 2 && labels.is_in_runs() => {
                 OrderHint::SortedByLabel
             }
@@ -311,7 +313,7 @@ impl<'a> GroupMeans<'a> {
         let mut means = BTreeMap::new();
         for members in groups.members() {
             let sample = scattered(members.len(), 1000);
-            for column in Standardized::candidates(columns) {
+            for column in StandardizedColumns::candidates(columns) {
                 let values = sample.iter().map(|&member| rows.cell(members[member], column));
                 let (mean, _) = similarity::mean_and_variance(values);
                 means.insert((members[0], column), mean);

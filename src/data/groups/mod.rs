@@ -16,5 +16,5 @@ mod timeline;
 pub use copies::find as find_copies;
 pub use grouping::{GroupSummary, GroupedBy, Grouping};
 pub use partition::{MIN_GROUPS, Partition};
-pub use similarity::Standardized;
+pub use similarity::StandardizedColumns;
 pub use split::RowSplit;

@@ -5,7 +5,7 @@
 //! slow trend or from a few steps between classes, so a row is no more like the next than like the
 //! tenth.
 
-use super::similarity::{MAX_PAIRS, Standardized, mean_and_variance};
+use super::similarity::{MAX_PAIRS, StandardizedColumns, mean_and_variance};
 use crate::data::{median, scattered};
 
 /// Fewer rows do not show their order.
@@ -17,7 +17,7 @@ pub const FEWEST_STRETCHES: usize = 8;
 
 /// One or more series over the same columns.
 pub struct Series<'a> {
-    pub values: &'a Standardized<'a>,
+    pub values: &'a StandardizedColumns<'a>,
     /// The *tracks*: each series' rows in the order of time.
     pub rows: &'a [Vec<usize>],
 }

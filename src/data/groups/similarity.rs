@@ -17,7 +17,7 @@ const MIN_SIMILARITY: f64 = 0.05;
 pub type CellReader<'a> = &'a (dyn Fn(usize, usize) -> f64 + Sync);
 
 /// Some numeric columns of a table, as z-scores.
-pub struct Standardized<'a> {
+pub struct StandardizedColumns<'a> {
     cells: CellReader<'a>,
     columns: Vec<ZScore>,
 }
@@ -28,7 +28,7 @@ struct ZScore {
     deviation: f64,
 }
 
-impl<'a> Standardized<'a> {
+impl<'a> StandardizedColumns<'a> {
     /// Takes those of `columns` that vary, or a spread of them if they are many.
     pub fn new(rows: usize, columns: &[usize], cells: CellReader<'a>) -> Self {
         let sample = scattered(rows, SAMPLE);

@@ -56,7 +56,7 @@ impl Timeline {
 }
 
 /// The times of the rows, as far as a column gives them.
-pub enum Clock {
+pub enum RowTimes {
     Absent,
     /// The file's order is that of the times, or their spelling does not tell otherwise.
     InOrder,
@@ -64,7 +64,7 @@ pub enum Clock {
     Shuffled(Vec<f64>),
 }
 
-impl Clock {
+impl RowTimes {
     /// Reads the first column of times in which most rows of a track differ. Times that only name a
     /// month or a batch do not put rows in order.
     pub fn of(data: &Dataset, tracks: &[Vec<usize>]) -> Self {

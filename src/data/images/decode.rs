@@ -19,7 +19,8 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 
 const MAX_PIXELS: u64 = 1 << 27;
 
-pub struct Header {
+/// What an image file says of itself before its pixels are decoded.
+pub struct ImageHeader {
     /// Height and width as the image is meant to be seen.
     pub size: [u32; 2],
     pub color: ColorType,
@@ -29,7 +30,7 @@ pub struct Header {
     orientation: Orientation,
 }
 
-impl Header {
+impl ImageHeader {
     pub fn read(path: &Path) -> Result<Self> {
         use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
         let reader = ImageReader::open(path)?.with_guessed_format()?;
@@ -67,7 +68,7 @@ impl Header {
 /// The image upright, on a white ground, and at `size`.
 pub fn pixels(
     path: &Path,
-    header: &Header,
+    header: &ImageHeader,
     size: [u32; 2],
 ) -> Result<ImageBuffer<Rgb<u16>, Vec<u16>>> {
     let mut image = if header.format == ImageFormat::Jpeg {

@@ -1,6 +1,6 @@
 //! Image files, alone or in a folder whose subfolders are labels.
 
-use super::decode::{self, Header};
+use super::decode::{self, ImageHeader};
 use super::resize::shrinking_warning;
 use crate::data::array::Array;
 use crate::data::rows::check_features;
@@ -22,7 +22,7 @@ pub fn read(
     fitted: Option<&Schema>,
 ) -> Result<Dataset<'static>> {
     let read_header = |path: &PathBuf| {
-        unwind::in_decoder(|| Header::read(path)).with_context(|| path.display().to_string())
+        unwind::in_decoder(|| ImageHeader::read(path)).with_context(|| path.display().to_string())
     };
     let headers = paths.par_iter().map(read_header).collect::<Result<Vec<_>>>()?;
     let has_colour = headers.iter().any(|header| header.color.has_color());
@@ -63,7 +63,7 @@ pub fn read(
 }
 
 /// The commonest size, shrunk if it is large.
-fn usual_size(headers: &[Header]) -> [u32; 2] {
+fn usual_size(headers: &[ImageHeader]) -> [u32; 2] {
     let mut counts = BTreeMap::new();
     headers.iter().for_each(|header| *counts.entry(header.size).or_insert(0) += 1);
     let size = counts.into_iter().max_by_key(|&(_, count)| count).map_or([1, 1], |(size, _)| size);
@@ -83,7 +83,7 @@ impl PixelLayout {
     fn read_all<T: Clone + Default + Send>(
         &self,
         paths: &[PathBuf],
-        headers: &[Header],
+        headers: &[ImageHeader],
         store: fn(f64) -> T,
     ) -> Result<Vec<T>> {
         let width = (self.size[0] * self.size[1]) as usize * self.channels;

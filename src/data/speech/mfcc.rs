@@ -12,6 +12,7 @@ const LOWEST_HZ: f64 = 20.0;
 const PREEMPHASIS: f32 = 0.97;
 const LIFTER: f64 = 22.0;
 
+/// Computes the mel cepstra of sound.
 /// Frames are 25 ms long and 10 ms apart, and lie wholly within the recording.
 pub struct Mfcc {
     window: Vec<f32>,

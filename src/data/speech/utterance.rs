@@ -8,6 +8,7 @@ pub const CEPSTRA: usize = 13;
 /// The name of the rows' first id.
 pub const UTTERANCE: &str = "utterance";
 
+/// One recording, as frames of features.
 pub struct Utterance {
     pub name: String,
     /// `[frames, features]`.

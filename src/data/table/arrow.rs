@@ -6,7 +6,7 @@ mod pandas;
 mod scalars;
 mod vectors;
 
-pub(super) use chunks::Converted;
+pub(super) use chunks::ConvertedColumn;
 
 use super::{Kind, NoRows, Table, columns_per_task};
 use crate::data::rows::check_features;
@@ -41,7 +41,7 @@ pub(super) fn may_fit_a_table(data_type: &DataType) -> bool {
 
 /// The table's columns for one typed column: one as a rule, several for vectors, and none for a
 /// type that a table cannot hold.
-pub(super) fn convert(field: &Field, chunks: &[ArrayRef]) -> Result<Vec<Converted>> {
+pub(super) fn convert(field: &Field, chunks: &[ArrayRef]) -> Result<Vec<ConvertedColumn>> {
     if !may_fit_a_table(field.data_type()) {
         return Ok(Vec::new());
     }
@@ -49,14 +49,14 @@ pub(super) fn convert(field: &Field, chunks: &[ArrayRef]) -> Result<Vec<Converte
         .with_context(|| format!("column {}", quoted(field.name())))
 }
 
-fn convert_by_type(field: &Field, chunks: &[ArrayRef]) -> Result<Vec<Converted>> {
+fn convert_by_type(field: &Field, chunks: &[ArrayRef]) -> Result<Vec<ConvertedColumn>> {
     let decoded = |values: &DataType| {
         let field = field.clone().with_data_type(values.clone());
         convert_by_type(&field, &cast(chunks, values)?)
     };
     match field.data_type() {
         DataType::Dictionary(_, values) => {
-            let as_category = |column| Converted { kind: Kind::Category, ..column };
+            let as_category = |column| ConvertedColumn { kind: Kind::Category, ..column };
             Ok(decoded(values)?.into_iter().map(as_category).collect())
         }
         DataType::RunEndEncoded(_, values) => decoded(values.data_type()),
@@ -65,7 +65,7 @@ fn convert_by_type(field: &Field, chunks: &[ArrayRef]) -> Result<Vec<Converted>>
                 return vectors::convert(field.name(), item, chunks, convert_by_type);
             }
             let (cells, kind) = scalars::convert(field, chunks)?;
-            Ok(vec![Converted { name: field.name().clone(), cells, kind }])
+            Ok(vec![ConvertedColumn { name: field.name().clone(), cells, kind }])
         }
     }
 }
@@ -74,7 +74,7 @@ fn convert_by_type(field: &Field, chunks: &[ArrayRef]) -> Result<Vec<Converted>>
 pub(super) fn assemble(
     schema: &Schema,
     rows: usize,
-    converted: Vec<Vec<Converted>>,
+    converted: Vec<Vec<ConvertedColumn>>,
 ) -> Result<Table> {
     ensure!(!schema.fields().is_empty(), "the table has no columns");
     ensure!(rows > 0, NoRows("the table has no rows of data".into()));

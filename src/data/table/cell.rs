@@ -3,6 +3,7 @@
 use crate::data::Decimal;
 use unicode_normalization::UnicodeNormalization;
 
+/// What the text of one cell was read as.
 #[derive(Debug, PartialEq)]
 pub enum Cell {
     /// Empty, or a word such as `NA`.
@@ -13,17 +14,18 @@ pub enum Cell {
     Text,
 }
 
+/// A cell's number, with what its spelling shows.
 #[derive(Debug, PartialEq)]
 pub struct Number {
     pub value: f64,
-    pub mark: Mark,
+    pub mark: DecimalEvidence,
     /// A currency sign before the digits, or a unit after them.
     pub unit: String,
 }
 
 /// What a number shows about the decimal mark of its file.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mark {
+pub enum DecimalEvidence {
     Unseen,
     Is(Decimal),
     /// As in `1,234`, which is 1234 if the mark groups thousands. The value takes it as decimal.
@@ -32,7 +34,7 @@ pub enum Mark {
 
 /// How to read `1,234` and `1.234` in a column that shows no other number with a mark.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Convention {
+pub enum DecimalConvention {
     /// The user or the format says so.
     Fixed(Decimal),
     /// As the other columns do. With no evidence there either, this mark is decimal and the other
@@ -42,7 +44,7 @@ pub enum Convention {
     AsFitted(Decimal),
 }
 
-impl Default for Convention {
+impl Default for DecimalConvention {
     fn default() -> Self {
         Self::Fixed(Decimal::Point)
     }
@@ -81,18 +83,18 @@ pub fn read(text: &str) -> Cell {
     if let Ok(value) = text.parse::<f64>() {
         let mark = text
             .split_once('.')
-            .map_or(Mark::Unseen, |(whole, rest)| mark_of(whole, rest, Decimal::Point));
+            .map_or(DecimalEvidence::Unseen, |(whole, rest)| mark_of(whole, rest, Decimal::Point));
         return if value.is_nan() { Cell::Missing } else { plain(value, mark) };
     }
     let is_word = |word: &&str| text.eq_ignore_ascii_case(word);
     if MISSING.iter().chain(&SPREADSHEET_ERRORS).any(is_word) {
         Cell::Missing
     } else if let Some(truth) = ["false", "true"].iter().position(is_word) {
-        plain(truth as f64, Mark::Unseen)
+        plain(truth as f64, DecimalEvidence::Unseen)
     } else if !text.chars().any(char::is_numeric) {
         Cell::Text
     } else if let Some(value) = duration(text) {
-        Cell::Number(Number { value, mark: Mark::Unseen, unit: SECONDS.into() })
+        Cell::Number(Number { value, mark: DecimalEvidence::Unseen, unit: SECONDS.into() })
     } else if is_date(text) {
         Cell::Date
     } else {
@@ -111,13 +113,13 @@ fn duration(text: &str) -> Option<f64> {
 }
 
 /// What a single `mark` between the digits `whole` and `rest` shows.
-fn mark_of(whole: &str, rest: &str, mark: Decimal) -> Mark {
+fn mark_of(whole: &str, rest: &str, mark: Decimal) -> DecimalEvidence {
     let whole = whole.trim_start_matches(['-', '+']);
     let groups = rest.len() == 3 && rest.bytes().all(|byte| byte.is_ascii_digit());
     if groups && (1..=3).contains(&whole.len()) && !whole.starts_with('0') {
-        Mark::Either(mark)
+        DecimalEvidence::Either(mark)
     } else {
-        Mark::Is(mark)
+        DecimalEvidence::Is(mark)
     }
 }
 
@@ -139,8 +141,8 @@ fn formatted(text: &str) -> Option<Number> {
     {
         value = format!("{value}e{power}").parse().ok()?;
         after = "";
-        if let Mark::Either(decimal) = mark {
-            mark = Mark::Is(decimal);
+        if let DecimalEvidence::Either(decimal) = mark {
+            mark = DecimalEvidence::Is(decimal);
         }
     }
     let is_sign = |c: char| matches!(c, '-' | '+' | ' ');
@@ -158,16 +160,20 @@ fn formatted(text: &str) -> Option<Number> {
 }
 
 /// Digits with a decimal mark and marks between thousands.
-fn grouped(digits: &str) -> Option<(f64, Mark)> {
+fn grouped(digits: &str) -> Option<(f64, DecimalEvidence)> {
     let decimal_for = |mark: char| if mark == ',' { Decimal::Comma } else { Decimal::Point };
     let last = digits
         .rfind(['.', ','])
         .map(|position| (position, char::from(digits.as_bytes()[position])));
     let (whole, fraction, mark) = match last {
-        None => (digits, "", Mark::Unseen),
+        None => (digits, "", DecimalEvidence::Unseen),
         // A mark that repeats groups thousands, so the decimal mark is the other one.
-        Some((_, '.')) if digits.matches('.').count() > 1 => (digits, "", Mark::Is(Decimal::Comma)),
-        Some((_, ',')) if digits.matches(',').count() > 1 => (digits, "", Mark::Is(Decimal::Point)),
+        Some((_, '.')) if digits.matches('.').count() > 1 => {
+            (digits, "", DecimalEvidence::Is(Decimal::Comma))
+        }
+        Some((_, ',')) if digits.matches(',').count() > 1 => {
+            (digits, "", DecimalEvidence::Is(Decimal::Point))
+        }
         Some((position, mark)) => (
             &digits[..position],
             &digits[position + 1..],
@@ -229,22 +235,22 @@ mod tests {
     fn spellings_of_numbers() {
         use Decimal::{Comma, Point};
         for (text, value, mark, unit) in [
-            ("1.5", 1.5, Mark::Is(Point), ""),
-            ("0,125", 0.125, Mark::Is(Comma), ""),
-            ("1,234", 1.234, Mark::Either(Comma), ""),
-            ("-1.234", -1.234, Mark::Either(Point), ""),
-            ("1.234,567", 1234.567, Mark::Is(Comma), ""),
-            ("1,234,567", 1_234_567.0, Mark::Is(Point), ""),
-            ("1\u{a0}234,5", 1234.5, Mark::Is(Comma), ""),
-            ("1'234.5", 1234.5, Mark::Is(Point), ""),
-            ("1,250E-2", 0.0125, Mark::Is(Comma), ""),
-            ("(12.5)", -12.5, Mark::Is(Point), ""),
-            ("12-", -12.0, Mark::Unseen, ""),
-            ("−３", -3.0, Mark::Unseen, ""),
-            ("-$4", -4.0, Mark::Unseen, "$"),
-            ("70 kg", 70.0, Mark::Unseen, "kg"),
-            ("-1 days +23:59:58.5", -1.5, Mark::Unseen, "seconds"),
-            ("TRUE", 1.0, Mark::Unseen, ""),
+            ("1.5", 1.5, DecimalEvidence::Is(Point), ""),
+            ("0,125", 0.125, DecimalEvidence::Is(Comma), ""),
+            ("1,234", 1.234, DecimalEvidence::Either(Comma), ""),
+            ("-1.234", -1.234, DecimalEvidence::Either(Point), ""),
+            ("1.234,567", 1234.567, DecimalEvidence::Is(Comma), ""),
+            ("1,234,567", 1_234_567.0, DecimalEvidence::Is(Point), ""),
+            ("1\u{a0}234,5", 1234.5, DecimalEvidence::Is(Comma), ""),
+            ("1'234.5", 1234.5, DecimalEvidence::Is(Point), ""),
+            ("1,250E-2", 0.0125, DecimalEvidence::Is(Comma), ""),
+            ("(12.5)", -12.5, DecimalEvidence::Is(Point), ""),
+            ("12-", -12.0, DecimalEvidence::Unseen, ""),
+            ("−３", -3.0, DecimalEvidence::Unseen, ""),
+            ("-$4", -4.0, DecimalEvidence::Unseen, "$"),
+            ("70 kg", 70.0, DecimalEvidence::Unseen, "kg"),
+            ("-1 days +23:59:58.5", -1.5, DecimalEvidence::Unseen, "seconds"),
+            ("TRUE", 1.0, DecimalEvidence::Unseen, ""),
         ] {
             assert_eq!(
                 read(text),

@@ -6,7 +6,7 @@ use crate::util::store::{Spool, Store};
 use anyhow::Result;
 use std::borrow::Cow;
 
-/// Among numbers, NaN is a missing cell.
+/// The values of one column. Among numbers, NaN is a missing cell.
 pub enum Cells {
     Text(Texts),
     Numbers(Store<'static, f64>),

@@ -1,6 +1,6 @@
 //! A table as every format's reader gives it: named columns of cells.
 
-use super::cell::Convention;
+use super::cell::DecimalConvention;
 use super::cells::{Cells, Kind};
 use super::names::fold;
 use super::texts::Texts;
@@ -52,7 +52,7 @@ pub struct Table {
     /// Where it was joined from several files, each one's first row and name.
     pub(super) files: Vec<(usize, String)>,
     /// How to read a decimal mark that could also group thousands.
-    pub(super) convention: Convention,
+    pub(super) convention: DecimalConvention,
     /// What the format declares each column to be.
     pub(super) kinds: Vec<Kind>,
     /// Whether it is a frame, whose cells are in memory anyway.

@@ -1,6 +1,6 @@
 //! CSV, TSV and their kin.
 
-use super::cell::Convention;
+use super::cell::DecimalConvention;
 use super::header::Record;
 use super::layout;
 use super::{HeaderHints, Table};
@@ -32,9 +32,9 @@ pub fn read_delimited(
         }
     };
     let convention = match separator {
-        b',' => Convention::Fixed(Decimal::Point),
-        b';' => Convention::Usually(Decimal::Comma),
-        _ => Convention::Usually(Decimal::Point),
+        b',' => DecimalConvention::Fixed(Decimal::Point),
+        b';' => DecimalConvention::Usually(Decimal::Comma),
+        _ => DecimalConvention::Usually(Decimal::Point),
     };
     let body = records(text, separator).skip(usize::from(declared.is_some()));
     let mut table = layout::assemble(body, settings, expected, convention)?;

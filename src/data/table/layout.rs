@@ -1,6 +1,6 @@
 //! Makes a table of a file's records: below titles, under its header, above totals.
 
-use super::cell::{self, Cell, Convention};
+use super::cell::{self, Cell, DecimalConvention};
 use super::header::{HeaderSurvey, Record};
 use super::{Cells, HeaderHints, NoRows, Table, Texts, fold};
 use crate::data::rows::check_features;
@@ -18,7 +18,7 @@ pub fn assemble(
     records: impl Iterator<Item = Result<Record>>,
     settings: &DataSettings,
     expected: &HeaderHints,
-    convention: Convention,
+    convention: DecimalConvention,
 ) -> Result<Table> {
     // The line and the number of cells of each record that is all empty.
     let mut blanks = Vec::new();
@@ -84,7 +84,7 @@ pub fn assemble(
     table.lines = body.lines;
     table.warnings = warnings;
     table.settle_empty_rows(blanks, settings.window.is_some())?;
-    table.convention = settings.decimal.get().map_or(convention, Convention::Fixed);
+    table.convention = settings.decimal.get().map_or(convention, DecimalConvention::Fixed);
     table.notes.push(Note::new("header", finding, "--header true|false"));
     Ok(table)
 }
@@ -205,7 +205,7 @@ impl Body {
 /// A cell's number if a doubtful mark is decimal, and if it groups thousands.
 fn both_readings(text: &str) -> Option<[f64; 2]> {
     let Cell::Number(number) = cell::read(text) else { return None };
-    let factor = if matches!(number.mark, cell::Mark::Either(_)) { 1000.0 } else { 1.0 };
+    let factor = if matches!(number.mark, cell::DecimalEvidence::Either(_)) { 1000.0 } else { 1.0 };
     Some([number.value, number.value * factor])
 }
 

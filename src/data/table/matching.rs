@@ -1,7 +1,7 @@
 //! Finds a fitted model's columns in a new table.
 
 use super::categories::{self, MAX_LEVELS};
-use super::cell::{Convention, SECONDS};
+use super::cell::{DecimalConvention, SECONDS};
 use super::numbers;
 use super::{Cells, Kind, Table, names, roles, without_places};
 use crate::data::schema::positional_name;
@@ -22,8 +22,8 @@ pub fn find(
     if has_layout {
         table.names.clone_from(&fitted.layout);
     }
-    if let (Some(decimal), Convention::Usually(_)) = (fitted.decimal, table.convention) {
-        table.convention = Convention::AsFitted(decimal);
+    if let (Some(decimal), DecimalConvention::Usually(_)) = (fitted.decimal, table.convention) {
+        table.convention = DecimalConvention::AsFitted(decimal);
     }
     let find_metadata = |given: Option<String>, setting, known: &[String]| match given {
         Some(name) => table.require(&[name], setting),

@@ -1,6 +1,6 @@
 //! Reads whole columns as numbers, settling the decimal mark from all the evidence in the file.
 
-use super::cell::{self, Cell, Convention, Mark, SECONDS};
+use super::cell::{self, Cell, DecimalConvention, DecimalEvidence, SECONDS};
 use super::{Cells, Kind, Table, columns_per_task};
 use crate::data::Decimal;
 use crate::util::store::Store;
@@ -61,7 +61,7 @@ impl ParsedColumn {
                 Cell::Number(number) => {
                     parsed.zero_padded |= matches!(
                         (number.mark, text.as_bytes()),
-                        (Mark::Unseen, [b'0', b'0'..=b'9', ..])
+                        (DecimalEvidence::Unseen, [b'0', b'0'..=b'9', ..])
                     );
                     values[row] = number.value;
                     parsed.add(row, number);
@@ -84,9 +84,9 @@ impl ParsedColumn {
     fn add(&mut self, row: usize, number: cell::Number) {
         self.numbers += 1;
         match number.mark {
-            Mark::Unseen => {}
-            Mark::Is(decimal) => _ = self.evidence[decimal as usize].get_or_insert(row),
-            Mark::Either(mark) => self.undecided[mark as usize] = true,
+            DecimalEvidence::Unseen => {}
+            DecimalEvidence::Is(decimal) => _ = self.evidence[decimal as usize].get_or_insert(row),
+            DecimalEvidence::Either(mark) => self.undecided[mark as usize] = true,
         }
         self.has_percentages |= number.unit == "%";
         // A bare number beside `6K` or `6 months` is in another unit. Beside `$6`, or as zero, it
@@ -126,7 +126,7 @@ impl ParsedColumn {
         let mut values = std::mem::take(&mut self.values).into_owned();
         for (row, (value, text)) in values.iter_mut().zip(cells.texts().iter()).enumerate() {
             let Cell::Number(number) = cell::read(text) else { continue };
-            if let Mark::Either(mark) = number.mark {
+            if let DecimalEvidence::Either(mark) = number.mark {
                 match decimal_for(mark) {
                     Some(decimal) if decimal == mark => {}
                     Some(_) => *value = (*value * 1000.0).round(),
@@ -204,9 +204,9 @@ pub fn read(table: &Table, columns: &[usize]) -> Result<(Vec<ParsedColumn>, Opti
     let seen = [Decimal::Point, Decimal::Comma]
         .map(|mark| numeric().any(|parsed| parsed.evidence[mark as usize].is_some()));
     let (decimal, usual) = match table.convention {
-        Convention::Fixed(decimal) => (Some(decimal), decimal),
-        Convention::Usually(usual) => (sole_mark(seen), usual),
-        Convention::AsFitted(fitted) => (sole_mark(seen).or(Some(fitted)), fitted),
+        DecimalConvention::Fixed(decimal) => (Some(decimal), decimal),
+        DecimalConvention::Usually(usual) => (sole_mark(seen), usual),
+        DecimalConvention::AsFitted(fitted) => (sole_mark(seen).or(Some(fitted)), fitted),
     };
     let marked = seen.contains(&true) || numeric().any(|parsed| parsed.undecided.contains(&true));
     let shown = marked.then(|| sole_mark(seen).or(decimal).unwrap_or(usual));

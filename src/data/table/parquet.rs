@@ -1,6 +1,6 @@
 //! Parquet files as typed columns, a few at a time, so that a file may be larger than the memory.
 
-use super::arrow::{self, Converted};
+use super::arrow::{self, ConvertedColumn};
 use super::{Cells, Table, is_large};
 use crate::data::rows::check_features;
 use crate::util::files;
@@ -68,7 +68,7 @@ pub fn read_parquet(bytes: Store<'static, u8>) -> Result<Table> {
     let wanted: Vec<_> = wanted.collect();
     let together = BATCH / rows.max(1) + 1;
     let groups: Vec<_> = wanted.par_chunks(together).map(convert).collect::<Result<_>>()?;
-    let mut converted: Vec<Vec<Converted>> = fields.iter().map(|_| Vec::new()).collect();
+    let mut converted: Vec<Vec<ConvertedColumn>> = fields.iter().map(|_| Vec::new()).collect();
     for (field, columns) in groups.into_iter().flatten() {
         converted[field] = columns;
     }

@@ -4,7 +4,7 @@ use super::categories::{self, LevelCounts, MAX_LEVELS};
 use super::cell::{self, Cell};
 use super::numbers::{self, ParsedColumn};
 use super::{Kind, Table, fold, names};
-use crate::data::groups::{MIN_GROUPS, Partition, Standardized};
+use crate::data::groups::{MIN_GROUPS, Partition, StandardizedColumns};
 use crate::data::schema::positional_name;
 use crate::data::{Column, DataSettings, Dataset, Decimal, LABEL_NAMES, Note, Values, spread};
 use crate::util::auto::Auto;
@@ -202,7 +202,7 @@ fn identifies_subjects(
     let groups = Partition::by_text(&table.columns[column].texts());
     let others = (0..roles.len()).filter(|&other| other != column && roles[other] == Role::Number);
     let cells = |row: usize, other: usize| parsed_columns[other].values[row];
-    let values = Standardized::new(table.rows(), &Vec::from_iter(others), &cells);
+    let values = StandardizedColumns::new(table.rows(), &Vec::from_iter(others), &cells);
     groups.count() >= MIN_GROUPS && values.similarity_within(&groups).is_some()
 }
 

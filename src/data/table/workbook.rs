@@ -4,7 +4,7 @@ mod ods;
 mod sheet;
 mod xlsx;
 
-use super::cell::{self, Cell, Convention};
+use super::cell::{self, Cell, DecimalConvention};
 use super::header::Record;
 use super::layout;
 use super::{Cells, HeaderHints, Table};
@@ -39,7 +39,7 @@ pub fn read_workbook(
     let records = sheet.cells.rows().zip(sheet.first_line()..).map(record);
     let expected = HeaderHints::new(settings, fitted);
     let mut table =
-        layout::assemble(records, settings, &expected, Convention::Usually(Decimal::Point))?;
+        layout::assemble(records, settings, &expected, DecimalConvention::Usually(Decimal::Point))?;
     protect_numbers(&mut table, &sheet);
     table.warnings.extend(uncalculated);
     let finding = format!("{}, of {sheet_count}", quoted(&sheet.name));

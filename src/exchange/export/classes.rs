@@ -2,7 +2,8 @@
 
 use crate::nn::{Activation, Filter, Layer};
 
-pub struct Class {
+/// The PyTorch module that stands for one layer.
+pub struct PythonClass {
     pub name: &'static str,
     /// The arguments of its constructor.
     pub arguments: String,
@@ -12,7 +13,7 @@ pub struct Class {
     pub expression: String,
 }
 
-impl Class {
+impl PythonClass {
     pub fn of(layer: Layer) -> Self {
         let from_torch = |name, arguments: String, expression: &str| Self {
             name,

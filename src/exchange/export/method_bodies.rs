@@ -1,6 +1,6 @@
 //! The Python source that `model.py` and TorchScript share. No text of a user's goes into it.
 
-use super::Portable;
+use super::PortableModel;
 use crate::data::{Precision, Schema};
 use crate::nn::{Fill, Layout, Operation};
 use std::ops::Range;
@@ -92,7 +92,7 @@ fn comma_separated(sizes: &[usize]) -> String {
 }
 /// The bodies of `encode`, `decode` and `forward`, indented by `indent`. `call` follows a
 /// submodule's name.
-pub fn bodies(model: &Portable, indent: &str, call: &str) -> [String; 3] {
+pub fn bodies(model: &PortableModel, indent: &str, call: &str) -> [String; 3] {
     let source = |steps: &Vec<Operation>| {
         steps.iter().flat_map(|&step| statements(step, &model.schema)).collect::<Vec<_>>()
     };

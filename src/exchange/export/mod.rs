@@ -1,4 +1,4 @@
-//! Writes a model for other runtimes. Every exporter works from a [`Portable`].
+//! Writes a model for other runtimes. Every exporter works from a [`PortableModel`].
 
 mod classes;
 mod method_bodies;
@@ -10,6 +10,6 @@ mod python;
 mod torchscript;
 
 pub use onnx::onnx;
-pub use portable::Portable;
+pub use portable::PortableModel;
 pub use python::python_module;
 pub use torchscript::{state_dict, torchscript};

@@ -1,9 +1,9 @@
 //! The encoder and the decoder as ONNX graphs, for any batch size.
 
 use super::onnx_proto::{self as proto, FLOAT32, FLOAT64, INT64};
-use super::{Portable, method_bodies};
+use super::{PortableModel, method_bodies};
 use crate::data::{Precision, Schema};
-use crate::exchange::State;
+use crate::exchange::StateDict;
 use crate::exchange::state::NamedTensor;
 use crate::nn::{Activation, Buffer, Fill, Filter, Layer, Layout, Operation};
 use prost::Message;
@@ -13,13 +13,13 @@ const OPSET: i64 = 17;
 const IR_VERSION: i64 = 8;
 
 /// The serialised encoder (`rows` to `codes`) and decoder (`codes` to `rows`).
-pub fn onnx(model: &Portable) -> [Vec<u8>; 2] {
-    let Portable { plan, state, schema, operations: [before, after] } = model;
+pub fn onnx(model: &PortableModel) -> [Vec<u8>; 2] {
+    let PortableModel { plan, state, schema, operations: [before, after] } = model;
     let [encoder, decoder] = plan.halves();
     let data_dtype = if schema.precision == Precision::Float64 { FLOAT64 } else { FLOAT32 };
     let codes = || proto::port("codes", FLOAT32, &[plan.dim()]);
     let start = |input: &str| GraphBuilder {
-        graph: proto::Graph::default(),
+        graph: proto::GraphProto::default(),
         latest: input.into(),
         state,
         schema,
@@ -46,10 +46,10 @@ pub fn onnx(model: &Portable) -> [Vec<u8>; 2] {
 
 /// Builds a graph as a sequence of steps, each of which takes the output of the one before.
 struct GraphBuilder<'a> {
-    graph: proto::Graph,
+    graph: proto::GraphProto,
     /// The name of the value that the next step takes.
     latest: String,
-    state: &'a State,
+    state: &'a StateDict,
     schema: &'a Schema,
     /// The dtype of the data's own units.
     data_dtype: i32,
@@ -319,16 +319,21 @@ impl GraphBuilder<'_> {
         }
     }
 
-    fn finish(mut self, name: &str, input: proto::Port, output: proto::Port) -> Vec<u8> {
+    fn finish(
+        mut self,
+        name: &str,
+        input: proto::ValueInfoProto,
+        output: proto::ValueInfoProto,
+    ) -> Vec<u8> {
         self.graph.nodes.push(proto::node("Identity", &[&self.latest], &output.name, &[]));
-        let graph = proto::Graph {
+        let graph = proto::GraphProto {
             name: name.into(),
             inputs: vec![input],
             outputs: vec![output],
             ..self.graph
         };
-        let opsets = vec![proto::Opset { version: OPSET }];
-        proto::Model {
+        let opsets = vec![proto::OperatorSetIdProto { version: OPSET }];
+        proto::ModelProto {
             ir_version: IR_VERSION,
             producer: "autoenc".into(),
             graph: Some(graph),

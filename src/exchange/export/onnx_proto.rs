@@ -8,40 +8,44 @@ pub const FLOAT32: i32 = 1;
 pub const FLOAT64: i32 = 11;
 pub const INT64: i32 = 7;
 
+/// A whole ONNX file.
 #[derive(Message)]
-pub struct Model {
+pub struct ModelProto {
     #[prost(int64, tag = "1")]
     pub ir_version: i64,
     #[prost(string, tag = "2")]
     pub producer: String,
     #[prost(message, tag = "7")]
-    pub graph: Option<Graph>,
+    pub graph: Option<GraphProto>,
     #[prost(message, repeated, tag = "8")]
-    pub opsets: Vec<Opset>,
+    pub opsets: Vec<OperatorSetIdProto>,
 }
 
+/// The version of ONNX's operators that a file uses.
 #[derive(Message)]
-pub struct Opset {
+pub struct OperatorSetIdProto {
     #[prost(int64, tag = "2")]
     pub version: i64,
 }
 
+/// The operators of a model, with their constants, inputs and outputs.
 #[derive(Message)]
-pub struct Graph {
+pub struct GraphProto {
     #[prost(message, repeated, tag = "1")]
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<NodeProto>,
     #[prost(string, tag = "2")]
     pub name: String,
     #[prost(message, repeated, tag = "5")]
-    pub initializers: Vec<Tensor>,
+    pub initializers: Vec<TensorProto>,
     #[prost(message, repeated, tag = "11")]
-    pub inputs: Vec<Port>,
+    pub inputs: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
-    pub outputs: Vec<Port>,
+    pub outputs: Vec<ValueInfoProto>,
 }
 
+/// One call of an operator.
 #[derive(Message)]
-pub struct Node {
+pub struct NodeProto {
     #[prost(string, repeated, tag = "1")]
     inputs: Vec<String>,
     #[prost(string, tag = "2")]
@@ -64,8 +68,9 @@ struct Attribute {
     kind: i32,
 }
 
+/// One named constant of a graph.
 #[derive(Message)]
-pub struct Tensor {
+pub struct TensorProto {
     #[prost(int64, repeated, tag = "1")]
     shape: Vec<i64>,
     #[prost(int32, tag = "2")]
@@ -76,8 +81,9 @@ pub struct Tensor {
     bytes: Vec<u8>,
 }
 
+/// The name, the dtype and the shape of a graph's input or output.
 #[derive(Message)]
-pub struct Port {
+pub struct ValueInfoProto {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, tag = "2")]
@@ -112,7 +118,12 @@ struct Axis {
     name: String,
 }
 
-pub fn node(operator: &str, inputs: &[&str], output: &str, attributes: &[(&str, i64)]) -> Node {
+pub fn node(
+    operator: &str,
+    inputs: &[&str],
+    output: &str,
+    attributes: &[(&str, i64)],
+) -> NodeProto {
     const INT: i32 = 2;
     let attribute = |&(name, value): &(&str, i64)| Attribute {
         name: name.into(),
@@ -122,10 +133,10 @@ pub fn node(operator: &str, inputs: &[&str], output: &str, attributes: &[(&str, 
     };
     let inputs = inputs.iter().map(|&name| name.into()).collect();
     let attributes = attributes.iter().map(attribute).collect();
-    Node { inputs, output: output.into(), operator: operator.into(), attributes }
+    NodeProto { inputs, output: output.into(), operator: operator.into(), attributes }
 }
 
-impl Node {
+impl NodeProto {
     /// Adds an attribute that is a list.
     pub fn list(&mut self, name: &str, values: &[usize]) {
         const INTS: i32 = 7;
@@ -134,9 +145,9 @@ impl Node {
     }
 }
 
-pub fn tensor(entry: &NamedTensor) -> Tensor {
+pub fn tensor(entry: &NamedTensor) -> TensorProto {
     let shape = entry.shape.iter().map(|&size| size as i64).collect();
-    Tensor {
+    TensorProto {
         shape,
         dtype: entry.by_dtype([FLOAT32, FLOAT64, INT64]),
         name: entry.name.clone(),
@@ -145,10 +156,10 @@ pub fn tensor(entry: &NamedTensor) -> Tensor {
 }
 
 /// A batch of rows of `shape`.
-pub fn port(name: &str, dtype: i32, shape: &[usize]) -> Port {
+pub fn port(name: &str, dtype: i32, shape: &[usize]) -> ValueInfoProto {
     let fixed = shape.iter().map(|&size| Axis { size: size as i64, name: String::new() });
     let axes = std::iter::once(Axis { size: 0, name: "batch".into() }).chain(fixed).collect();
-    Port {
+    ValueInfoProto {
         name: name.into(),
         kind: Some(Type { tensor: Some(TensorType { dtype, shape: Some(Shape { axes }) }) }),
     }

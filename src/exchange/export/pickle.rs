@@ -2,9 +2,10 @@
 
 use crate::exchange::state::NamedTensor;
 
-pub struct Pickle(Vec<u8>);
+/// The bytes of a pickle that is being written.
+pub struct PickleWriter(Vec<u8>);
 
-impl Pickle {
+impl PickleWriter {
     pub fn of(write: impl FnOnce(&mut Self)) -> Vec<u8> {
         let mut pickle = Self(b"\x80\x02".to_vec());
         write(&mut pickle);

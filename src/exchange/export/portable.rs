@@ -1,24 +1,24 @@
 //! A model as every exporter sees it.
 
 use crate::data::{Precision, Schema};
-use crate::exchange::State;
+use crate::exchange::StateDict;
 use crate::model::Model;
 use crate::nn::{Layout, Operation, Plan};
 use anyhow::Result;
 
 /// The layers, the named tensors and the preprocessing of a model.
-pub struct Portable {
+pub struct PortableModel {
     /// The layers.
     pub plan: Plan,
     /// The tensors, under PyTorch's names.
-    pub state: State,
+    pub state: StateDict,
     /// The rows that it takes.
     pub schema: Schema,
     /// The steps before the encoder, and those after the decoder.
     pub operations: [Vec<Operation>; 2],
 }
 
-impl Portable {
+impl PortableModel {
     /// Fails for LLE and Isomap, which have no layers.
     pub fn of(model: &Model) -> Result<Self> {
         if let Some(words) = model.word_vectors() {
@@ -26,7 +26,7 @@ impl Portable {
             let operations = [vec![Operation::Arrange(Layout::Symbol)], Vec::new()];
             let schema = Schema::of_array(vec![plan.outputs()], Precision::Float32);
             return Ok(Self {
-                state: State::of_parameters(&plan, &words.weights()),
+                state: StateDict::of_parameters(&plan, &words.weights()),
                 plan,
                 schema,
                 operations,
@@ -41,7 +41,7 @@ impl Portable {
         }
         Ok(Self {
             plan,
-            state: State::of(network),
+            state: StateDict::of(network),
             schema: network.preprocess().schema.clone(),
             operations: [before, after],
         })

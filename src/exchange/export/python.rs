@@ -1,15 +1,17 @@
 //! `model.py`: the model as plain PyTorch.
 
-use super::classes::Class;
-use super::{Portable, method_bodies};
+use super::classes::PythonClass;
+use super::{PortableModel, method_bodies};
 
 /// The source of `model.py`.
-pub fn python_module(model: &Portable) -> String {
+pub fn python_module(model: &PortableModel) -> String {
     let mut members = String::new();
     let mut definitions = String::new();
     for (half, layers) in model.plan.halves() {
         members += &format!("        self.{half} = nn.Sequential(\n");
-        for Class { name, arguments, definition, .. } in layers.iter().copied().map(Class::of) {
+        for PythonClass { name, arguments, definition, .. } in
+            layers.iter().copied().map(PythonClass::of)
+        {
             let namespace = if definition.is_some() { "" } else { "nn." };
             members += &format!("            {namespace}{name}({arguments}),\n");
             if let Some(definition) = definition.filter(|source| !definitions.contains(source)) {

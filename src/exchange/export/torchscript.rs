@@ -3,19 +3,19 @@
 //! Tracing would give one method with the weights frozen as constants, so the archive is written
 //! from the plan.
 
-use super::classes::Class;
-use super::pickle::Pickle;
-use super::{Portable, method_bodies};
-use crate::exchange::State;
+use super::classes::PythonClass;
+use super::pickle::PickleWriter;
+use super::{PortableModel, method_bodies};
+use crate::exchange::StateDict;
 use crate::nn::Layer;
 use anyhow::Result;
 use std::io::{Cursor, Write};
 use zip::write::SimpleFileOptions;
 
 /// The bytes of a state dict, for `torch.load(weights_only=True)`.
-pub fn state_dict(model: &Portable) -> Result<Vec<u8>> {
+pub fn state_dict(model: &PortableModel) -> Result<Vec<u8>> {
     let state = &model.state;
-    let data = Pickle::of(|out| {
+    let data = PickleWriter::of(|out| {
         out.dict(|out| {
             for (key, entry) in state.0.iter().enumerate() {
                 out.string(&entry.name);
@@ -27,10 +27,10 @@ pub fn state_dict(model: &Portable) -> Result<Vec<u8>> {
 }
 
 /// The bytes of a TorchScript module, for `torch.jit.load`.
-pub fn torchscript(model: &Portable) -> Result<Vec<u8>> {
+pub fn torchscript(model: &PortableModel) -> Result<Vec<u8>> {
     let state = &model.state;
     let classes = LayerClasses::of(model);
-    let data = Pickle::of(|out| {
+    let data = PickleWriter::of(|out| {
         out.object("Autoencoder", |out| {
             write_attributes(out, state, "");
             for ((half, layers), class) in model.plan.halves().into_iter().zip(HALVES) {
@@ -49,7 +49,7 @@ pub fn torchscript(model: &Portable) -> Result<Vec<u8>> {
         });
     });
     let code = code(model, &classes);
-    let constants = Pickle::of(|out| out.tuple(|_| ()));
+    let constants = PickleWriter::of(|out| out.tuple(|_| ()));
     archive(
         state,
         &[
@@ -61,7 +61,7 @@ pub fn torchscript(model: &Portable) -> Result<Vec<u8>> {
 }
 
 /// Writes the attributes of the module whose tensors have this `prefix`, and no further dot.
-fn write_attributes(out: &mut Pickle, state: &State, prefix: &str) {
+fn write_attributes(out: &mut PickleWriter, state: &StateDict, prefix: &str) {
     for (key, entry) in state.0.iter().enumerate() {
         if let Some(name) = entry.name.strip_prefix(prefix).filter(|name| !name.contains('.')) {
             out.string(name);
@@ -73,7 +73,7 @@ fn write_attributes(out: &mut Pickle, state: &State, prefix: &str) {
 }
 
 /// Gives a tied layer the encoder's weight, as the same tensor.
-fn write_tied_weight(out: &mut Pickle, state: &State, layer: Layer) {
+fn write_tied_weight(out: &mut PickleWriter, state: &StateDict, layer: Layer) {
     let Some(place) = tied_to(layer) else { return };
     let source = format!("encoder.{place}.weight");
     if let Some(key) = state.0.iter().position(|entry| entry.name == source) {
@@ -113,10 +113,10 @@ struct LayerClass {
 struct LayerClasses(Vec<LayerClass>);
 
 impl LayerClasses {
-    fn of(model: &Portable) -> Self {
+    fn of(model: &PortableModel) -> Self {
         let mut classes: Vec<LayerClass> = Vec::new();
         for layer in model.plan.layers() {
-            let Class { name: stem, expression, .. } = Class::of(layer);
+            let PythonClass { name: stem, expression, .. } = PythonClass::of(layer);
             let parameters: Vec<_> =
                 layer.parameters().0.into_iter().map(|(name, _)| name).collect();
             // A tied weight is a plain attribute, so that the state dict holds it once.
@@ -142,7 +142,7 @@ impl LayerClasses {
 }
 
 /// The source of all classes, which the archive holds as `code/__torch__.py`.
-fn code(model: &Portable, classes: &LayerClasses) -> String {
+fn code(model: &PortableModel, classes: &LayerClasses) -> String {
     let distinct: std::collections::BTreeSet<_> =
         classes.0.iter().map(|class| class.source.as_str()).collect();
     let mut code: String = distinct.into_iter().collect();
@@ -170,7 +170,7 @@ fn code(model: &Portable, classes: &LayerClasses) -> String {
 }
 
 /// A zip file as `torch.save` writes it: the `records`, and each tensor's bytes under its index.
-fn archive(state: &State, records: &[(&str, &[u8])]) -> Result<Vec<u8>> {
+fn archive(state: &StateDict, records: &[(&str, &[u8])]) -> Result<Vec<u8>> {
     let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
     let options = SimpleFileOptions::DEFAULT
         .compression_method(zip::CompressionMethod::Stored)

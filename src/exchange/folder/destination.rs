@@ -4,7 +4,7 @@ use super::{
     DESCRIPTION, GIVEN, METRICS, READY, RECORDS, REPORT, WEIGHTS, is_model, names, own_files,
 };
 use crate::data::files_behind;
-use crate::exchange::{self, Portable};
+use crate::exchange::{self, PortableModel};
 use crate::model::Model;
 use crate::train::Checkpoints;
 use crate::util::files::{self, Lock, same_file};
@@ -20,7 +20,7 @@ const CHECKPOINTS: &str = ".autoenc-checkpoints";
 
 /// What a run does with the checkpoints that it finds.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Earlier {
+pub enum CheckpointPolicy {
     Discard,
     /// Refuses those of other data or settings.
     Resume,
@@ -90,10 +90,10 @@ impl Destination {
 
     /// Whether a run that is to be resumed has already finished here. A model of other data or
     /// settings is refused, since resuming gives no leave to replace it.
-    pub fn is_finished(&self, given: &Value, earlier: Earlier) -> Result<bool> {
+    pub fn is_finished(&self, given: &Value, earlier: CheckpointPolicy) -> Result<bool> {
         let checkpoints = Checkpoints::new(self.path.join(CHECKPOINTS), given.clone());
         // Checkpoints beside a model are those of a run that was started with --force.
-        if earlier == Earlier::Discard || checkpoints.exist() || !is_model(&self.path) {
+        if earlier == CheckpointPolicy::Discard || checkpoints.exist() || !is_model(&self.path) {
             return Ok(false);
         }
         let metrics = self.metrics();
@@ -103,7 +103,7 @@ impl Destination {
         };
         if let Some(change) = change {
             ensure!(
-                earlier == Earlier::ResumeIfSame,
+                earlier == CheckpointPolicy::ResumeIfSame,
                 "{} already has a model, and {change}; <force> replaces it",
                 self.path.display()
             );
@@ -123,17 +123,17 @@ impl Destination {
     }
 
     /// For a run that is `given` these data and settings. Its owner clears them when it has ended.
-    pub fn checkpoints(&self, given: Value, earlier: Earlier) -> Result<Checkpoints> {
+    pub fn checkpoints(&self, given: Value, earlier: CheckpointPolicy) -> Result<Checkpoints> {
         let checkpoints = Checkpoints::new(self.path.join(CHECKPOINTS), given);
         let shown = self.path.display();
         match (earlier, checkpoints.exist().then(|| checkpoints.difference())) {
-            (Earlier::Resume, Some(Some(change))) => {
+            (CheckpointPolicy::Resume, Some(Some(change))) => {
                 bail!("cannot resume the run in {shown}: {change}; <force> starts afresh")
             }
-            (Earlier::Resume | Earlier::ResumeIfSame, Some(None)) => {
+            (CheckpointPolicy::Resume | CheckpointPolicy::ResumeIfSame, Some(None)) => {
                 tracing::info!("going on from the checkpoint in {shown}")
             }
-            (Earlier::Resume, None) => {
+            (CheckpointPolicy::Resume, None) => {
                 tracing::info!("{shown} has no checkpoint, so the run starts afresh");
                 checkpoints.clear()?;
             }
@@ -187,7 +187,7 @@ impl Destination {
             stage_file(name, bytes)
         };
         put(WEIGHTS, &model.tensors()?)?;
-        if let Ok(portable) = Portable::of(model) {
+        if let Ok(portable) = PortableModel::of(model) {
             put("model.pt", &exchange::torchscript(&portable)?)?;
             put("model.py", exchange::python_module(&portable).as_bytes())?;
         }

@@ -4,11 +4,11 @@
 mod destination;
 mod sharing;
 
-pub use destination::{Destination, Earlier};
+pub use destination::{CheckpointPolicy, Destination};
 pub use sharing::{SHAREABLE_RECORDS, shareable};
 
-use crate::data::{Framing, MAX_FEATURES, Schema};
-use crate::exchange::{Portable, State};
+use crate::data::{MAX_FEATURES, Schema, Windowing};
+use crate::exchange::{PortableModel, StateDict};
 use crate::methods::words::Vocabulary;
 use crate::model::anomaly::Detector;
 use crate::model::{EncoderDecoder, Method, Model};
@@ -101,12 +101,12 @@ fn check_schema(schema: &Schema) -> Result<()> {
         || listed == [0, 1]
         || (listed[0] == width && [0, width].contains(&listed[1]));
     let framed = match &schema.framing {
-        Some(Framing::Series { step, .. }) => {
+        Some(Windowing::Series { step, .. }) => {
             step.framing.is_none()
                 && check_schema(step).is_ok()
                 && schema.shape.get(1..) == Some(&[step.width()])
         }
-        Some(Framing::Speech { .. }) => schema.shape.len() == 2,
+        Some(Windowing::Speech { .. }) => schema.shape.len() == 2,
         None => true,
     };
     ensure!(
@@ -121,7 +121,7 @@ fn check_schema(schema: &Schema) -> Result<()> {
 }
 
 impl OfCodec {
-    fn with_weights(self, state: State) -> Result<EncoderDecoder> {
+    fn with_weights(self, state: StateDict) -> Result<EncoderDecoder> {
         let Self { layers, data, preprocessing, design, objective, detector, prototypes } = self;
         let plan = check_schema(&data).and_then(|()| layers.checked()).context(DESCRIPTION)?;
         detector
@@ -186,8 +186,8 @@ impl Model {
 
     fn tensors(&self) -> Result<Vec<u8>> {
         match self {
-            Self::NeighborMap(map) => State::of_map(map).to_safetensors(),
-            _ => Portable::of(self)?.state.to_safetensors(),
+            Self::NeighborMap(map) => StateDict::of_map(map).to_safetensors(),
+            _ => PortableModel::of(self)?.state.to_safetensors(),
         }
     }
 
@@ -203,9 +203,9 @@ impl Model {
             "its format version is {version}, and this autoenc reads 1 to {FORMAT}; install a newer one"
         );
         let Description { method, .. } = body::<Description<IgnoredAny>>(description)?;
-        let state = State::from_safetensors(weights).context(WEIGHTS)?;
+        let state = StateDict::from_safetensors(weights).context(WEIGHTS)?;
         let network = |state| body::<OfCodec>(description)?.with_weights(state);
-        let words = |state: State| {
+        let words = |state: StateDict| {
             state.into_words(body::<OfWords>(description)?.vocabulary).context(WEIGHTS)
         };
         Ok(match method {

@@ -1,8 +1,8 @@
 //! Checks a plan against modules that were pickled whole, which name their classes and arguments.
 
 use super::names::{describe_path, parent, relative};
-use super::saved::{Attribute, SavedModule};
-use super::steps::{Step, describe_module};
+use super::saved::{Attribute, PickledModule};
+use super::steps::{ForwardStep, describe_module};
 use crate::nn::{Activation, Filter, Layer, Plan};
 use crate::util::text::keyword;
 use anyhow::{Result, bail, ensure};
@@ -50,20 +50,22 @@ impl MatchedPlan<'_> {
 
 /// What lies on one side of a layer: the activations, up to the next layer or to unseen code.
 struct Neighborhood<'a> {
-    activations: Vec<(Activation, &'a SavedModule)>,
+    activations: Vec<(Activation, &'a PickledModule)>,
     /// `None` at either end of the model.
-    end: Option<Step<'a>>,
+    end: Option<ForwardStep<'a>>,
 }
 
 impl<'a> Neighborhood<'a> {
     /// Follows `steps`, which lead away from the layer, up to the first layer or unseen code.
-    fn along(steps: impl Iterator<Item = Step<'a>>) -> Self {
+    fn along(steps: impl Iterator<Item = ForwardStep<'a>>) -> Self {
         let mut activations = Vec::new();
         for step in steps {
             match step {
-                Step::Activation(function, module) => activations.push((function, module)),
-                Step::Unflatten(_) => {}
-                Step::Layer(_) | Step::Unseen => return Self { activations, end: Some(step) },
+                ForwardStep::Activation(function, module) => activations.push((function, module)),
+                ForwardStep::Unflatten(_) => {}
+                ForwardStep::Layer(_) | ForwardStep::Unseen => {
+                    return Self { activations, end: Some(step) };
+                }
             }
         }
         Self { activations, end: None }
@@ -71,7 +73,7 @@ impl<'a> Neighborhood<'a> {
 }
 
 /// Refuses a plan whose layers, arguments or activations differ from those of the `steps`.
-pub fn check(steps: &[Step], matched: &MatchedPlan) -> Result<()> {
+pub fn check(steps: &[ForwardStep], matched: &MatchedPlan) -> Result<()> {
     let weighted = matched.weighted();
     for (rank, &(position, path)) in weighted.iter().enumerate() {
         let Some((step_index, module)) = find(steps, path) else { continue };
@@ -95,11 +97,15 @@ pub fn check(steps: &[Step], matched: &MatchedPlan) -> Result<()> {
 
 /// Warns of arguments that the plan takes for granted, as they are often changed and the file does
 /// not show them.
-pub fn warn_of_unseen_arguments(steps: &[Step], matched: &MatchedPlan, stride_is_given: bool) {
+pub fn warn_of_unseen_arguments(
+    steps: &[ForwardStep],
+    matched: &MatchedPlan,
+    stride_is_given: bool,
+) {
     let is_leaky =
         |layer: &Layer| matches!(layer, Layer::Activation { function: Activation::LeakyRelu });
     let shows_slope = steps.iter().any(|step| {
-        matches!(step, Step::Activation(Activation::LeakyRelu, module) if module.is_from_torch())
+        matches!(step, ForwardStep::Activation(Activation::LeakyRelu, module) if module.is_from_torch())
     });
     if matched.layers.iter().any(is_leaky) && !shows_slope {
         tracing::warn!(
@@ -115,14 +121,14 @@ pub fn warn_of_unseen_arguments(steps: &[Step], matched: &MatchedPlan, stride_is
 }
 
 /// The index of the step that is the layer at `path`, and its module.
-fn find<'a>(steps: &[Step<'a>], path: &str) -> Option<(usize, &'a SavedModule)> {
+fn find<'a>(steps: &[ForwardStep<'a>], path: &str) -> Option<(usize, &'a PickledModule)> {
     steps.iter().enumerate().find_map(|(step_index, step)| match *step {
-        Step::Layer(module) if module.path == path => Some((step_index, module)),
+        ForwardStep::Layer(module) if module.path == path => Some((step_index, module)),
         _ => None,
     })
 }
 
-fn check_layer(module: &SavedModule, layer: Layer) -> Result<()> {
+fn check_layer(module: &PickledModule, layer: Layer) -> Result<()> {
     if !module.is_from_torch() {
         return Ok(());
     }
@@ -162,7 +168,7 @@ fn check_layer(module: &SavedModule, layer: Layer) -> Result<()> {
 /// Compares the activations after one layer, which is at `position` in the plan and at `step_index`
 /// among the steps. `next` is the path of the next layer with weights.
 fn check_activations(
-    steps: &[Step],
+    steps: &[ForwardStep],
     matched: &MatchedPlan,
     position: usize,
     step_index: usize,
@@ -171,7 +177,7 @@ fn check_activations(
     let path = matched.paths[position].as_deref().unwrap_or_default();
     let Neighborhood { activations: mut found, end } =
         Neighborhood::along(steps[step_index + 1..].iter().copied());
-    if let Some(Step::Layer(follower)) = end {
+    if let Some(ForwardStep::Layer(follower)) = end {
         ensure!(
             next == Some(&follower.path),
             "{} follows {} in the file, which is not the order that the names and shapes give",
@@ -193,12 +199,14 @@ fn check_activations(
     if found.is_empty() {
         // A `forward` that we cannot see may apply the activation as a function.
         ensure!(
-            wanted.is_empty() || matches!(end, Some(Step::Unseen)),
+            wanted.is_empty() || matches!(end, Some(ForwardStep::Unseen)),
             "no activation follows {} in the file, and {setting} is {given}",
             describe_path(path)
         );
         // A sequence that has its other activations as modules would usually have this one too.
-        if !wanted.is_empty() && matches!(steps[..step_index].last(), Some(Step::Activation(..))) {
+        if !wanted.is_empty()
+            && matches!(steps[..step_index].last(), Some(ForwardStep::Activation(..)))
+        {
             tracing::warn!(
                 "no activation follows {} in the file, and {setting} is {given}; the results are right if forward applies it as a function",
                 describe_path(path)
@@ -226,11 +234,11 @@ fn check_activations(
     Ok(())
 }
 
-fn check_unflatten(steps: &[Step], matched: &MatchedPlan) -> Result<()> {
+fn check_unflatten(steps: &[ForwardStep], matched: &MatchedPlan) -> Result<()> {
     for (step, layer) in
         steps.iter().flat_map(|step| matched.layers.iter().map(move |layer| (step, layer)))
     {
-        if let (Step::Unflatten(module), Layer::Unflatten { shape }) = (step, layer)
+        if let (ForwardStep::Unflatten(module), Layer::Unflatten { shape }) = (step, layer)
             && let Some(Attribute::Sizes(sizes)) = module.attribute("unflattened_size")
         {
             ensure!(
@@ -245,12 +253,12 @@ fn check_unflatten(steps: &[Step], matched: &MatchedPlan) -> Result<()> {
 
 /// An activation that is an attribute of a module has no known place. It must at least follow
 /// one of that module's layers.
-fn check_loose_activations(steps: &[Step], matched: &MatchedPlan) -> Result<()> {
+fn check_loose_activations(steps: &[ForwardStep], matched: &MatchedPlan) -> Result<()> {
     let weighted = matched.weighted();
-    let runs = steps.split(|step| matches!(step, Step::Unseen));
-    let loose = runs.filter(|run| !run.iter().any(|step| matches!(step, Step::Layer(_))));
+    let runs = steps.split(|step| matches!(step, ForwardStep::Unseen));
+    let loose = runs.filter(|run| !run.iter().any(|step| matches!(step, ForwardStep::Layer(_))));
     for step in loose.flatten() {
-        let &Step::Activation(function, module) = step else { continue };
+        let &ForwardStep::Activation(function, module) = step else { continue };
         let has_layers =
             |owner: &str| weighted.iter().any(|(_, path)| relative(path, owner).is_some());
         let mut owner = module.path.as_str();

@@ -1,10 +1,10 @@
 //! Reads one model from a weights file. Nothing in the file is ever run.
 
 use super::names::{join, last_part, parent, relative};
-use super::saved::{self, SavedModule};
+use super::saved::{self, PickledModule};
 use crate::data::Values;
 use crate::data::array::{self, Npz};
-use crate::exchange::state::{NamedTensor, State};
+use crate::exchange::state::{NamedTensor, StateDict};
 use crate::nn::Buffer;
 use crate::util::text;
 use anyhow::{Context, Result, bail, ensure};
@@ -27,11 +27,11 @@ const MODEL_KEYS: [&str; 8] = [
 
 /// All that a file says of a model.
 pub struct Checkpoint {
-    pub state: State,
+    pub state: StateDict,
     /// Whether the tensors are in the order in which their modules were defined.
     pub is_ordered: bool,
     /// The modules that were pickled whole.
-    pub modules: Vec<SavedModule>,
+    pub modules: Vec<PickledModule>,
     /// A state dict from `torch.save` lists its modules, also those without weights, but not their
     /// classes.
     pub module_paths: Vec<String>,
@@ -40,7 +40,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    fn of(state: State, is_ordered: bool) -> Self {
+    fn of(state: StateDict, is_ordered: bool) -> Self {
         Self { state, is_ordered, modules: Vec::new(), module_paths: Vec::new(), roots: Vec::new() }
     }
 
@@ -74,7 +74,7 @@ impl Checkpoint {
     fn read_all(bytes: &[u8]) -> Result<Self> {
         // A safetensors file has the length of its JSON header, and then that header.
         if bytes.get(8) == Some(&b'{') {
-            return Ok(Self::of(State::from_safetensors(bytes)?, false));
+            return Ok(Self::of(StateDict::from_safetensors(bytes)?, false));
         }
         if let Ok(archive) = zip::ZipArchive::new(Cursor::new(bytes)) {
             let has = |ending| archive.file_names().flatten().any(|name| name.ends_with(ending));
@@ -86,8 +86,9 @@ impl Checkpoint {
                 return Ok(Self::of(read_npz(Npz(archive))?, true));
             }
         }
-        let saved::Contents { state, modules, module_paths, roots } = saved::read(bytes)
-            .context("not a PyTorch checkpoint, safetensors or .npz file that can be read")?;
+        let saved::TorchSaveContents { state, modules, module_paths, roots } =
+            saved::read(bytes)
+                .context("not a PyTorch checkpoint, safetensors or .npz file that can be read")?;
         Ok(Self { state, is_ordered: true, modules, module_paths, roots })
     }
 
@@ -175,7 +176,7 @@ fn without_wrappers(path: &str) -> String {
     path.split('.').filter(|part| !WRAPPERS.contains(part)).collect::<Vec<_>>().join(".")
 }
 
-fn modules_under(modules: Vec<SavedModule>, key: &str) -> Vec<SavedModule> {
+fn modules_under(modules: Vec<PickledModule>, key: &str) -> Vec<PickledModule> {
     let mut found = Vec::new();
     for module in modules {
         if relative(&module.path, key).is_some() {
@@ -187,7 +188,7 @@ fn modules_under(modules: Vec<SavedModule>, key: &str) -> Vec<SavedModule> {
     found
 }
 
-fn read_npz(mut npz: Npz<Cursor<&[u8]>>) -> Result<State> {
+fn read_npz(mut npz: Npz<Cursor<&[u8]>>) -> Result<StateDict> {
     let mut entries = Vec::new();
     for name in npz.names() {
         let array = array::read_npy(npz.open(&name)?).with_context(|| text::quoted(&name))?;
@@ -200,5 +201,5 @@ fn read_npz(mut npz: Npz<Cursor<&[u8]>>) -> Result<State> {
         };
         entries.push(NamedTensor { name, shape: array.shape, values });
     }
-    Ok(State(entries))
+    Ok(StateDict(entries))
 }

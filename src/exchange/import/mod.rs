@@ -25,7 +25,7 @@ mod torch_file;
 mod unpickle;
 
 use crate::data::{Precision, Schema};
-use crate::exchange::State;
+use crate::exchange::StateDict;
 use crate::methods::words::WordVectors;
 use crate::model::{EncoderDecoder, Model};
 use crate::nn::objective::{Latent, ObjectiveSettings};
@@ -36,16 +36,16 @@ use crate::util::text::{WrongCall, keyword, require};
 use agreement::MatchedPlan;
 use anyhow::{Context, Result, ensure};
 use checkpoint::Checkpoint;
-use modules::{Assigned, Modules};
+use modules::{AssignedTensors, UnplacedModules};
 use order::{FileOrder, code_position};
-use residual::Blocks;
+use residual::BlockShapes;
 use saved::Attribute;
-use slots::Slots;
+use slots::ModulePaths;
 use std::path::Path;
-use steps::{Step, steps};
+use steps::{ForwardStep, steps};
 
 /// What the user has said about the network.
-pub struct Known {
+pub struct ImportHints {
     pub model: ModelSettings,
     pub objective: ObjectiveSettings,
     /// The keys of `model` that were given. The others are only defaults.
@@ -54,7 +54,7 @@ pub struct Known {
     pub latent_is_given: bool,
 }
 
-impl Known {
+impl ImportHints {
     fn has(&self, key: &str) -> bool {
         self.given.iter().any(|given| given == key)
     }
@@ -108,12 +108,13 @@ impl Known {
     }
 }
 
+/// A file of weights that is to be made a model.
 pub struct Import<'a> {
     pub path: &'a Path,
     /// The entry of a checkpoint that holds the model.
     pub key: Option<&'a str>,
     /// `None` for the layers of `origin`.
-    pub known: Option<Known>,
+    pub known: Option<ImportHints>,
     /// Our own model that these weights were fine-tuned from, which has their columns.
     pub origin: Option<&'a Model>,
 }
@@ -156,14 +157,14 @@ impl Import<'_> {
         &mut self,
         checkpoint: Checkpoint,
         origin: Option<&EncoderDecoder>,
-    ) -> Result<(Plan, State)> {
+    ) -> Result<(Plan, StateDict)> {
         let Checkpoint { mut state, is_ordered, modules: saved, module_paths, .. } = checkpoint;
         let listing = state.describe();
         saved.iter().try_for_each(residual::check_classes)?;
         let steps = steps(&saved)?;
-        let mut modules = Modules::take(&mut state, file_order(&steps, is_ordered))?;
+        let mut modules = UnplacedModules::take(&mut state, file_order(&steps, is_ordered))?;
         let weighted = modules.paths();
-        let slots = Slots { weighted: &weighted, listed: &module_paths };
+        let slots = ModulePaths { weighted: &weighted, listed: &module_paths };
         residual::check_names(weighted.iter().chain(&module_paths))?;
         slots.check_names()?;
 
@@ -179,11 +180,11 @@ impl Import<'_> {
         };
         let misfit =
             || format!("the weights are not those of the layers {}: {listing}", plan.outline());
-        let Assigned { entries, paths } = modules.assign(&plan).with_context(misfit)?;
+        let AssignedTensors { entries, paths } = modules.assign(&plan).with_context(misfit)?;
         state.0.extend(entries);
 
         let matched = MatchedPlan { plan: &plan, layers: plan.layers(), paths };
-        let blocks = Blocks::of(&matched);
+        let blocks = BlockShapes::of(&matched);
         let stride_is_given =
             origin.is_some() || self.known.as_ref().is_some_and(|known| known.has("stride"));
         if saved.is_empty() {
@@ -202,7 +203,7 @@ impl Import<'_> {
 
     fn schema(
         &self,
-        buffers: &State,
+        buffers: &StateDict,
         plan: &Plan,
         origin: Option<&EncoderDecoder>,
     ) -> Result<Schema> {
@@ -241,9 +242,10 @@ impl Import<'_> {
 }
 
 /// How far the order of the layers in the file can be trusted.
-fn file_order(steps: &[Step], is_ordered: bool) -> FileOrder {
-    let runs = steps.split(|step| matches!(step, Step::Unseen));
-    let with_layers = runs.filter(|run| run.iter().any(|step| matches!(step, Step::Layer(_))));
+fn file_order(steps: &[ForwardStep], is_ordered: bool) -> FileOrder {
+    let runs = steps.split(|step| matches!(step, ForwardStep::Unseen));
+    let with_layers =
+        runs.filter(|run| run.iter().any(|step| matches!(step, ForwardStep::Layer(_))));
     match with_layers.count() {
         1 => FileOrder::Certain,
         _ if is_ordered => FileOrder::Defined,
@@ -253,10 +255,10 @@ fn file_order(steps: &[Step], is_ordered: bool) -> FileOrder {
 
 /// The plan that the weights and the settings give together. `buffers` belong to no module.
 fn infer_plan(
-    modules: &mut Modules,
-    buffers: &State,
-    known: &mut Known,
-    steps: &[Step],
+    modules: &mut UnplacedModules,
+    buffers: &StateDict,
+    known: &mut ImportHints,
+    steps: &[ForwardStep],
     listing: &str,
 ) -> Result<Plan> {
     ensure!(known.model.bias || !modules.has_biases(), "model.bias is false, and it has biases");
@@ -273,7 +275,7 @@ fn infer_plan(
     }
     let unknown =
         buffers.0.iter().filter(|entry| !Preprocess::BUFFERS.contains(&entry.name.as_str()));
-    let foreign = State(unknown.chain(modules.beyond_linear()).cloned().collect());
+    let foreign = StateDict(unknown.chain(modules.beyond_linear()).cloned().collect());
     ensure!(
         foreign.0.is_empty(),
         "only linear, convolutional and LSTM layers can be imported, and it also has {}; --key picks one entry of a checkpoint",
@@ -295,9 +297,9 @@ fn infer_plan(
 }
 
 /// The stride of the first convolution, if it was pickled whole.
-fn saved_stride(steps: &[Step]) -> Option<usize> {
+fn saved_stride(steps: &[ForwardStep]) -> Option<usize> {
     steps.iter().find_map(|step| match step {
-        Step::Layer(module) => match module.attribute("stride")? {
+        ForwardStep::Layer(module) => match module.attribute("stride")? {
             Attribute::Sizes(sides) => sides.iter().copied().max().filter(|&stride| stride > 0),
             _ => None,
         },
@@ -306,7 +308,7 @@ fn saved_stride(steps: &[Step]) -> Option<usize> {
 }
 
 /// The layers that a fit would build, in the sizes of `modules`.
-fn mirrored(modules: &Modules, known: &Known, steps: &[Step]) -> Result<Plan> {
+fn mirrored(modules: &UnplacedModules, known: &ImportHints, steps: &[ForwardStep]) -> Result<Plan> {
     let mut model = known.model.clone();
     let variational = known.is_variational();
     let mut spec = modules.measure(&mut model, variational)?;
@@ -329,7 +331,7 @@ fn mirrored(modules: &Modules, known: &Known, steps: &[Step]) -> Result<Plan> {
 }
 
 /// The plan of linear layers that are in order. Its halves need not mirror each other.
-fn chain(modules: &Modules, known: &Known, listing: &str) -> Result<Plan> {
+fn chain(modules: &UnplacedModules, known: &ImportHints, listing: &str) -> Result<Plan> {
     ensure!(
         known.model.architecture == Architecture::Dense,
         "model.architecture is {}, and it has only linear layers",

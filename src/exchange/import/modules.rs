@@ -5,7 +5,7 @@ use super::foreign_module::ForeignModule;
 use super::heads;
 use super::names::{Side, number_precedes, side_of, side_precedes};
 use super::order::{FileOrder, Linear, LinearChain};
-use crate::exchange::state::{NamedTensor, State};
+use crate::exchange::state::{NamedTensor, StateDict};
 use crate::nn::objective::Latent;
 use crate::nn::{Architecture, Buffer, ModelSettings, NetworkSpec, Output, Plan};
 use crate::util::auto::Auto;
@@ -16,21 +16,21 @@ use anyhow::{Context, Result, bail, ensure};
 const MAX_MODULES: usize = 1000;
 
 /// The tensors under their names in a plan, and where they came from.
-pub struct Assigned {
+pub struct AssignedTensors {
     pub entries: Vec<NamedTensor>,
     /// For each of [`Plan::layers`] that has parameters, the path of its module.
     pub paths: Vec<Option<String>>,
 }
 
 /// The modules with weights that have not yet been given a place in a plan.
-pub struct Modules {
+pub struct UnplacedModules {
     modules: Vec<ForeignModule>,
     order: FileOrder,
 }
 
-impl Modules {
+impl UnplacedModules {
     /// Leaves the buffers in `state`. Each layer of a stacked LSTM becomes a module.
-    pub fn take(state: &mut State, order: FileOrder) -> Result<Self> {
+    pub fn take(state: &mut StateDict, order: FileOrder) -> Result<Self> {
         let mut modules: Vec<ForeignModule> = Vec::new();
         for entry in state.0.extract_if(.., |entry| entry.name.contains('.')) {
             ensure!(!entry.shape.contains(&0), "{} is empty", entry.describe());
@@ -182,7 +182,7 @@ impl Modules {
     }
 
     /// Gives each layer of `plan` the module that fits it. Every module must find a place.
-    pub fn assign(mut self, plan: &Plan) -> Result<Assigned> {
+    pub fn assign(mut self, plan: &Plan) -> Result<AssignedTensors> {
         let mut entries = Vec::new();
         let mut paths: Vec<Option<String>> = Vec::new();
         for ((half, layers), other_side) in
@@ -216,7 +216,7 @@ impl Modules {
             plan.outline(),
             listed(self.paths())
         );
-        Ok(Assigned { entries, paths })
+        Ok(AssignedTensors { entries, paths })
     }
 
     /// The one of `candidates` that is known to come before the others.

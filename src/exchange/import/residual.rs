@@ -8,8 +8,8 @@ use super::agreement::MatchedPlan;
 use super::names::{
     Side, contains_word, describe_path, index, last_part, parent, relative, side_of,
 };
-use super::saved::{Attribute, SavedModule};
-use super::steps::{Step, describe_module};
+use super::saved::{Attribute, PickledModule};
+use super::steps::{ForwardStep, describe_module};
 use crate::nn::Layer;
 use crate::util::text::listed;
 use anyhow::{Result, bail, ensure};
@@ -31,7 +31,7 @@ pub fn check_names<'a>(mut paths: impl Iterator<Item = &'a String>) -> Result<()
 }
 
 /// Refuses a module whose class, name or flag speaks of a skip connection.
-pub fn check_classes(module: &SavedModule) -> Result<()> {
+pub fn check_classes(module: &PickledModule) -> Result<()> {
     let is_flag = |(name, value): &(String, Attribute)| {
         contains_word(name, &WORDS) && *value == Attribute::Bool(true)
     };
@@ -46,8 +46,8 @@ pub fn check_classes(module: &SavedModule) -> Result<()> {
 }
 
 /// Whether both are of one class, with the same flags and the same names for their children.
-fn is_same_make(a: &SavedModule, b: &SavedModule) -> bool {
-    let children = |module: &SavedModule| -> Vec<_> {
+fn is_same_make(a: &PickledModule, b: &PickledModule) -> bool {
+    let children = |module: &PickledModule| -> Vec<_> {
         module.children.iter().map(|child| last_part(&child.path).to_owned()).collect()
     };
     let mut flags = a.attributes.iter().filter(|(_, value)| matches!(value, Attribute::Bool(_)));
@@ -66,27 +66,27 @@ fn named_owner(mut path: &str) -> &str {
 
 /// Judges the modules of a file by the shapes that their layers take and give. A *span* is a range
 /// of positions in the plan.
-pub struct Blocks<'a> {
+pub struct BlockShapes<'a> {
     matched: &'a MatchedPlan<'a>,
     weighted: Vec<(usize, &'a str)>,
     /// The shape of a row before each layer, and after the last.
     shapes: Vec<Vec<usize>>,
 }
 
-impl<'a> Blocks<'a> {
+impl<'a> BlockShapes<'a> {
     pub fn of(matched: &'a MatchedPlan<'a>) -> Self {
         Self { matched, weighted: matched.weighted(), shapes: matched.plan.shapes() }
     }
 
     /// In modules that were pickled whole, a block is a class of the user's, or an `nn.Sequential`
     /// that one calls.
-    pub fn check_modules(&self, roots: &[SavedModule]) -> Result<()> {
-        let all: Vec<_> = roots.iter().flat_map(SavedModule::with_descendants).collect();
+    pub fn check_modules(&self, roots: &[PickledModule]) -> Result<()> {
+        let all: Vec<_> = roots.iter().flat_map(PickledModule::with_descendants).collect();
         let weighted: Vec<_> = all.into_iter().filter(|module| module.has_weights()).collect();
         weighted.iter().try_for_each(|module| self.check_module(module, &weighted))
     }
 
-    fn check_module(&self, module: &SavedModule, all: &[&SavedModule]) -> Result<()> {
+    fn check_module(&self, module: &PickledModule, all: &[&PickledModule]) -> Result<()> {
         if !module.is_from_torch()
             && let Some(span) = self.inner_span(&module.path)
         {
@@ -95,7 +95,7 @@ impl<'a> Blocks<'a> {
             let may_skip = if is_half { self.keeps_shape(&span) } else { self.repeats_shape(span) };
             // A block of the same make that has no room for a skip shows that their `forward` has
             // none.
-            let clears_it = |other: &&SavedModule| {
+            let clears_it = |other: &&PickledModule| {
                 is_same_make(module, other)
                     && self.span(&other.path).is_some_and(|span| !self.repeats_shape(span))
             };
@@ -158,7 +158,7 @@ impl<'a> Blocks<'a> {
 
     /// A module's own `forward` could still skip any of its parts that give the shape that they
     /// take. Nothing shows that, and most networks do not, so this only warns.
-    pub fn warn_of_possible_skips(&self, steps: &[Step]) {
+    pub fn warn_of_possible_skips(&self, steps: &[ForwardStep]) {
         let parts = self.called_parts(steps);
         let mut suspects = Vec::new();
         for (rank, first) in parts.iter().enumerate() {
@@ -180,11 +180,11 @@ impl<'a> Blocks<'a> {
 
     /// The spans that a `forward` of the user's calls one by one: single layers, and whole
     /// sequences.
-    fn called_parts(&self, steps: &[Step]) -> Vec<Range<usize>> {
+    fn called_parts(&self, steps: &[ForwardStep]) -> Vec<Range<usize>> {
         let mut runs = HashMap::new();
-        for (number, run) in steps.split(|step| matches!(step, Step::Unseen)).enumerate() {
+        for (number, run) in steps.split(|step| matches!(step, ForwardStep::Unseen)).enumerate() {
             for step in run {
-                if let Step::Layer(module) = step {
+                if let ForwardStep::Layer(module) = step {
                     runs.insert(module.path.as_str(), number);
                 }
             }

@@ -2,8 +2,8 @@
 
 use super::names::{contains_word, join, last_part};
 use super::torch_file::TorchFile;
-use super::unpickle::{Id, Value};
-use crate::exchange::State;
+use super::unpickle::{Id, PickleValue};
+use crate::exchange::StateDict;
 use crate::util::files;
 use crate::util::text::quoted;
 use anyhow::{Result, ensure};
@@ -19,7 +19,7 @@ pub const RECORD_WORDS: [&str; 9] =
 
 /// An `nn.Module` that was pickled whole. The file names its class, and does not hold its
 /// `forward`.
-pub struct SavedModule {
+pub struct PickledModule {
     /// As in `named_modules()`, behind the keys of the checkpoint that lead to it.
     pub path: String,
     /// With its Python module, as `torch.nn.modules.linear.Linear`.
@@ -29,9 +29,10 @@ pub struct SavedModule {
     pub attributes: Vec<(String, Attribute)>,
     /// Whether a hook runs before or after its `forward`, or that has been replaced.
     pub is_hooked: bool,
-    pub children: Vec<SavedModule>,
+    pub children: Vec<PickledModule>,
 }
 
+/// A plain attribute of a pickled module, such as `stride`.
 #[derive(PartialEq)]
 pub enum Attribute {
     Bool(bool),
@@ -57,7 +58,7 @@ impl fmt::Display for Attribute {
     }
 }
 
-impl SavedModule {
+impl PickledModule {
     pub fn class_name(&self) -> &str {
         last_part(&self.class)
     }
@@ -86,21 +87,21 @@ impl SavedModule {
 }
 
 /// What a file from `torch.save` holds.
-pub struct Contents {
+pub struct TorchSaveContents {
     /// The tensors, in the order in which they were saved.
-    pub state: State,
+    pub state: StateDict,
     /// The modules that were pickled whole.
-    pub modules: Vec<SavedModule>,
+    pub modules: Vec<PickledModule>,
     /// The modules that a state dict lists, also those without weights.
     pub module_paths: Vec<String>,
     /// The keys under which it has whole modules or state dicts.
     pub roots: Vec<String>,
 }
 
-pub fn read(bytes: &[u8]) -> Result<Contents> {
+pub fn read(bytes: &[u8]) -> Result<TorchSaveContents> {
     let file = TorchFile::open(bytes)?;
-    let found = Contents {
-        state: State(Vec::new()),
+    let found = TorchSaveContents {
+        state: StateDict(Vec::new()),
         modules: Vec::new(),
         module_paths: Vec::new(),
         roots: Vec::new(),
@@ -114,7 +115,7 @@ pub fn read(bytes: &[u8]) -> Result<Contents> {
 /// A depth-first walk over the pickled objects.
 struct Walk<'a> {
     file: &'a TorchFile<'a>,
-    found: Contents,
+    found: TorchSaveContents,
     /// The objects that lead to the current one.
     ancestors: Vec<Id>,
     /// The sizes of all paths and of all tensors so far, which are limited.
@@ -128,7 +129,7 @@ impl Walk<'_> {
         if self.is_module(id) {
             let module = self.module(id, path)?;
             self.found.roots.push(path.to_owned());
-            self.found.modules.extend(module.filter(SavedModule::has_weights));
+            self.found.modules.extend(module.filter(PickledModule::has_weights));
             return Ok(());
         }
         let is_optimizer = pickle.entry(id, "param_groups").is_some();
@@ -187,7 +188,7 @@ impl Walk<'_> {
     }
 
     /// Also reads its tensors, as `state_dict()` would give them. A loss or a metric is left out.
-    fn module(&mut self, id: Id, path: &str) -> Result<Option<SavedModule>> {
+    fn module(&mut self, id: Id, path: &str) -> Result<Option<PickledModule>> {
         let pickle = &self.file.pickle;
         let class = pickle.class(id).unwrap_or("unknown").to_owned();
         if class.starts_with("torch.nn.modules.loss.") || class.starts_with("torchmetrics.") {
@@ -199,7 +200,7 @@ impl Walk<'_> {
         );
         let dict =
             |name| pickle.attribute(id, name).map_or(Vec::new(), |dict| pickle.entries(dict));
-        let mut module = SavedModule {
+        let mut module = PickledModule {
             path: path.to_owned(),
             class,
             tensors: Vec::new(),
@@ -229,7 +230,7 @@ impl Walk<'_> {
         self.ancestors.push(id);
         for (name, child) in dict("_modules") {
             let path = self.path(path, &name)?;
-            if !matches!(pickle.value(child), Value::None) {
+            if !matches!(pickle.value(child), PickleValue::None) {
                 module.children.extend(self.module(child, &path)?);
             }
         }
@@ -250,13 +251,15 @@ impl Walk<'_> {
     fn attribute(&self, id: Id) -> Attribute {
         let pickle = &self.file.pickle;
         let object = match pickle.value(id) {
-            Value::Bool(flag) => return Attribute::Bool(*flag),
-            Value::Int(number) => return Attribute::Number(*number as f64),
-            Value::Float(number) => return Attribute::Number(*number),
-            Value::Text(text) => return Attribute::Text(text.clone()),
-            Value::Global(name) => return Attribute::Function(name.clone()),
-            Value::None | Value::Persistent(_) | Value::Other => return Attribute::Other,
-            Value::Object(object) => object,
+            PickleValue::Bool(flag) => return Attribute::Bool(*flag),
+            PickleValue::Int(number) => return Attribute::Number(*number as f64),
+            PickleValue::Float(number) => return Attribute::Number(*number),
+            PickleValue::Text(text) => return Attribute::Text(text.clone()),
+            PickleValue::Global(name) => return Attribute::Function(name.clone()),
+            PickleValue::None | PickleValue::Persistent(_) | PickleValue::Other => {
+                return Attribute::Other;
+            }
+            PickleValue::Object(object) => object,
         };
         if let Some(view) = self.file.view(id) {
             return Attribute::Tensor(view.shape);

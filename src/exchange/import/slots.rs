@@ -24,14 +24,14 @@ const UNSUPPORTED_WORDS: [&str; 10] = [
 ];
 
 /// The module paths of a state dict, from which the slots are counted.
-pub struct Slots<'a> {
+pub struct ModulePaths<'a> {
     /// The paths of the modules that have weights.
     pub weighted: &'a [String],
     /// The paths of all modules, if the file lists them.
     pub listed: &'a [String],
 }
 
-impl Slots<'_> {
+impl ModulePaths<'_> {
     pub fn check_names(&self) -> Result<()> {
         let is_unsupported = |path: &&String| {
             contains_word(last_part(path), &UNSUPPORTED_WORDS) && !self.has_weights(path)

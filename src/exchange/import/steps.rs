@@ -3,7 +3,7 @@
 //! torch's own classes are known. The `forward` of any other class is not in the file.
 
 use super::names::{contains_word, describe_path, index, last_part};
-use super::saved::{Attribute, RECORD_WORDS, SavedModule};
+use super::saved::{Attribute, PickledModule, RECORD_WORDS};
 use crate::nn::Activation;
 use crate::util::text::quoted;
 use anyhow::{Result, bail, ensure};
@@ -19,22 +19,22 @@ const RESHAPES: [&str; 7] =
 
 /// One thing that happens to the data on its way through the saved modules.
 #[derive(Clone, Copy)]
-pub enum Step<'a> {
+pub enum ForwardStep<'a> {
     /// A module with weights.
-    Layer(&'a SavedModule),
+    Layer(&'a PickledModule),
     /// With the module that is the activation, or that holds the function as an attribute.
-    Activation(Activation, &'a SavedModule),
-    Unflatten(&'a SavedModule),
+    Activation(Activation, &'a PickledModule),
+    Unflatten(&'a PickledModule),
     /// Code that the file does not hold may run here.
     Unseen,
 }
 
 /// The steps of the modules `roots`, in order. Refuses any module that we have no layer for.
-pub fn steps(roots: &[SavedModule]) -> Result<Vec<Step<'_>>> {
+pub fn steps(roots: &[PickledModule]) -> Result<Vec<ForwardStep<'_>>> {
     let mut steps = Vec::new();
     for (position, root) in roots.iter().enumerate() {
         if position > 0 {
-            steps.push(Step::Unseen);
+            steps.push(ForwardStep::Unseen);
         }
         add(root, &mut steps)?;
     }
@@ -42,11 +42,11 @@ pub fn steps(roots: &[SavedModule]) -> Result<Vec<Step<'_>>> {
 }
 
 /// The module's path and class, for a message.
-pub fn describe_module(module: &SavedModule) -> String {
+pub fn describe_module(module: &PickledModule) -> String {
     format!("{} ({})", describe_path(&module.path), module.class_name().escape_debug())
 }
 
-fn add<'a>(module: &'a SavedModule, steps: &mut Vec<Step<'a>>) -> Result<()> {
+fn add<'a>(module: &'a PickledModule, steps: &mut Vec<ForwardStep<'a>>) -> Result<()> {
     ensure!(
         !module.is_hooked,
         "{} has a forward hook, which may change what it gives; remove it before saving",
@@ -59,7 +59,7 @@ fn add<'a>(module: &'a SavedModule, steps: &mut Vec<Step<'a>>) -> Result<()> {
     let is_container = if module.is_from_torch() {
         matches!(class, "Module" | "ModuleList" | "ModuleDict")
     } else {
-        module.children.iter().any(SavedModule::has_weights)
+        module.children.iter().any(PickledModule::has_weights)
     };
     if is_container {
         return add_container(module, steps);
@@ -70,19 +70,19 @@ fn add<'a>(module: &'a SavedModule, steps: &mut Vec<Step<'a>>) -> Result<()> {
 }
 
 /// A module whose children are called by a `forward` that we cannot see.
-fn add_container<'a>(module: &'a SavedModule, steps: &mut Vec<Step<'a>>) -> Result<()> {
+fn add_container<'a>(module: &'a PickledModule, steps: &mut Vec<ForwardStep<'a>>) -> Result<()> {
     // A list that has layers with activations between them is there to be run in order.
     let is_run_in_order = module.children.iter().all(|child| index(&child.path).is_some())
-        && module.children.iter().any(SavedModule::has_weights)
-        && !module.children.iter().all(SavedModule::has_weights);
-    steps.push(Step::Unseen);
+        && module.children.iter().any(PickledModule::has_weights)
+        && !module.children.iter().all(PickledModule::has_weights);
+    steps.push(ForwardStep::Unseen);
     for child in &module.children {
         add(child, steps)?;
         if !is_run_in_order {
-            steps.push(Step::Unseen);
+            steps.push(ForwardStep::Unseen);
         }
     }
-    steps.push(Step::Unseen);
+    steps.push(ForwardStep::Unseen);
     for (name, attribute) in &module.attributes {
         let holder = format!("{} of {}", quoted(name), describe_module(module));
         match attribute {
@@ -98,7 +98,7 @@ fn add_container<'a>(module: &'a SavedModule, steps: &mut Vec<Step<'a>>) -> Resu
                         quoted(function)
                     );
                 };
-                steps.extend([Step::Activation(activation, module), Step::Unseen]);
+                steps.extend([ForwardStep::Activation(activation, module), ForwardStep::Unseen]);
             }
             _ => {}
         }
@@ -131,7 +131,7 @@ fn activation_named(name: &str) -> Option<Activation> {
 }
 
 /// `None` for a module that changes no value once the model is in `eval()` mode.
-fn torch_step(module: &SavedModule) -> Result<Option<Step<'_>>> {
+fn torch_step(module: &PickledModule) -> Result<Option<ForwardStep<'_>>> {
     let class = module.class_name();
     for (name, wanted, shown) in fixed_attributes(class) {
         if let Some(found) = module.attribute(name).filter(|&found| *found != wanted) {
@@ -139,13 +139,13 @@ fn torch_step(module: &SavedModule) -> Result<Option<Step<'_>>> {
         }
     }
     if LAYERS.contains(&class) {
-        return Ok(Some(Step::Layer(module)));
+        return Ok(Some(ForwardStep::Layer(module)));
     }
     if let Some(activation) = activation_named(class) {
-        return Ok(Some(Step::Activation(activation, module)));
+        return Ok(Some(ForwardStep::Activation(activation, module)));
     }
     match class {
-        "Unflatten" => Ok(Some(Step::Unflatten(module))),
+        "Unflatten" => Ok(Some(ForwardStep::Unflatten(module))),
         "Identity" | "Flatten" => Ok(None),
         _ if class.contains("Dropout") => Ok(None),
         _ => bail!("it has {}, which we have no layer for", describe_module(module)),
@@ -170,11 +170,11 @@ fn fixed_attributes(class: &str) -> Vec<(&'static str, Attribute, &'static str)>
 
 /// A class of the user's that has no layers in it. Only a name that means one thing can vouch for
 /// it.
-fn custom_step(module: &SavedModule) -> Result<Option<Step<'_>>> {
+fn custom_step(module: &PickledModule) -> Result<Option<ForwardStep<'_>>> {
     let class = module.class_name();
     // A tied layer has only a bias. Our `model.py` also wraps the LSTM.
     if module.tensors == ["bias"] || (class == "LSTM" && module.has_weights()) {
-        return Ok(Some(Step::Layer(module)));
+        return Ok(Some(ForwardStep::Layer(module)));
     }
     if module.tensors.is_empty() && module.children.is_empty() {
         if RESHAPES.contains(&class.to_lowercase().as_str()) || class.starts_with("Tied") {
@@ -182,7 +182,7 @@ fn custom_step(module: &SavedModule) -> Result<Option<Step<'_>>> {
         }
         // An attribute would be a frequency or a slope.
         if let Some(activation) = activation_named(class).filter(|_| module.attributes.is_empty()) {
-            return Ok(Some(Step::Activation(activation, module)));
+            return Ok(Some(ForwardStep::Activation(activation, module)));
         }
     }
     bail!(

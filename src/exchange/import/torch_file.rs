@@ -1,7 +1,7 @@
 //! The two containers that `torch.save` writes. Each has a pickle, and beside it the tensors'
 //! storages.
 
-use super::unpickle::{Id, Unpickled, Value};
+use super::unpickle::{Id, PickleValue, Unpickled};
 use crate::exchange::state::NamedTensor;
 use crate::util::files;
 use crate::util::text::quoted;
@@ -16,6 +16,7 @@ use zip::ZipArchive;
 /// The start of torch's magic number, with which the format before version 1.6 begins.
 const LEGACY_MAGIC: [&[u8]; 2] = [b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8", b"1195470371460388"];
 
+/// A file from `torch.save`: its pickle, and the bytes of its tensors.
 pub struct TorchFile<'a> {
     pub pickle: Unpickled,
     storages: Storages<'a>,
@@ -31,7 +32,7 @@ enum Storages<'a> {
 }
 
 /// A tensor whose values have not been read: a strided view of a storage.
-pub struct View {
+pub struct TensorView {
     storage: Storage,
     offset: usize,
     pub shape: Vec<usize>,
@@ -85,14 +86,14 @@ impl<'a> TorchFile<'a> {
         Ok(Self { pickle, storages: Storages::Legacy(storages) })
     }
 
-    /// Whether it is a tensor of any kind, also one that has no [`View`].
+    /// Whether it is a tensor of any kind, also one that has no [`TensorView`].
     pub fn is_tensor(&self, id: Id) -> bool {
         let is_rebuilder = |name: &str| name.starts_with("torch.") && name.contains("._rebuild_");
         self.pickle.class(id).is_some_and(is_rebuilder)
     }
 
     /// `None` unless it is a plain, dense tensor or a parameter that holds one.
-    pub fn view(&self, mut id: Id) -> Option<View> {
+    pub fn view(&self, mut id: Id) -> Option<TensorView> {
         let pickle = &self.pickle;
         if pickle.class(id)?.starts_with("torch._utils._rebuild_parameter") {
             id = *pickle.object(id)?.arguments.first()?;
@@ -111,7 +112,7 @@ impl<'a> TorchFile<'a> {
         // A seventh argument says that the stored values are to be negated or conjugated.
         let &[storage, offset, shape, strides] =
             arguments.first_chunk().filter(|_| is_dense && arguments.len() < 7)?;
-        Some(View {
+        Some(TensorView {
             storage: Storage::of(pickle, storage)?,
             offset: pickle.size(offset)?,
             shape: pickle.sizes(shape)?,
@@ -136,7 +137,7 @@ impl<'a> TorchFile<'a> {
     }
 }
 
-impl View {
+impl TensorView {
     pub fn is_float(&self) -> bool {
         matches!(self.storage.dtype(), Ok(Dtype::F16 | Dtype::BF16 | Dtype::F32 | Dtype::F64))
     }
@@ -165,7 +166,7 @@ impl View {
 impl Storage {
     /// From a persistent id: ("storage", class, key, device, number of elements).
     fn of(pickle: &Unpickled, id: Id) -> Option<Self> {
-        let Value::Persistent(record) = *pickle.value(id) else { return None };
+        let PickleValue::Persistent(record) = *pickle.value(id) else { return None };
         let &[kind, class, key] = pickle.items(record).first_chunk()?;
         let class = pickle.global(class)?.to_owned();
         let key = pickle.text(key)?.to_owned();

@@ -11,7 +11,8 @@ const MAX_VALUES: usize = 20_000_000;
 /// cycles.
 pub type Id = usize;
 
-pub enum Value {
+/// One Python value of a pickle, as data.
+pub enum PickleValue {
     None,
     Bool(bool),
     Int(i64),
@@ -21,14 +22,14 @@ pub enum Value {
     Global(String),
     /// Refers to data outside the pickle, such as a tensor's storage.
     Persistent(Id),
-    Object(Box<Object>),
+    Object(Box<PickleObject>),
     /// Bytes, or an integer beyond 64 bits.
     Other,
 }
 
 /// A tuple, a list, a set, a dict, or the result of a call.
 #[derive(Default)]
-pub struct Object {
+pub struct PickleObject {
     pub callable: Option<Id>,
     pub arguments: Vec<Id>,
     /// What `__setstate__` would be given, which is usually the dict of attributes.
@@ -38,8 +39,9 @@ pub struct Object {
     pub entries: Vec<(Id, Id)>,
 }
 
+/// All the values of a pickle. They refer to each other by index, since they may form rings.
 pub struct Unpickled {
-    values: Vec<Value>,
+    values: Vec<PickleValue>,
     pub root: Id,
 }
 
@@ -62,31 +64,31 @@ impl Unpickled {
         Ok(Self { values: machine.values, root })
     }
 
-    pub fn value(&self, id: Id) -> &Value {
+    pub fn value(&self, id: Id) -> &PickleValue {
         &self.values[id]
     }
 
-    pub fn values(&self) -> &[Value] {
+    pub fn values(&self) -> &[PickleValue] {
         &self.values
     }
 
-    pub fn object(&self, id: Id) -> Option<&Object> {
+    pub fn object(&self, id: Id) -> Option<&PickleObject> {
         match self.value(id) {
-            Value::Object(object) => Some(object),
+            PickleValue::Object(object) => Some(object),
             _ => None,
         }
     }
 
     pub fn text(&self, id: Id) -> Option<&str> {
         match self.value(id) {
-            Value::Text(text) => Some(text),
+            PickleValue::Text(text) => Some(text),
             _ => None,
         }
     }
 
     pub fn size(&self, id: Id) -> Option<usize> {
         match *self.value(id) {
-            Value::Int(number) => usize::try_from(number).ok(),
+            PickleValue::Int(number) => usize::try_from(number).ok(),
             _ => None,
         }
     }
@@ -100,10 +102,10 @@ impl Unpickled {
 
     pub fn global(&self, id: Id) -> Option<&str> {
         match self.value(id) {
-            Value::Global(name) => Some(name),
+            PickleValue::Global(name) => Some(name),
             // Before version 1.6, torch wrote a module's class as ("module", class, file, source).
-            Value::Persistent(record) => match self.value(*self.items(*record).get(1)?) {
-                Value::Global(name) => Some(name),
+            PickleValue::Persistent(record) => match self.value(*self.items(*record).get(1)?) {
+                PickleValue::Global(name) => Some(name),
                 _ => None,
             },
             _ => None,
@@ -137,8 +139,8 @@ impl Unpickled {
             pairs.extend(lists.map(|&[key, value]| (key, value)));
         }
         let named = |(key, value)| match self.value(key) {
-            Value::Text(text) => Some((text.clone(), value)),
-            Value::Int(number) => Some((number.to_string(), value)),
+            PickleValue::Text(text) => Some((text.clone(), value)),
+            PickleValue::Int(number) => Some((number.to_string(), value)),
             _ => None,
         };
         pairs.into_iter().filter_map(named).collect()
@@ -158,7 +160,7 @@ impl Unpickled {
 #[derive(Default)]
 struct Machine<'a> {
     input: &'a [u8],
-    values: Vec<Value>,
+    values: Vec<PickleValue>,
     stack: Vec<Id>,
     /// The height of the stack at each open MARK.
     marks: Vec<usize>,
@@ -214,37 +216,42 @@ impl<'a> Machine<'a> {
     }
 
     /// The value that an opcode pushes.
-    fn new_value(&mut self, opcode: u8) -> Result<Value> {
-        let text = |bytes| Value::Text(String::from_utf8_lossy(bytes).into_owned());
-        let sequence = |items| Value::Object(Box::new(Object { items, ..Object::default() }));
+    fn new_value(&mut self, opcode: u8) -> Result<PickleValue> {
+        let text = |bytes| PickleValue::Text(String::from_utf8_lossy(bytes).into_owned());
+        let sequence = |items| {
+            PickleValue::Object(Box::new(PickleObject { items, ..PickleObject::default() }))
+        };
         Ok(match opcode {
             // NONE, NEWTRUE and NEWFALSE
-            b'N' => Value::None,
-            0x88 => Value::Bool(true),
-            0x89 => Value::Bool(false),
+            b'N' => PickleValue::None,
+            0x88 => PickleValue::Bool(true),
+            0x89 => PickleValue::Bool(false),
             // INT and LONG
             b'I' | b'L' => match self.line()? {
-                "00" => Value::Bool(false),
-                "01" => Value::Bool(true),
-                digits => digits.trim_end_matches('L').parse().map_or(Value::Other, Value::Int),
+                "00" => PickleValue::Bool(false),
+                "01" => PickleValue::Bool(true),
+                digits => digits
+                    .trim_end_matches('L')
+                    .parse()
+                    .map_or(PickleValue::Other, PickleValue::Int),
             },
             // BININT, BININT1, BININT2, LONG1 and LONG4
             b'J' => signed(self.take(4)?),
-            b'K' => Value::Int(self.unsigned(1)? as i64),
-            b'M' => Value::Int(self.unsigned(2)? as i64),
+            b'K' => PickleValue::Int(self.unsigned(1)? as i64),
+            b'M' => PickleValue::Int(self.unsigned(2)? as i64),
             0x8a => signed(self.counted(1)?),
             0x8b => signed(self.counted(4)?),
             // FLOAT and BINFLOAT
-            b'F' => Value::Float(self.line()?.parse().context(DAMAGED)?),
-            b'G' => Value::Float(f64::from_be_bytes(self.bytes()?)),
+            b'F' => PickleValue::Float(self.line()?.parse().context(DAMAGED)?),
+            b'G' => PickleValue::Float(f64::from_be_bytes(self.bytes()?)),
             // SHORT_BINSTRING, SHORT_BINUNICODE, BINSTRING, BINUNICODE and BINUNICODE8
             b'U' | 0x8c => text(self.counted(1)?),
             b'T' | b'X' => text(self.counted(4)?),
             0x8d => text(self.counted(8)?),
             // SHORT_BINBYTES, BINBYTES, BINBYTES8 and BYTEARRAY8
-            b'C' => self.counted(1).map(|_| Value::Other)?,
-            b'B' => self.counted(4).map(|_| Value::Other)?,
-            0x8e | 0x96 => self.counted(8).map(|_| Value::Other)?,
+            b'C' => self.counted(1).map(|_| PickleValue::Other)?,
+            b'B' => self.counted(4).map(|_| PickleValue::Other)?,
+            0x8e | 0x96 => self.counted(8).map(|_| PickleValue::Other)?,
             // EMPTY_TUPLE, EMPTY_LIST, EMPTY_DICT and EMPTY_SET
             b')' | b']' | b'}' | 0x8f => sequence(Vec::new()),
             // TUPLE, LIST and FROZENSET
@@ -254,18 +261,18 @@ impl<'a> Machine<'a> {
             // DICT
             b'd' => {
                 let entries = pairs(&self.pop_to_mark()?);
-                Value::Object(Box::new(Object { entries, ..Object::default() }))
+                PickleValue::Object(Box::new(PickleObject { entries, ..PickleObject::default() }))
             }
             // GLOBAL and STACK_GLOBAL
-            b'c' => Value::Global(format!("{}.{}", self.line()?, self.line()?)),
+            b'c' => PickleValue::Global(format!("{}.{}", self.line()?, self.line()?)),
             0x93 => {
                 let name = self.pop()?;
                 let module = self.pop()?;
                 match (&self.values[module], &self.values[name]) {
-                    (Value::Text(module), Value::Text(name))
+                    (PickleValue::Text(module), PickleValue::Text(name))
                         if module.len() + name.len() < 1000 =>
                     {
-                        Value::Global(format!("{module}.{name}"))
+                        PickleValue::Global(format!("{module}.{name}"))
                     }
                     _ => bail!(DAMAGED),
                 }
@@ -273,14 +280,18 @@ impl<'a> Machine<'a> {
             // REDUCE, NEWOBJ, and NEWOBJ_EX, which also has keyword arguments
             b'R' | 0x81 | 0x92 => {
                 let call = self.pop_last(if opcode == 0x92 { 3 } else { 2 })?;
-                let Value::Object(arguments) = &self.values[call[1]] else { bail!(DAMAGED) };
+                let PickleValue::Object(arguments) = &self.values[call[1]] else { bail!(DAMAGED) };
                 // No call that matters here has more, and a damaged file could repeat a huge tuple.
                 let arguments = arguments.items.iter().copied().take(16).collect();
                 let callable = Some(call[0]);
-                Value::Object(Box::new(Object { callable, arguments, ..Object::default() }))
+                PickleValue::Object(Box::new(PickleObject {
+                    callable,
+                    arguments,
+                    ..PickleObject::default()
+                }))
             }
             // BINPERSID
-            b'Q' => Value::Persistent(self.pop()?),
+            b'Q' => PickleValue::Persistent(self.pop()?),
             // STRING, UNICODE and PERSID
             b'S' | b'V' | b'P' => {
                 bail!("it has pickle protocol 0, which torch.load cannot read either")
@@ -328,10 +339,10 @@ impl<'a> Machine<'a> {
         self.stack.last().copied().context(DAMAGED)
     }
 
-    fn top_object(&mut self) -> Result<&mut Object> {
+    fn top_object(&mut self) -> Result<&mut PickleObject> {
         let top = self.top()?;
         match &mut self.values[top] {
-            Value::Object(object) => Ok(object),
+            PickleValue::Object(object) => Ok(object),
             _ => bail!(DAMAGED),
         }
     }
@@ -356,10 +367,10 @@ fn pairs(items: &[Id]) -> Vec<(Id, Id)> {
 }
 
 /// A little-endian integer in two's complement.
-fn signed(bytes: &[u8]) -> Value {
+fn signed(bytes: &[u8]) -> PickleValue {
     let is_negative = bytes.last().is_some_and(|&byte| byte >= 0x80);
     let mut wide = if is_negative { [0xff; 8] } else { [0; 8] };
-    let Some(low) = wide.get_mut(..bytes.len()) else { return Value::Other };
+    let Some(low) = wide.get_mut(..bytes.len()) else { return PickleValue::Other };
     low.copy_from_slice(bytes);
-    Value::Int(i64::from_le_bytes(wide))
+    PickleValue::Int(i64::from_le_bytes(wide))
 }

@@ -19,13 +19,13 @@ const KEY_COUNT: usize = size_of::<BatchKeys>() / size_of::<u64>();
 
 /// Batches of one size: for each its keys, and then its rows.
 #[derive(Default)]
-pub struct Schedule {
+pub struct BatchSchedule {
     lines: Vec<i64>,
     batch_size: usize,
     highest_row: usize,
 }
 
-impl Schedule {
+impl BatchSchedule {
     pub fn push(&mut self, keys: BatchKeys, rows: &[usize]) {
         assert!(self.lines.is_empty() || rows.len() == self.batch_size);
         self.batch_size = rows.len();
@@ -68,6 +68,7 @@ impl MoveTable {
     }
 }
 
+/// The noise that `batches.cu` puts on a batch's inputs.
 pub enum CorruptionTable {
     Gaussian {
         deviation: f32,
@@ -118,7 +119,7 @@ impl Gpu {
     pub fn make_batches(
         &mut self,
         recipe: &BatchRecipe,
-        schedule: &Schedule,
+        schedule: &BatchSchedule,
         inputs: &Tensor,
         targets: Option<&Tensor>,
         code_noise: Option<&Tensor>,
@@ -167,14 +168,14 @@ impl Gpu {
     }
 
     /// Fills `[batch size, codes]` with the standard normal values of a schedule of one step.
-    pub fn make_code_noise(&mut self, schedule: &Schedule, code_noise: &Tensor) -> Result<()> {
+    pub fn make_code_noise(&mut self, schedule: &BatchSchedule, code_noise: &Tensor) -> Result<()> {
         self.run_schedule(Batches::zeroed(), schedule, Some(code_noise))
     }
 
     fn run_schedule(
         &mut self,
         mut job: Batches,
-        schedule: &Schedule,
+        schedule: &BatchSchedule,
         code_noise: Option<&Tensor>,
     ) -> Result<()> {
         if let Some(noise) = code_noise {

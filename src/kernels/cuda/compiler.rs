@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cudarc::nvrtc::{Ptx, result as nvrtc, sys};
 use std::ffi::{CStr, CString};
 
+/// CUDA sources that are compiled together.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Program {
     /// What every training needs.

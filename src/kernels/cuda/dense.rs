@@ -11,7 +11,7 @@ const TILE_COLUMNS: usize = 32;
 /// The batches of one launch hold about so many cells, so that they stay in the GPU's cache.
 const CELLS_IN_LAUNCH: usize = 1 << 22;
 
-/// In the order of `dense.cu`.
+/// The activations that `dense.cu` has, in the order of its enum.
 #[derive(Clone, Copy)]
 pub enum ActivationCode {
     Linear,
@@ -26,6 +26,7 @@ pub enum ActivationCode {
     Quadratic,
 }
 
+/// The losses that `dense.cu` has.
 #[derive(Clone, Copy)]
 pub enum CriterionCode {
     Squared,
@@ -47,6 +48,7 @@ fn padded(units: usize) -> usize {
     (units + 1).next_multiple_of(TILE_COLUMNS)
 }
 
+/// A network's weights, moments and buffers on the GPU, padded as `dense.cu` needs them.
 pub struct DenseNetwork {
     layers: Vec<DenseLayer>,
     /// For each layer, its padded weights and their two moments.
@@ -202,6 +204,7 @@ impl DenseNetwork {
                 unused: 0,
             };
         }
+        // The numbers are the places in the enum `Criterion` of `dense.cu`.
         let (criterion, ceiling) = match self.criterion {
             CriterionCode::Squared => (0, 0.0),
             CriterionCode::CrossEntropy => (1, 0.0),

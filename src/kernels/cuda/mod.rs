@@ -10,7 +10,7 @@ mod graph;
 mod libtorch;
 mod update;
 
-pub use batches::{BatchKeys, BatchRecipe, CorruptionTable, MoveTable, Schedule};
+pub use batches::{BatchKeys, BatchRecipe, BatchSchedule, CorruptionTable, MoveTable};
 pub use dense::{ActivationCode, CriterionCode, DenseLayer, DenseNetwork};
 pub use graph::Graph;
 pub use libtorch::load_cuda;

@@ -34,6 +34,7 @@ pub struct UpdateRule {
     pub gains: [f32; 2],
 }
 
+/// One parameter's share of an optimiser step on the GPU.
 pub struct ParameterUpdate<'a> {
     /// The weights, their two moments and their gradient. All lie in memory alike, with no gaps.
     pub tensors: [&'a Tensor; 4],

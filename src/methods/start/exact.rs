@@ -88,8 +88,9 @@ pub fn check_exact(plan: &Plan) -> Result<()> {
         bail!("PCA's output is linear, and model.output is {}", keyword(&output));
     }
     for (width, function) in stages {
-        let needed =
-            Carrier::of(function).context("a quadratic layer loses the codes' signs")?.units(dim);
+        let carrier = Carrier::of(function);
+        let why_not = || format!("a {} layer loses the codes' signs", keyword(&function));
+        let needed = carrier.with_context(why_not)?.units(dim);
         ensure!(
             width >= needed,
             "a {} layer needs {needed} units to carry {dim} codes, and one has {width}",

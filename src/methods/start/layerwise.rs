@@ -6,7 +6,7 @@ use crate::data::{Dataset, Statistics, Values};
 use crate::methods::TrainingRows;
 use crate::nn::objective::Objective;
 use crate::nn::{Layer, Network, Plan, Preprocess, Weights};
-use crate::train::{Examples, Length, TrainSpec, Training};
+use crate::train::{Examples, TrainSpec, Training, TrainingLength};
 use crate::util::rng::Rng;
 use anyhow::{Result, ensure};
 
@@ -30,7 +30,7 @@ pub fn by_pca(training: &Training, weights: &mut Weights) -> Result<()> {
 
 /// Greedy pretraining (Bengio et al. 2007), under the squared error.
 pub fn by_training(training: &Training, seed: u64, weights: &mut Weights) -> Result<()> {
-    let length = Length::Epochs(training.settings.pretrain_epochs);
+    let length = TrainingLength::Epochs(training.settings.pretrain_epochs);
     let settings = &TrainSpec { length, ..training.settings.clone() };
     let mut rng = Rng::for_pretraining(seed);
     stack(training, weights, |shallow, arrays| {

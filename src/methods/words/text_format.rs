@@ -1,7 +1,7 @@
 //! word2vec's text format, which gensim opens: a line of sizes, then a line for each symbol.
 
 use super::{Vocabulary, WordVectors};
-use crate::data::Tokens;
+use crate::data::TokenKind;
 use anyhow::{Context, Result, ensure};
 use ndarray::Array2;
 use rayon::prelude::*;
@@ -49,7 +49,7 @@ impl WordVectors {
             symbols.len()
         );
         let vectors = Array2::from_shape_vec((count, dim), values)?;
-        let vocabulary = Vocabulary { tokens: Tokens::Whitespace, columns: Vec::new(), symbols };
+        let vocabulary = Vocabulary { tokens: TokenKind::Whitespace, columns: Vec::new(), symbols };
         let outputs = Array2::zeros(vectors.dim());
         Self::new(vocabulary, [vectors, outputs])
     }

@@ -2,9 +2,9 @@
 
 use super::step::WordStep;
 use super::{Vocabulary, WordVectors};
-use crate::data::{Corpus, Tokens};
+use crate::data::{Corpus, TokenKind};
 use crate::kernels::{self, Matrix};
-use crate::train::{Epoch, Pace, Slot};
+use crate::train::{CheckpointSlot, CheckpointTimer, Epoch};
 use crate::util::noise::Noise;
 use crate::util::rng::Rng;
 use crate::util::workers::Progress;
@@ -23,13 +23,14 @@ const MAX_CELLS: usize = 250_000_000;
 
 /// The `words` settings, with a value in place of each `auto`.
 pub struct WordSpec {
-    pub tokens: Tokens,
+    pub tokens: TokenKind,
     pub window: usize,
     pub negatives: usize,
     pub min_count: usize,
     pub subsample: f64,
 }
 
+/// One run of skip-gram or CBOW over a corpus.
 pub struct WordTraining<'a> {
     pub corpus: &'a Corpus,
     pub settings: &'a WordSpec,
@@ -42,7 +43,7 @@ pub struct WordTraining<'a> {
     pub seed: u64,
     pub progress: &'a Progress,
     /// Where checkpoints go. Training resumes from one that is there.
-    pub checkpoint: Option<Slot<'a>>,
+    pub checkpoint: Option<CheckpointSlot<'a>>,
 }
 
 /// The tables by which tokens are subsampled and negatives are drawn.
@@ -97,7 +98,7 @@ impl WordTraining<'_> {
             history = stored;
             step.tables.iter_mut().zip(&tables).for_each(|(to, from)| to.view_mut().assign(from));
         }
-        let mut pace = Pace::new(self.checkpoint);
+        let mut pace = CheckpointTimer::new(self.checkpoint);
         self.progress.begin_training();
         self.progress.advance((history.len() - 1) * (self.corpus.tokens.len() / CHUNK_TOKENS))?;
         for epoch in history.len() - 1..self.epochs {

@@ -1,7 +1,7 @@
 //! Fitted word vectors and their vocabulary.
 
-use crate::data::{Column, Corpus, DataSettings, Dataset, Precision, Schema, Tokens, Values};
-use crate::nn::{Layer, Layout, Link, Plan, Weights};
+use crate::data::{Column, Corpus, DataSettings, Dataset, Precision, Schema, TokenKind, Values};
+use crate::nn::{Layer, LayerSizes, Layout, Plan, Weights};
 use crate::util::text::{self, counted};
 use anyhow::{Result, ensure};
 use ndarray::{Array2, ArrayView2, Axis};
@@ -12,7 +12,7 @@ use std::path::Path;
 /// The symbols that have vectors, and how to find them in a file.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Vocabulary {
-    pub tokens: Tokens,
+    pub tokens: TokenKind,
     /// The columns whose cells are the symbols, if those come from a table.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
@@ -20,6 +20,7 @@ pub struct Vocabulary {
     pub symbols: Vec<String>,
 }
 
+/// A fitted skip-gram or CBOW model.
 #[derive(Clone)]
 pub struct WordVectors {
     pub vocabulary: Vocabulary,
@@ -58,7 +59,8 @@ impl WordVectors {
     /// From a symbol's index to its vector, and from there to a score for each symbol.
     pub fn plan(&self) -> Plan {
         let (symbols, dim) = self.tables[0].dim();
-        let decoder = vec![Layer::Linear(Link { no_bias: true, ..Link::new(dim, symbols) })];
+        let decoder =
+            vec![Layer::Linear(LayerSizes { no_bias: true, ..LayerSizes::new(dim, symbols) })];
         Plan {
             inputs: 1,
             layout: Layout::Symbol,
@@ -74,8 +76,8 @@ impl WordVectors {
     /// A text file is read as lines of words, also for vectors of a table's cells.
     pub fn read(&self, path: &Path, settings: &DataSettings) -> Result<Corpus> {
         let Vocabulary { tokens, columns, .. } = &self.vocabulary;
-        let listed = *tokens == Tokens::Cells && crate::util::files::extension(path) == "txt";
-        Corpus::load(path, if listed { Tokens::Whitespace } else { *tokens }, settings, columns)
+        let listed = *tokens == TokenKind::Cells && crate::util::files::extension(path) == "txt";
+        Corpus::load(path, if listed { TokenKind::Whitespace } else { *tokens }, settings, columns)
     }
 
     /// For each sentence, the mean of the vectors of its known symbols; zero if it has none.

@@ -5,6 +5,7 @@ use crate::util::text::require;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+/// The `score` section of the settings, for anomaly scores.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ScoreSettings {

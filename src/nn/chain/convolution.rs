@@ -4,7 +4,7 @@
 //! In a convolution, a patch of the input is what the filter covers, and a patch of the output is
 //! one pixel. In a transposed convolution it is the other way round.
 
-use super::weight::{FilterGradients, Weight};
+use super::weight::{FilterGradients, WeightMatrix};
 use crate::kernels::{self, Image, Matrix, Window};
 use crate::nn::{Filter, Layer, Layout, Plan};
 use pulp::Simd;
@@ -30,6 +30,7 @@ thread_local! {
     static WORKSPACE: Cell<Workspace> = Cell::default();
 }
 
+/// The geometry and the bias of one convolution, as our kernels take them.
 pub struct Convolution {
     pub kernel: [usize; 2],
     pub transposed: bool,
@@ -110,7 +111,7 @@ impl Convolution {
     pub fn forward<S: Simd>(
         &self,
         simd: S,
-        weight: &Weight,
+        weight: &WeightMatrix,
         widens: bool,
         inputs: &Matrix,
         outputs: &mut Matrix,
@@ -133,7 +134,7 @@ impl Convolution {
     pub fn backward<S: Simd>(
         &self,
         simd: S,
-        weight: &Weight,
+        weight: &WeightMatrix,
         widens: bool,
         [inputs, deltas]: [&Matrix; 2],
         mut input_gradient: Option<&mut Matrix>,

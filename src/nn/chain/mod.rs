@@ -5,10 +5,10 @@ mod convolution;
 mod weight;
 
 pub use convolution::Convolution;
-pub use weight::{Scratch, Weight};
+pub use weight::{Scratch, WeightMatrix};
 
 use super::layer::product;
-use super::{Activation, Layer, Layout, Link, Plan, Weights};
+use super::{Activation, Layer, LayerSizes, Layout, Plan, Weights};
 use crate::kernels::{self, Lanes, Matrix, vectors, vectors_mut};
 use ndarray::{ArrayD, ArrayView2, arr1};
 use pulp::Simd;
@@ -19,7 +19,7 @@ const MAX_PIXELS: usize = 128 * 128;
 
 /// A layer with weights, and the activation after it.
 pub struct Stage {
-    pub link: Link,
+    pub link: LayerSizes,
     /// The number of values in a row of its input, and in one of its output.
     pub widths: [usize; 2],
     pub convolution: Option<Convolution>,
@@ -105,11 +105,11 @@ fn activate_row<S: Simd>(
     }
 }
 
-/// The stages of the encoder and then of the decoder, with their weights.
+/// A network laid out for our own kernels: the stages of the encoder and then of the decoder.
 pub struct Chain {
     /// Each is `[narrow, wide]`: `[outputs, inputs]` if its layer narrows, and the transpose if it
     /// widens. So two tied layers use one matrix as it is.
-    pub matrices: Vec<Weight>,
+    pub matrices: Vec<WeightMatrix>,
     pub stages: Vec<Stage>,
     /// The number of stages in the encoder.
     pub depth: usize,
@@ -182,7 +182,7 @@ impl Chain {
                 let flat = array.to_shape(shape).expect("the sizes agree");
                 let stored =
                     Matrix::from_view(if stage.is_transposed() { flat.t() } else { flat.view() });
-                chain.matrices.push(Weight::new(stored, convolves));
+                chain.matrices.push(WeightMatrix::new(stored, convolves));
             }
             if !link.no_bias {
                 stage

@@ -16,13 +16,14 @@ pub struct Scratch {
 /// The gradients of a convolution's parameters, summed over the rows of the last backward pass.
 #[derive(Default)]
 pub struct FilterGradients {
-    /// In the layout of [`Weight::stored`].
+    /// In the layout of [`WeightMatrix::stored`].
     pub filters: Matrix,
     /// `[1, channels]`.
     pub bias: Matrix,
 }
 
-pub struct Weight {
+/// One layer's weights, with the copies of them that some products take.
+pub struct WeightMatrix {
     /// `[narrow, wide]`, in f32. This is what the optimiser updates.
     pub stored: Matrix,
     /// Kept for a convolution's filters. They are small and are used at many places, so it pays to
@@ -32,7 +33,7 @@ pub struct Weight {
     bf16_copies: Option<(Bf16, [Matrix; 2])>,
 }
 
-impl Weight {
+impl WeightMatrix {
     pub fn new(stored: Matrix, is_filter: bool) -> Self {
         let mut weight =
             Self { stored, transposed: is_filter.then(Matrix::default), bf16_copies: None };

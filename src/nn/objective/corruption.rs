@@ -7,7 +7,7 @@ use crate::nn::{Bounds, Preprocess};
 use crate::util::noise::Noise;
 use pulp::Simd;
 
-/// In the network's units.
+/// Puts the noise of a denoising autoencoder on rows, in the network's units.
 pub enum Corrupter {
     Gaussian {
         deviation: f32,

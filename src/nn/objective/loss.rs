@@ -5,6 +5,8 @@ use crate::nn::Activation;
 use pulp::Simd;
 use tch::{Reduction, Tensor};
 
+/// The loss of one cell, with its parameter in the network's units. Near a residual `r` of zero,
+/// a loss on residuals is `r²`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Criterion {
     Squared,

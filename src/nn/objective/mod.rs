@@ -22,7 +22,7 @@ pub(crate) use shift::suits_shifts;
 
 /// Which noise a pass gets.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Draw {
+pub enum NoiseDraw {
     /// That of this training step.
     Step(usize),
     /// The same at every epoch, so that validation compares like with like.
@@ -33,7 +33,7 @@ pub enum Draw {
 
 /// What noise is for. Each purpose has its own stream.
 #[derive(Clone, Copy)]
-pub(crate) enum Purpose {
+pub(crate) enum NoisePurpose {
     Corruption,
     Binarization,
     Code,
@@ -43,7 +43,7 @@ pub(crate) enum Purpose {
     Companion,
 }
 
-/// Settled settings, in the units of one network.
+/// All that training minimises: an [`ObjectiveSpec`], put into the units of one network.
 pub struct Objective {
     pub settings: ObjectiveSpec,
     criterion: Criterion,
@@ -105,20 +105,20 @@ impl Objective {
         self.criterion == Criterion::CrossEntropy
     }
 
-    pub(crate) fn criterion(&self, draw: Draw) -> Criterion {
+    pub(crate) fn criterion(&self, draw: NoiseDraw) -> Criterion {
         match draw {
-            Draw::Clean if self.takes_logits() => Criterion::SquaredAfterSigmoid,
-            Draw::Clean => Criterion::Squared,
-            Draw::Step(_) | Draw::Fixed => self.criterion,
+            NoiseDraw::Clean if self.takes_logits() => Criterion::SquaredAfterSigmoid,
+            NoiseDraw::Clean => Criterion::Squared,
+            NoiseDraw::Step(_) | NoiseDraw::Fixed => self.criterion,
         }
     }
 
     /// The parent of each row's stream.
-    pub(crate) fn noise(&self, purpose: Purpose, draw: Draw) -> Option<Noise> {
+    pub(crate) fn noise(&self, purpose: NoisePurpose, draw: NoiseDraw) -> Option<Noise> {
         let index = match draw {
-            Draw::Step(step) => step as u64 + 1,
-            Draw::Fixed => 0,
-            Draw::Clean => return None,
+            NoiseDraw::Step(step) => step as u64 + 1,
+            NoiseDraw::Fixed => 0,
+            NoiseDraw::Clean => return None,
         };
         Some(self.noise.child(purpose as u64).child(index))
     }

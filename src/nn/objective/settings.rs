@@ -3,6 +3,7 @@
 use crate::util::auto::Auto;
 use serde::{Deserialize, Serialize};
 
+/// The `objective` section of the settings: the loss, the noise and the penalties.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ObjectiveSettings {
@@ -61,6 +62,7 @@ impl Default for ObjectiveSettings {
     }
 }
 
+/// The values of `objective.loss`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Loss {
@@ -69,6 +71,7 @@ pub enum Loss {
     Correntropy,
 }
 
+/// The values of `objective.noise`: what a denoising autoencoder does to its inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Corruption {
@@ -78,6 +81,7 @@ pub enum Corruption {
     Masking,
 }
 
+/// The values of `objective.latent`: whether the codes are held to a prior, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Latent {

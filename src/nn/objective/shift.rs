@@ -14,6 +14,7 @@ struct Move {
     offsets: Vec<f32>,
 }
 
+/// Augments training images by moving some of them one pixel.
 pub struct Shifter {
     share: f64,
     /// Both ways along each side that is longer than a pixel.

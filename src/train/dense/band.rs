@@ -1,14 +1,14 @@
 //! Some rows of a parameter, which the optimiser updates as their gradient arrives.
 
-use crate::kernels::{self, GradientSink, LINE, Lanes, Line, Matrix, vectors, vectors_mut};
+use crate::kernels::{self, CacheLine, GradientSink, LINE, Lanes, Matrix, vectors, vectors_mut};
 use crate::train::optimizer::{LaneUpdate, Update};
 use pulp::Simd;
 use std::ops::Range;
 
 /// Consecutive rows of a parameter and of the optimiser's two moments. One thread owns each band.
-pub struct Band<'a> {
+pub struct WeightBand<'a> {
     /// The values, the first moments and the second moments.
-    lines: [&'a mut [Line]; 3],
+    lines: [&'a mut [CacheLine]; 3],
     /// Which rows of the parameter these are.
     pub rows: Range<usize>,
     /// The cache lines from one row to the next.
@@ -27,7 +27,7 @@ pub struct Contraction<'a> {
     pub units_are_columns: bool,
 }
 
-impl<'a> Band<'a> {
+impl<'a> WeightBand<'a> {
     /// The parameter's values from `row` on, and the number of values from one row to the next.
     pub fn values(&self, row: usize) -> (&[f32], usize) {
         let first_line = (row - self.rows.start) * self.stride;
@@ -71,10 +71,10 @@ impl<'a> Band<'a> {
     }
 }
 
-impl<S: Simd> GradientSink<S> for Band<'_> {
+impl<S: Simd> GradientSink<S> for WeightBand<'_> {
     #[inline(always)]
     fn expect(&self, row: usize, columns: Range<usize>) {
-        let vectors_per_line = size_of::<Line>() / size_of::<S::f32s>();
+        let vectors_per_line = size_of::<CacheLine>() / size_of::<S::f32s>();
         for line in columns.start / vectors_per_line..columns.end.div_ceil(vectors_per_line) {
             for lines in &self.lines {
                 kernels::prefetch(&lines[(row - self.rows.start) * self.stride + line]);
@@ -84,7 +84,7 @@ impl<S: Simd> GradientSink<S> for Band<'_> {
 
     #[inline(always)]
     fn take(&mut self, simd: S, row: usize, column: usize, gradient: &[S::f32s]) {
-        let vectors_per_line = size_of::<Line>() / size_of::<S::f32s>();
+        let vectors_per_line = size_of::<CacheLine>() / size_of::<S::f32s>();
         let start = (row - self.rows.start) * self.stride * vectors_per_line + column;
         let span = start..start + gradient.len();
         let update = self.update;
@@ -116,7 +116,7 @@ impl<S: Simd> GradientSink<S> for Band<'_> {
 #[inline(always)]
 pub fn sum_rows<'a, S: Simd>(
     simd: S,
-    rows: impl Iterator<Item = &'a [Line]>,
+    rows: impl Iterator<Item = &'a [CacheLine]>,
     sums: &mut Vec<S::f32s>,
 ) {
     sums.clear();

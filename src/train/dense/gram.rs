@@ -12,8 +12,8 @@
 //! The constant `c` keeps large terms from cancelling. The gradients need only `R V` and `Rᵀ H`,
 //! which come from sparse products with `S` and from the small matrices `VᵀV` and `LᵀH`.
 
-use super::band::{Band, sum_rows};
-use super::zeros::Pattern;
+use super::band::{WeightBand, sum_rows};
+use super::zeros::SparsityPattern;
 use crate::kernels::{self, GradientSink, Lanes, Matrix, vectors, vectors_mut};
 use crate::nn::Activation;
 use crate::nn::chain::Chain;
@@ -48,7 +48,7 @@ struct Offsets {
 
 /// The terms that depend on the rows of one part of the batch.
 #[derive(Default)]
-pub struct Factors {
+pub struct GramFactors {
     /// `L`, `[rows, hidden]`.
     centred: Matrix,
     /// `H` and a column of ones, times `-2 / batch size`. The ones give the bias its gradient.
@@ -59,10 +59,10 @@ pub struct Factors {
 
 /// What one part of the batch adds to the gradient of `V`.
 pub struct GramOperands<'a> {
-    pub factors: &'a Factors,
+    pub factors: &'a GramFactors,
     /// The network's inputs, and where they differ from the background.
     pub inputs: &'a Matrix,
-    pub pattern: &'a Pattern,
+    pub pattern: &'a SparsityPattern,
 }
 
 /// Stores a product whose row `first` is row 0 of `sums`.
@@ -178,10 +178,10 @@ impl Gram {
     pub fn backward<S: Simd>(
         &self,
         simd: S,
-        (pattern, rows): (&Pattern, &Matrix),
+        (pattern, rows): (&SparsityPattern, &Matrix),
         [weights, inputs]: [&Matrix; 2],
         scale: f32,
-        Factors { centred, scaled_inputs, centred_gram }: &mut Factors,
+        GramFactors { centred, scaled_inputs, centred_gram }: &mut GramFactors,
         (gradient, losses): (&mut Matrix, &mut Vec<f32>),
     ) {
         let count = inputs.rows();
@@ -238,8 +238,8 @@ impl Gram {
         &self,
         simd: S,
         parts: impl Iterator<Item = GramOperands<'a>> + Clone,
-        band: &mut Band,
-        bias: Option<Band>,
+        band: &mut WeightBand,
+        bias: Option<WeightBand>,
     ) {
         let width = self.matrix.width();
         let features = band.rows.clone();

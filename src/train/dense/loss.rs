@@ -1,19 +1,19 @@
 //! One row's loss. Each function replaces the output by the loss's gradient, times `scale`.
 
-use crate::kernels::{Lanes, Line, Matrix, vectors, vectors_mut};
+use crate::kernels::{CacheLine, Lanes, Matrix, vectors, vectors_mut};
 use crate::nn::Preprocess;
 use crate::nn::objective::Criterion;
 use pulp::Simd;
 
 /// The range and the extent of the network's output. Each matrix is `[1, features]`.
-pub struct Limits {
+pub struct OutputLimits {
     /// The lower and the upper bound, if the output is clamped.
     clamp: Option<[Matrix; 2]>,
     /// One for each feature and zero in the padding, where a logit of zero would have a loss.
     is_feature: Matrix,
 }
 
-impl Limits {
+impl OutputLimits {
     pub fn new(preprocess: &Preprocess) -> Self {
         let clamp = preprocess
             .clamp
@@ -29,9 +29,9 @@ impl Limits {
 pub fn of_cells<S: Simd>(
     simd: S,
     criterion: Criterion,
-    outputs: &mut [Line],
-    targets: &[Line],
-    limits: &Limits,
+    outputs: &mut [CacheLine],
+    targets: &[CacheLine],
+    limits: &OutputLimits,
     scale: f32,
 ) -> f32 {
     let bounds = limits

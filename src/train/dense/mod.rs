@@ -19,17 +19,17 @@ use super::code::{self, CodeStage, Jacobian};
 use super::{Engine, Examples, OptimizerState, Step, Update};
 use crate::kernels::{self, Bf16, Matrix};
 use crate::nn::chain::Chain;
-use crate::nn::objective::Draw;
+use crate::nn::objective::NoiseDraw;
 use crate::nn::torch::TorchThreads;
 use crate::nn::{Activation, Plan, Weights};
 use anyhow::Result;
 use gram::Gram;
-use loss::Limits;
-use part::{Part, Pass, Phase, Work};
+use loss::OutputLimits;
+use part::{BatchPart, Pass, Phase, PhaseJob};
 use pulp::Arch;
 use rayon::prelude::*;
 use tch::{Device, Tensor};
-use zeros::{Operand, SparsityPlan};
+use zeros::{SparseOperand, SparsityPlan};
 
 /// The most rows in a part, so that its activations stay in the cache.
 const PART_ROWS: usize = 128;
@@ -43,11 +43,12 @@ const WORK_PER_THREAD: usize = 1_000_000;
 /// Gathering a feature and taking its loss, less passing it between cores, in multiplications.
 const WORK_PER_FEATURE: usize = 12;
 
+/// The step that computes gradients with our own CPU kernels.
 pub struct DenseStep<'a> {
     examples: Examples<'a>,
     chain: Chain,
     moments: [Chain; 2],
-    limits: Limits,
+    limits: OutputLimits,
     code: Option<CodeStage<'a>>,
     /// Our tensors are small, and libtorch's idle threads would spin beside ours.
     _threads: TorchThreads,
@@ -55,7 +56,7 @@ pub struct DenseStep<'a> {
     pull: Option<Matrix>,
     sparsity: SparsityPlan,
     gram: Option<Gram>,
-    parts: Vec<Part>,
+    parts: Vec<BatchPart>,
     /// Of a row.
     work: usize,
     arch: Arch,
@@ -77,9 +78,10 @@ impl<'a> DenseStep<'a> {
         (arch, bf16): (Arch, Option<Bf16>),
     ) -> Result<Self> {
         let sparsity = SparsityPlan::new(plan, &examples, rows, batch_size, bf16.is_some());
-        let widens = |stage: usize| sparsity.sparse[stage].map(|operand| operand == Operand::Input);
+        let widens =
+            |stage: usize| sparsity.sparse[stage].map(|operand| operand == SparseOperand::Input);
         let (mut chain, mut code) = (Chain::new(plan, weights, widens), None);
-        let gram = (sparsity.sparse.last() == Some(&Some(Operand::Target)))
+        let gram = (sparsity.sparse.last() == Some(&Some(SparseOperand::Target)))
             .then(|| Gram::new(chain.stages[chain.stages.len() - 2].activation));
         if examples.objective.settings.acts_on_codes() {
             code = Some(CodeStage::new(plan, examples.objective, state, Device::Cpu)?);
@@ -96,7 +98,7 @@ impl<'a> DenseStep<'a> {
             examples,
             chain,
             moments: state.moments.each_ref().map(|moment| Chain::new(plan, moment, widens)),
-            limits: Limits::new(examples.preprocess),
+            limits: OutputLimits::new(examples.preprocess),
             code,
             pull: None,
             gram,
@@ -116,7 +118,7 @@ impl<'a> DenseStep<'a> {
     fn pass(
         &mut self,
         rows: &[usize],
-        draw: Draw,
+        draw: NoiseDraw,
         update: Option<&Update>,
     ) -> Result<(f64, usize)> {
         let threads = self.threads(rows.len());
@@ -128,7 +130,7 @@ impl<'a> DenseStep<'a> {
         let size = if convolves { IMAGE_PART_ROWS } else { size };
         let count = rows.len().div_ceil(size);
         if self.parts.len() < count {
-            self.parts.resize_with(count, || Part::new(&self.chain, self.code.is_some()));
+            self.parts.resize_with(count, || BatchPart::new(&self.chain, self.code.is_some()));
         }
         let (parts, arch) = (&mut self.parts[..count], self.arch);
         let gradient_scale = update.map(|_| 1.0 / rows.len() as f32);
@@ -144,10 +146,10 @@ impl<'a> DenseStep<'a> {
             draw,
             gradient_scale,
         };
-        let run = |parts: &mut [Part], phase| {
+        let run = |parts: &mut [BatchPart], phase| {
             let work =
                 parts.par_iter_mut().zip(rows.par_chunks(size)).with_min_len(count / threads);
-            work.for_each(|(part, rows)| arch.dispatch(Work { pass, phase, part, rows }));
+            work.for_each(|(part, rows)| arch.dispatch(PhaseJob { pass, phase, part, rows }));
         };
         run(parts, Phase::Start);
         let mut total = 0.0;
@@ -245,7 +247,7 @@ impl Step for DenseStep<'_> {
         Ok(Some(loss))
     }
 
-    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> Result<f64> {
+    fn evaluate(&mut self, rows: &[usize], draw: NoiseDraw) -> Result<f64> {
         Ok(self.pass(rows, draw, None)?.0)
     }
 

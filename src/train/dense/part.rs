@@ -2,13 +2,13 @@
 //!
 //! A *delta* is the gradient of the loss at a stage's output, before the activation.
 
-use super::gram::{Factors, Gram, GramOperands};
-use super::loss::{self, Limits};
-use super::zeros::{Operand, Pattern, SparsityPlan};
+use super::gram::{Gram, GramFactors, GramOperands};
+use super::loss::{self, OutputLimits};
+use super::zeros::{SparseOperand, SparsityPattern, SparsityPlan};
 use crate::kernels::{self, Matrix, vectors, vectors_mut};
 use crate::nn::Activation;
 use crate::nn::chain::{Chain, Scratch};
-use crate::nn::objective::{Criterion, Draw};
+use crate::nn::objective::{Criterion, NoiseDraw};
 use crate::train::examples::Batch;
 use crate::train::{Examples, Target};
 use pulp::Simd;
@@ -62,18 +62,18 @@ impl Segment {
             let [input, output, ..] = &mut self.values[position..] else { break };
             let StageWorkspace { pattern, scratch } = &mut workspaces[index];
             match sparsity.sparse[index] {
-                Some(Operand::Input) => {
+                Some(SparseOperand::Input) => {
                     let background = (index == 0).then_some(&sparsity.background);
                     let weights = &chain.matrices[stage.matrix].stored;
                     pattern.expand(simd, input, background, weights, output);
                 }
-                Some(Operand::Target) => {
+                Some(SparseOperand::Target) => {
                     // Only validation forms this output, and only then is there a transpose.
                     let transposed = pass.gram.and_then(|gram| gram.transposed_weights.as_ref());
                     let Some(transposed) = transposed else { return };
                     kernels::expand(simd, input, transposed, output);
                 }
-                Some(Operand::Gradient) | None => {
+                Some(SparseOperand::Gradient) | None => {
                     chain.multiply(simd, stage, input, output, scratch, &[])
                 }
             }
@@ -110,9 +110,9 @@ impl Segment {
                     &mut scratch.gradients,
                 ),
                 // `Gram::backward` has already written this one.
-                (None, _) if sparsity.sparse[index] == Some(Operand::Target) => {}
+                (None, _) if sparsity.sparse[index] == Some(SparseOperand::Target) => {}
                 (None, Some(input_gradient))
-                    if sparsity.sparse[index] == Some(Operand::Gradient) =>
+                    if sparsity.sparse[index] == Some(SparseOperand::Gradient) =>
                 {
                     pattern.expand(simd, delta, None, &weight.stored, input_gradient)
                 }
@@ -135,18 +135,18 @@ impl Segment {
 
 /// What a stage's forward and backward passes leave for the update of its weights.
 pub struct StageWorkspace {
-    pub pattern: Pattern,
+    pub pattern: SparsityPattern,
     pub scratch: Scratch,
 }
 
 /// The buffers for one part of a batch. They are allocated once, and serve every step.
-pub struct Part {
+pub struct BatchPart {
     /// The whole chain or, where the objective acts on the codes, its encoder and its decoder.
     pub segments: Vec<Segment>,
     /// One for each stage.
     pub workspaces: Vec<StageWorkspace>,
     /// Used only if the last stage is trained through [`Gram`].
-    factors: Factors,
+    factors: GramFactors,
     /// Filled only if they differ from the inputs, as under corruption.
     targets: Matrix,
     batch: Batch,
@@ -154,7 +154,7 @@ pub struct Part {
     pub losses: Vec<f32>,
 }
 
-impl Part {
+impl BatchPart {
     /// With `stops_at_codes`, the encoder and the decoder are separate segments.
     pub fn new(chain: &Chain, stops_at_codes: bool) -> Self {
         let cut = if stops_at_codes { chain.depth } else { 0 };
@@ -162,14 +162,14 @@ impl Part {
             [0..cut, cut..chain.stages.len()].into_iter().filter(|stages| !stages.is_empty());
         let segments: Vec<_> = ranges.map(|stages| Segment::new(chain, stages)).collect();
         let workspaces = chain.stages.iter().map(|stage| StageWorkspace {
-            pattern: Pattern::new(&chain.matrices[stage.matrix].stored),
+            pattern: SparsityPattern::new(&chain.matrices[stage.matrix].stored),
             scratch: Scratch::default(),
         });
         Self {
             targets: segments[0].values[0].clone(),
             segments,
             workspaces: workspaces.collect(),
-            factors: Factors::default(),
+            factors: GramFactors::default(),
             batch: Batch::default(),
             losses: Vec::new(),
         }
@@ -208,23 +208,23 @@ pub enum Phase {
 pub struct Pass<'a> {
     pub examples: &'a Examples<'a>,
     pub chain: &'a Chain,
-    pub limits: &'a Limits,
+    pub limits: &'a OutputLimits,
     pub sparsity: &'a SparsityPlan,
     pub gram: Option<&'a Gram>,
-    pub draw: Draw,
+    pub draw: NoiseDraw,
     /// One over the batch's size when training. `None` computes the losses alone.
     pub gradient_scale: Option<f32>,
 }
 
 /// One phase for one part, in the form that [`pulp::Arch::dispatch`] takes.
-pub struct Work<'a> {
+pub struct PhaseJob<'a> {
     pub pass: &'a Pass<'a>,
     pub phase: Phase,
-    pub part: &'a mut Part,
+    pub part: &'a mut BatchPart,
     pub rows: &'a [usize],
 }
 
-impl pulp::WithSimd for Work<'_> {
+impl pulp::WithSimd for PhaseJob<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -252,7 +252,7 @@ impl pulp::WithSimd for Work<'_> {
     }
 }
 
-impl Part {
+impl BatchPart {
     /// Finds each row's loss, and replaces the network's output by the loss's gradient.
     #[inline(always)]
     fn take_losses<S: Simd>(&mut self, simd: S, pass: &Pass, rows: &[usize]) {

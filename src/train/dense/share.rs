@@ -1,10 +1,10 @@
 //! The second phase of a step: each thread sums the gradient of its share of the parameters over
 //! all parts of the batch, and has the optimiser apply it.
 
-use super::band::{Band, Contraction, sum_rows};
+use super::band::{Contraction, WeightBand, sum_rows};
 use super::gram::Gram;
-use super::part::Part;
-use super::zeros::{Operand, Pattern, SparsityPlan};
+use super::part::BatchPart;
+use super::zeros::{SparseOperand, SparsityPattern, SparsityPlan};
 use crate::kernels::{self, Bf16, GradientSink, LINE, Matrix};
 use crate::nn::chain::Chain;
 use crate::train::optimizer::Update;
@@ -33,13 +33,13 @@ enum Gradient {
 }
 
 /// The bands that one thread updates.
-pub struct Share<'a> {
-    parts: &'a [Part],
+pub struct ThreadShare<'a> {
+    parts: &'a [BatchPart],
     sparsity: &'a SparsityPlan,
     gram: Option<&'a Gram>,
     /// The band of the last layer's bias that [`Gradient::Gram`] updates with the weights.
-    gram_bias: Option<Band<'a>>,
-    bands: Vec<(Gradient, Band<'a>)>,
+    gram_bias: Option<WeightBand<'a>>,
+    bands: Vec<(Gradient, WeightBand<'a>)>,
 }
 
 /// Gives each of `threads` threads a band of every weight matrix. The last thread has the smallest
@@ -50,16 +50,16 @@ pub struct Share<'a> {
 pub fn divide<'a>(
     chain: &'a mut Chain,
     [first, second]: &'a mut [Chain; 2],
-    parts: &'a [Part],
+    parts: &'a [BatchPart],
     (sparsity, gram): (&'a SparsityPlan, Option<&'a Gram>),
     contraction: Option<&'a Matrix>,
     update: &Update,
     threads: usize,
-) -> Vec<Share<'a>> {
+) -> Vec<ThreadShare<'a>> {
     let mut shares: Vec<_> = (0..threads)
-        .map(|_| Share { parts, sparsity, gram, gram_bias: None, bands: Vec::new() })
+        .map(|_| ThreadShare { parts, sparsity, gram, gram_bias: None, bands: Vec::new() })
         .collect();
-    let is_gram = |stage: usize| sparsity.sparse[stage] == Some(Operand::Target);
+    let is_gram = |stage: usize| sparsity.sparse[stage] == Some(SparseOperand::Target);
     // With `Gram`, a band of weight rows goes with the same cache lines of the bias.
     let band_size = |total: usize, stage| {
         total.div_ceil(threads).next_multiple_of(if is_gram(stage) { LINE } else { 2 })
@@ -88,7 +88,8 @@ pub fn divide<'a>(
         };
         let height = band_size(values.stored.rows(), owner.stage);
         let parameter = [values, first, second].map(|weight| &mut weight.stored);
-        for (share, mut band) in shares.iter_mut().zip(Band::split(parameter, update, height)) {
+        for (share, mut band) in shares.iter_mut().zip(WeightBand::split(parameter, update, height))
+        {
             band.contraction = contraction;
             share.bands.push((gradient.clone(), band));
         }
@@ -105,19 +106,19 @@ pub fn divide<'a>(
         };
         let bias = [&mut stage.bias, &mut first.bias, &mut second.bias];
         if is_gram(index) {
-            let bands = Band::split_row(bias, update, band_size(stage.widths[1], index));
+            let bands = WeightBand::split_row(bias, update, band_size(stage.widths[1], index));
             for (share, band) in shares.iter_mut().zip(bands) {
                 share.gram_bias = Some(band);
             }
         } else {
-            let bands = Band::split(bias, update, 1).map(|band| (gradient.clone(), band));
+            let bands = WeightBand::split(bias, update, 1).map(|band| (gradient.clone(), band));
             shares[threads - 1].bands.extend(bands);
         }
     }
     shares
 }
 
-impl pulp::WithSimd for Share<'_> {
+impl pulp::WithSimd for ThreadShare<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -149,7 +150,7 @@ impl pulp::WithSimd for Share<'_> {
                     let patterns = self.parts.iter().map(|part| &part.workspaces[stage].pattern);
                     let skips_zeros = self.sparsity.sparse[stage].is_some()
                         && uses.len() == 1
-                        && !patterns.clone().any(Pattern::is_dense);
+                        && !patterns.clone().any(SparsityPattern::is_dense);
                     if !skips_zeros {
                         kernels::outer(simd, &operands, rows, &mut band);
                         continue;
@@ -173,7 +174,7 @@ impl pulp::WithSimd for Share<'_> {
                 }
                 Gradient::Gram => {
                     if let Some(gram) = self.gram {
-                        let parts = self.parts.iter().map(Part::gram_operands);
+                        let parts = self.parts.iter().map(BatchPart::gram_operands);
                         gram.update(simd, parts, &mut band, self.gram_bias.take());
                     }
                 }
@@ -203,7 +204,7 @@ impl pulp::WithSimd for Share<'_> {
 
 /// Sums the gradient before a stage's activation over the whole batch.
 #[inline(always)]
-fn sum_deltas<S: Simd>(simd: S, parts: &[Part], stage: usize, sums: &mut Vec<S::f32s>) {
+fn sum_deltas<S: Simd>(simd: S, parts: &[BatchPart], stage: usize, sums: &mut Vec<S::f32s>) {
     let deltas = parts.iter().map(|part| part.input_and_delta(stage).1);
     let rows = deltas.flat_map(|delta| (0..delta.rows()).map(|row| delta.padded(row)));
     sum_rows(simd, rows, sums);

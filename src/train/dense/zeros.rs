@@ -6,8 +6,8 @@
 //! its zeros. The order of the sums stays the same, and so do their bits.
 
 use crate::kernels::{self, Matrix, SparseColumns, SparseRows, WORD, vectors, vectors_mut};
-use crate::nn::objective::{Criterion, Draw};
-use crate::nn::{Activation, Layer, Link, Plan, background_of};
+use crate::nn::objective::{Criterion, NoiseDraw};
+use crate::nn::{Activation, Layer, LayerSizes, Plan, background_of};
 use crate::train::{Examples, Target};
 use pulp::Simd;
 
@@ -18,7 +18,7 @@ const SAMPLE_ROWS: usize = 64;
 
 /// The operand of a stage that is mostly zero.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Operand {
+pub enum SparseOperand {
     /// The stage's input.
     Input,
     /// The gradient at its output.
@@ -30,7 +30,7 @@ pub enum Operand {
 /// Which stages take sparse products. It is chosen once, before training.
 pub struct SparsityPlan {
     /// For each stage, the operand whose zeros it skips.
-    pub sparse: Vec<Option<Operand>>,
+    pub sparse: Vec<Option<SparseOperand>>,
     /// What preprocessing makes of a row of zeros, `[1, features]`. A sparse row reaches the
     /// network as this background plus a few differences.
     pub background: Matrix,
@@ -58,7 +58,7 @@ impl SparsityPlan {
             rows.iter().copied().step_by(rows.len().div_ceil(SAMPLE_ROWS)).collect();
         let mut inputs = Matrix::zeros(0, plan.inputs);
         let mut targets = Matrix::zeros(0, plan.inputs);
-        let batch = examples.gather(&sample, Draw::Fixed, &mut inputs, &mut targets);
+        let batch = examples.gather(&sample, NoiseDraw::Fixed, &mut inputs, &mut targets);
         let dense_speed = if bf16 { 2.0 } else { 1.0 };
         // A sparse product works in whole words of the other side, so a narrow one wastes some.
         let sparse_is_faster = |density: f64, sparse_width: usize, other_width: usize| {
@@ -70,7 +70,7 @@ impl SparsityPlan {
         // Sparse data, such as digits.
         let input_density = density(&inputs, background.row(0));
         if sparse_is_faster(input_density, links[0].inputs, links[0].outputs) {
-            sparse[0] = Some(Operand::Input);
+            sparse[0] = Some(SparseOperand::Input);
         }
         if links.iter().any(|link| link.tied.is_some()) {
             // A tied matrix cannot be stored for one layer's convenience. So only the first layer's
@@ -87,10 +87,10 @@ impl SparsityPlan {
         {
             let targets = if batch.has_targets { &targets } else { &inputs };
             let gradient_density = 0.25 + density(targets, low);
-            let Link { inputs, outputs, .. } = links[last];
+            let LayerSizes { inputs, outputs, .. } = links[last];
             // The forward pass then sums along the inputs, which must be many.
             if inputs >= 2 * WORD && sparse_is_faster(gradient_density, outputs, inputs) {
-                sparse[last] = Some(Operand::Gradient);
+                sparse[last] = Some(SparseOperand::Gradient);
             }
         }
 
@@ -102,13 +102,13 @@ impl SparsityPlan {
             && objective.settings.l1 > 0.0
             && sparse_is_faster(0.25, links[depth].inputs, links[depth].outputs)
         {
-            sparse[depth] = Some(Operand::Input);
+            sparse[depth] = Some(SparseOperand::Input);
         }
 
         // An output that need not be formed, since the loss is quadratic in the last weights.
         let is_quadratic =
             matches!((target, plan.decoder.last()), (Target::Input, Some(Layer::Linear(_))))
-                && objective.criterion(Draw::Fixed) == Criterion::Squared
+                && objective.criterion(NoiseDraw::Fixed) == Criterion::Squared
                 && objective.corrupter.is_none()
                 && preprocess.clamp.is_none()
                 && preprocess.fill.is_none();
@@ -116,7 +116,7 @@ impl SparsityPlan {
         let gram_cost =
             2.0 * (links[last].inputs as f64 / batch_size as f64 + input_density / MAX_DENSITY);
         if is_quadratic && last > 0 && sparse[0].is_some() && gram_cost < 2.5 / dense_speed {
-            sparse[last] = Some(Operand::Target);
+            sparse[last] = Some(SparseOperand::Target);
         }
         Self { sparse, background }
     }
@@ -131,7 +131,7 @@ fn density(rows: &Matrix, background: &[f32]) -> f64 {
 
 /// The sparsity pattern of one operand in one part of the batch. The forward or backward pass finds
 /// it, and the weights' gradient uses it again.
-pub struct Pattern {
+pub struct SparsityPattern {
     /// The operand less its background. `None` if the background is zero.
     differences: Option<Matrix>,
     /// `background · weights`, from which each row's sum starts.
@@ -145,7 +145,7 @@ pub struct Pattern {
     density: f64,
 }
 
-impl Pattern {
+impl SparsityPattern {
     pub fn new(weights: &Matrix) -> Self {
         Self {
             differences: None,

@@ -2,9 +2,9 @@
 
 use crate::kernels::Matrix;
 use crate::kernels::cuda::{
-    self, BatchKeys, BatchRecipe, CorruptionTable, DEVICE, Gpu, MoveTable, Schedule,
+    self, BatchKeys, BatchRecipe, BatchSchedule, CorruptionTable, DEVICE, Gpu, MoveTable,
 };
-use crate::nn::objective::{Corrupter, Draw, Purpose};
+use crate::nn::objective::{Corrupter, NoiseDraw, NoisePurpose};
 use crate::train::Examples;
 use crate::train::autograd::TensorBatch;
 use crate::train::code;
@@ -15,6 +15,7 @@ use tch::{Kind, Tensor};
 /// Rows are scaled and sent in parts of about so many cells.
 const CELLS_IN_PART: usize = 1 << 20;
 
+/// Makes the batches of one training on the GPU.
 pub struct BatchSource<'a> {
     pub examples: Examples<'a>,
     /// `None` where the host makes each batch.
@@ -47,7 +48,7 @@ impl Resident {
         let mut all_targets: Option<Tensor> = None;
         let [mut inputs, mut targets] = [(); 2].map(|()| Matrix::zeros(0, features));
         for rows in examples.rows.all().chunks(CELLS_IN_PART / features + 1) {
-            let batch = examples.gather(rows, Draw::Clean, &mut inputs, &mut targets);
+            let batch = examples.gather(rows, NoiseDraw::Clean, &mut inputs, &mut targets);
             if batch.has_gaps && (objective.shifter.is_some() || objective.settings.binarize) {
                 return Ok(None);
             }
@@ -105,7 +106,7 @@ impl<'a> BatchSource<'a> {
         gpu: &mut Gpu,
         batch: &TensorBatch,
         rows: &[usize],
-        draw: Draw,
+        draw: NoiseDraw,
     ) -> Result<()> {
         let inputs = batch.inputs.unsqueeze(0);
         let targets = batch.targets.as_ref().map(|targets| targets.unsqueeze(0));
@@ -117,19 +118,19 @@ impl<'a> BatchSource<'a> {
     pub fn fill_many(
         &mut self,
         gpu: &mut Gpu,
-        steps: &[(&[usize], Draw)],
+        steps: &[(&[usize], NoiseDraw)],
         inputs: &Tensor,
         targets: Option<&Tensor>,
         normal: Option<&Tensor>,
     ) -> Result<()> {
         let objective = self.examples.objective;
-        let mut schedule = Schedule::default();
+        let mut schedule = BatchSchedule::default();
         for &(rows, draw) in steps {
             let key = |purpose| objective.noise(purpose, draw).map_or(0, Noise::bits);
             let keys = BatchKeys {
-                shift: key(Purpose::Shift),
-                binarization: key(Purpose::Binarization),
-                corruption: key(Purpose::Corruption),
+                shift: key(NoisePurpose::Shift),
+                binarization: key(NoisePurpose::Binarization),
+                corruption: key(NoisePurpose::Corruption),
                 code: code::noise(objective, draw).map_or(0, Noise::bits),
             };
             schedule.push(keys, rows);
@@ -142,16 +143,16 @@ impl<'a> BatchSource<'a> {
         let recipe = BatchRecipe {
             inputs: &resident.inputs,
             targets: resident.targets.as_ref(),
-            moves: resident.moves.as_ref().filter(|_| matches!(draw, Draw::Step(_))),
-            binarizes: objective.settings.binarize && draw != Draw::Clean,
-            corruption: resident.corruption.as_ref().filter(|_| draw != Draw::Clean),
+            moves: resident.moves.as_ref().filter(|_| matches!(draw, NoiseDraw::Step(_))),
+            binarizes: objective.settings.binarize && draw != NoiseDraw::Clean,
+            corruption: resident.corruption.as_ref().filter(|_| draw != NoiseDraw::Clean),
         };
         gpu.make_batches(&recipe, &schedule, inputs, targets, normal)
     }
 
     fn fill_from_host(
         &mut self,
-        steps: &[(&[usize], Draw)],
+        steps: &[(&[usize], NoiseDraw)],
         inputs: &Tensor,
         targets: Option<&Tensor>,
     ) {

@@ -4,7 +4,7 @@ use super::batches::BatchSource;
 use crate::kernels::cuda::{
     ActivationCode, CriterionCode, DenseLayer, DenseNetwork, Gpu, UpdateRule,
 };
-use crate::nn::objective::{Criterion, Draw, ObjectiveSpec};
+use crate::nn::objective::{Criterion, NoiseDraw, ObjectiveSpec};
 use crate::nn::{Activation, Layer, Layout, Plan};
 use crate::train::parameters::TorchParameters;
 use crate::train::{Examples, Optimizer, TrainSpec, Update};
@@ -65,11 +65,12 @@ fn code_of(activation: Activation) -> Option<ActivationCode> {
     })
 }
 
+/// Trains a small dense network in one kernel of ours.
 pub struct Fused {
     network: DenseNetwork,
     /// The steps that wait for a launch. Their batches have one size, and their rows follow each other.
     rows: Vec<usize>,
-    draws: Vec<Draw>,
+    draws: Vec<NoiseDraw>,
     rules: Vec<UpdateRule>,
 }
 
@@ -85,7 +86,7 @@ impl Fused {
     ) -> Result<Self> {
         ensure!(DenseNetwork::runs_on(gpu)?, "the engine dense needs a GPU of Ampere or later");
         let Examples { objective, preprocess, .. } = batches.examples;
-        let criterion = match objective.criterion(Draw::Fixed) {
+        let criterion = match objective.criterion(NoiseDraw::Fixed) {
             Criterion::Squared => CriterionCode::Squared,
             Criterion::CrossEntropy => CriterionCode::CrossEntropy,
             Criterion::Correntropy { bandwidth } => CriterionCode::Correntropy { bandwidth },

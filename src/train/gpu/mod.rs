@@ -10,7 +10,7 @@ mod replayed;
 use super::autograd::Autograd;
 use super::{Engine, Examples, OptimizerState, Precision, Step, Target, TrainSpec, Update};
 use crate::kernels::cuda::{self, DenseNetwork, Gpu};
-use crate::nn::objective::{Draw, ObjectiveSpec};
+use crate::nn::objective::{NoiseDraw, ObjectiveSpec};
 use crate::nn::{Plan, Weights};
 use anyhow::{Result, ensure};
 use batches::BatchSource;
@@ -25,6 +25,7 @@ enum Trainer {
     Replayed(Replayed),
 }
 
+/// The step that trains on a GPU, with either trainer.
 pub struct GpuStep<'a> {
     trainer: Trainer,
     /// It has the weights under either trainer, and measures the loss.
@@ -100,7 +101,7 @@ impl Step for GpuStep<'_> {
         }
     }
 
-    fn evaluate(&mut self, rows: &[usize], draw: Draw) -> Result<f64> {
+    fn evaluate(&mut self, rows: &[usize], draw: NoiseDraw) -> Result<f64> {
         let batch = self.batches.allocate(rows.len(), self.autograd.noise_width(draw));
         self.batches.fill(&mut self.gpu, &batch, rows, draw)?;
         Ok(self.autograd.evaluate(&batch, draw))

@@ -11,6 +11,7 @@ use anyhow::Result;
 use std::collections::hash_map::{Entry, HashMap};
 use tch::{Kind, Tensor};
 
+/// Trains any network by replaying its autograd pass.
 pub struct Replayed {
     /// By the size of the batch. An epoch's last batch may be smaller than its others.
     passes: HashMap<usize, Pass>,

@@ -1,6 +1,6 @@
 //! One writer for each folder. The system lets go of a lock when its process ends.
 
-use super::transient::Transient;
+use super::transient::TransientFile;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -13,7 +13,7 @@ const NAME: &str = ".autoenc-lock";
 pub struct Lock {
     /// The file, and then the folders that were made for it, innermost first. They come before the
     /// open file, so that they are removed while the lock is still held.
-    _paths: Vec<Transient>,
+    _paths: Vec<TransientFile>,
     _file: File,
 }
 
@@ -42,7 +42,7 @@ impl Lock {
             }
             // The lock counts only if the file that we opened is still the one at `path`.
             if path.metadata().ok().map(|metadata| metadata.ino()) == Some(file.metadata()?.ino()) {
-                let paths = [path.as_path()].into_iter().chain(made).map(Transient::new);
+                let paths = [path.as_path()].into_iter().chain(made).map(TransientFile::new);
                 return Ok(Self { _paths: paths.collect(), _file: file });
             }
         }

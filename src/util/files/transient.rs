@@ -11,16 +11,16 @@ fn live() -> MutexGuard<'static, Vec<PathBuf>> {
 }
 
 /// A file, or a folder if it stays empty, that is removed when this is dropped.
-pub struct Transient(PathBuf);
+pub struct TransientFile(PathBuf);
 
-impl Transient {
+impl TransientFile {
     pub fn new(path: &Path) -> Self {
         live().push(path.to_owned());
         Self(path.to_owned())
     }
 }
 
-impl Drop for Transient {
+impl Drop for TransientFile {
     fn drop(&mut self) {
         let mut live = live();
         if let Some(place) = live.iter().position(|path| *path == self.0) {

@@ -1,6 +1,6 @@
 //! Writing a file whole or not at all, with the permissions and links of the one that it replaces.
 
-use super::transient::Transient;
+use super::transient::TransientFile;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, BufWriter, Write};
@@ -85,7 +85,7 @@ fn write_and_rename(
     let mode = if old.is_some() { 0o600 } else { 0o666 };
     let permissions = Permissions::from_mode(mode);
     let file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
-    let _unfinished = Transient::new(file.path());
+    let _unfinished = TransientFile::new(file.path());
     fill_file(file.as_file(), fill)?;
     if let Some(old) = old {
         inherit_permissions(file.as_file(), &old)?;

@@ -1,7 +1,7 @@
 //! The graph of nearest neighbours, and its shortest paths.
 
 use super::{Index, Neighbor};
-use crate::kernels::{Line, Matrix, vectors, vectors_mut};
+use crate::kernels::{CacheLine, Matrix, vectors, vectors_mut};
 use crate::util::workers::Progress;
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
@@ -16,6 +16,7 @@ const MAX_BRIDGES: usize = 32;
 /// Bridging searches each pair of components, so their number is limited.
 const MAX_PARTS: usize = 1000;
 
+/// Two points that are neighbours, and their distance.
 #[derive(Clone, Copy)]
 pub struct Edge {
     pub ends: [u32; 2],
@@ -161,14 +162,14 @@ impl pulp::WithSimd for Sweep<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> bool {
-        const LINES: usize = SOURCES * size_of::<f32>() / size_of::<Line>();
+        const LINES: usize = SOURCES * size_of::<f32>() / size_of::<CacheLine>();
         let lines = self.table.padded(0).len();
         let mut fell = false;
         for node in self.order.iter().map(|&node| node as usize) {
             if !std::mem::take(&mut self.stale[node]) {
                 continue;
             }
-            let mut buffer = [Line::zeroed(); LINES];
+            let mut buffer = [CacheLine::zeroed(); LINES];
             let best = &mut buffer[..lines];
             best.copy_from_slice(self.table.padded(node));
             for &(other, length) in &self.graph.links[node] {

@@ -3,7 +3,7 @@
 //! Distances are first estimated for whole tiles, as `‖q‖² + ‖p‖² - 2 q·p` by a matrix product.
 //! Only those whose rounding could matter are then computed from their differences.
 
-use crate::kernels::{self, Lanes, Line, Matrix, vectors};
+use crate::kernels::{self, CacheLine, Lanes, Matrix, vectors};
 use crate::util::workers::Progress;
 use anyhow::Result;
 use pulp::Simd;
@@ -16,6 +16,7 @@ const BLOCK: usize = 96;
 /// Up to this many dimensions, tiles hold nearby points, and distant tiles are passed over.
 const MAX_BOXED: usize = 16;
 
+/// One result of a search.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Neighbor {
     /// Its row among the indexed points.
@@ -296,7 +297,7 @@ impl Visitor for Ranks {
 }
 
 /// The squared distance between two padded rows, from their differences.
-struct SquaredDistance<'a>(&'a [Line], &'a [Line]);
+struct SquaredDistance<'a>(&'a [CacheLine], &'a [CacheLine]);
 
 impl pulp::WithSimd for SquaredDistance<'_> {
     type Output = f32;

@@ -8,7 +8,7 @@ use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::DataType;
 
 /// One column of a table, made from a typed column.
-pub struct Converted {
+pub struct ConvertedColumn {
     pub name: String,
     pub cells: Cells,
     pub kind: Kind,

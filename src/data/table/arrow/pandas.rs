@@ -1,6 +1,6 @@
 //! What pandas records beside the columns of a frame: its index, its categories and its periods.
 
-use super::chunks::{Converted, cast, formatted};
+use super::chunks::{ConvertedColumn, cast, formatted};
 use crate::data::table::{Cells, Kind};
 use anyhow::Result;
 use arrow_array::ArrayRef;
@@ -33,7 +33,7 @@ struct ColumnDescription {
 }
 
 /// Marks the index and the categories among `columns`, and adds an index that is a named range.
-pub fn restore(schema: &Schema, rows: usize, columns: &mut Vec<Converted>) {
+pub fn restore(schema: &Schema, rows: usize, columns: &mut Vec<ConvertedColumn>) {
     let json = schema.metadata().get("pandas");
     let Some(description) = json.and_then(|json| serde_json::from_str::<Description>(json).ok())
     else {
@@ -59,7 +59,7 @@ pub fn restore(schema: &Schema, rows: usize, columns: &mut Vec<Converted>) {
                 if fits && columns.iter().all(|column| column.name != name) {
                     let values = (0..rows).map(|row| start + step * row as f64).collect();
                     let cells = Cells::Numbers(values);
-                    columns.push(Converted { name, cells, kind: Kind::Index });
+                    columns.push(ConvertedColumn { name, cells, kind: Kind::Index });
                 }
             }
             IndexLevel::Range { name: None, .. } => {}

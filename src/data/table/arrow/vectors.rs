@@ -1,6 +1,6 @@
 //! A column of lists of equally many numbers, as embeddings are stored, as a column for each place.
 
-use super::chunks::{Converted, cast, row_count};
+use super::chunks::{ConvertedColumn, cast, row_count};
 use crate::data::rows::check_features;
 use crate::data::table::{Cells, Kind};
 use crate::util::files;
@@ -45,8 +45,8 @@ pub fn convert(
     name: &str,
     item: &FieldRef,
     chunks: &[ArrayRef],
-    convert_items: fn(&Field, &[ArrayRef]) -> Result<Vec<Converted>>,
-) -> Result<Vec<Converted>> {
+    convert_items: fn(&Field, &[ArrayRef]) -> Result<Vec<ConvertedColumn>>,
+) -> Result<Vec<ConvertedColumn>> {
     let item_type = match item.data_type() {
         decimal if decimal.is_decimal() => DataType::Float64,
         other => other.clone(),
@@ -56,7 +56,7 @@ pub fn convert(
     };
     let Some(length) = length else {
         let cells = Cells::Singles(vec![f32::NAN; starts.len()].into());
-        return Ok(vec![Converted { name: name.to_owned(), cells, kind: Kind::Plain }]);
+        return Ok(vec![ConvertedColumn { name: name.to_owned(), cells, kind: Kind::Plain }]);
     };
     // The items of a matrix are vectors themselves, and give the columns `[0]`, `[1]`, ...
     let item = Field::new("", item_type, true);
@@ -65,7 +65,7 @@ pub fn convert(
     check_features(width)?;
     files::check_size((starts.len() as u64).saturating_mul(8 * width as u64))?;
 
-    let mut places: Vec<Vec<Converted>> = (0..length).map(|_| Vec::new()).collect();
+    let mut places: Vec<Vec<ConvertedColumn>> = (0..length).map(|_| Vec::new()).collect();
     for column in inner {
         let cells: Vec<_> = match &column.cells {
             Cells::Text(_) => return Ok(Vec::new()),
@@ -78,7 +78,7 @@ pub fn convert(
         };
         for (place, cells) in cells.into_iter().enumerate() {
             let name = format!("{name}[{place}]{}", column.name);
-            places[place].push(Converted { name, cells, kind: Kind::VectorElement });
+            places[place].push(ConvertedColumn { name, cells, kind: Kind::VectorElement });
         }
     }
     Ok(places.into_iter().flatten().collect())

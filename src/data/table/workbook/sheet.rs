@@ -9,6 +9,7 @@ pub type Workbook<'a> = Sheets<Cursor<&'a [u8]>>;
 /// A row and a column, both counted from 0.
 pub type Position = (u32, u32);
 
+/// The cells of one sheet of a workbook.
 pub struct Sheet {
     pub name: String,
     pub cells: Range<Data>,
