@@ -7,7 +7,7 @@
 
 use super::mask::OutlierFence;
 use super::{
-    DataSettings, Dataset, Note, Rows, Schema, Sentinel, Values, Windowing, median, scattered,
+    DataSettings, Dataset, Note, Rows, Schema, Sentinel, Values, WindowKind, median, scattered,
     thinned,
 };
 use crate::util::auto::Auto;
@@ -51,7 +51,7 @@ impl Dataset<'_> {
         sentinels.extend(settings.told_sentinels(schema));
         // Bytes have no room for either, and the features of speech are computed.
         let can_be_dirty = !self.rows.shards().all(|values| matches!(values, Values::Bytes { .. }))
-            && !matches!(self.schema.framing, Some(Windowing::Speech { .. }))
+            && !matches!(self.schema.framing, Some(WindowKind::Speech { .. }))
             && self.rows.count() >= MIN_ROWS;
         let seeks_sentinels = settings.na == Auto::Auto && fitted.is_none();
         let mut columns = Vec::new();

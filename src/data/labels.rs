@@ -2,7 +2,7 @@
 
 use super::array::{self, NPY_MAGIC};
 use super::speech::kaldi;
-use super::{Dataset, MetadataColumn, Windowing, table};
+use super::{Dataset, MetadataColumn, WindowKind, table};
 use crate::util::files::{self, Source};
 use crate::util::text::quoted;
 use anyhow::{Context, Result, ensure};
@@ -19,7 +19,7 @@ impl Dataset<'_> {
             let source = Source::open(path)?;
             let first_line = source.head.split(|&byte| byte == b'\n').next().unwrap_or_default();
             let is_keyed = first_line.trim_ascii().contains(&b' ') && !first_line.contains(&b',');
-            let is_speech = matches!(self.schema.framing, Some(Windowing::Speech { .. }))
+            let is_speech = matches!(self.schema.framing, Some(WindowKind::Speech { .. }))
                 || (self.schema.columns.is_empty() && self.has_a_row_per_utterance());
             let is_array = source.head.starts_with(NPY_MAGIC) || array::is_idx(&source.head);
             if is_speech && !is_array && (is_keyed || kaldi::is_archive(&source.head)) {

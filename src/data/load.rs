@@ -6,7 +6,7 @@ use super::folders::{self, MediaKind};
 use super::speech::{self, kaldi, wav};
 use super::table::{self, Table};
 use super::{
-    DataSettings, Dataset, MetadataColumn, Note, Schema, Windowing, images, named, partitions,
+    DataSettings, Dataset, MetadataColumn, Note, Schema, WindowKind, images, named, partitions,
     shards,
 };
 use crate::util::auto::Auto;
@@ -30,7 +30,7 @@ impl Dataset<'static> {
         fitted: &Schema,
     ) -> Result<Self> {
         // The readers learn from `window` that the rows are steps, of which none may be left out.
-        let is_series = matches!(fitted.framing, Some(Windowing::Series { .. }));
+        let is_series = matches!(fitted.framing, Some(WindowKind::Series { .. }));
         let window = settings.window.or(is_series.then_some(Auto::Auto));
         let for_reading = DataSettings { window, ..settings.clone() };
         Self::read(path.as_ref(), &for_reading, Some(fitted.of_file()))?

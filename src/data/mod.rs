@@ -43,7 +43,7 @@ pub use named::NAMES as DATASET_NAMES;
 pub use real::Real;
 pub(crate) use rows::collect_in_chunks;
 pub use rows::{Affine, MAX_FEATURES, Rows};
-pub use schema::{Column, Decimal, Precision, Schema, Sentinel, Windowing};
+pub use schema::{Column, Decimal, Precision, Schema, Sentinel, WindowKind};
 pub use settings::{DataSettings, Missing, MissingMarkers, Scale, Share};
 pub(crate) use shards::files_behind;
 pub(crate) use split::{scattered, spread, thinned};

@@ -66,7 +66,7 @@ impl Sentinel {
 /// How a file becomes windows, whose shape is `[steps, features]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
-pub enum Windowing {
+pub enum WindowKind {
     /// Each row of a table or an array is a step, and its window ends with it. The first rows,
     /// which have too short a past, share the first whole window.
     Series {
@@ -108,7 +108,7 @@ pub struct Schema {
     pub markers: Vec<String>,
     /// How the rows were cut from a series or from speech, if they were.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub framing: Option<Windowing>,
+    pub framing: Option<WindowKind>,
 }
 
 impl Schema {
@@ -140,15 +140,15 @@ impl Schema {
     /// The schema of the file's own rows: that of one step for a series, and otherwise this one.
     pub fn of_file(&self) -> &Self {
         match &self.framing {
-            Some(Windowing::Series { step, .. }) => step,
-            Some(Windowing::Speech { .. }) | None => self,
+            Some(WindowKind::Series { step, .. }) => step,
+            Some(WindowKind::Speech { .. }) | None => self,
         }
     }
 
     pub(super) fn of_file_mut(&mut self) -> &mut Self {
         match self.framing {
-            Some(Windowing::Series { ref mut step, .. }) => step,
-            Some(Windowing::Speech { .. }) | None => self,
+            Some(WindowKind::Series { ref mut step, .. }) => step,
+            Some(WindowKind::Speech { .. }) | None => self,
         }
     }
 
@@ -219,7 +219,7 @@ impl Schema {
 
     /// A column's name. In a window, `speed[t-2]` is that column two steps before the last.
     pub fn name(&self, column: usize) -> String {
-        if let Some(Windowing::Series { step, .. }) = &self.framing {
+        if let Some(WindowKind::Series { step, .. }) = &self.framing {
             let name = step.name(column % step.width());
             let lag = self.shape[0] - 1 - column / step.width();
             return if lag == 0 { format!("{name}[t]") } else { format!("{name}[t-{lag}]") };

@@ -2,7 +2,7 @@
 
 use super::groups::Partition;
 use super::{
-    DataSettings, Dataset, Mask, MetadataColumn, Note, Precision, Rows, Schema, Values, Windowing,
+    DataSettings, Dataset, Mask, MetadataColumn, Note, Precision, Rows, Schema, Values, WindowKind,
 };
 use crate::util::auto::Auto;
 use crate::util::text::{self, counted, require};
@@ -44,7 +44,7 @@ impl<'a> Dataset<'a> {
         }
         let are_windows = self.schema.columns.is_empty() && self.schema.width() == fitted.width();
         let mut data = match &fitted.framing {
-            Some(Windowing::Series { step, group }) if !are_windows => {
+            Some(WindowKind::Series { step, group }) if !are_windows => {
                 self.conform(step)?.windowed(fitted.shape[0], settings, group.as_deref())?
             }
             _ => self.conform(fitted)?,
@@ -57,7 +57,7 @@ impl<'a> Dataset<'a> {
     /// The rows of the file: for windows over a series each row's own step, and else the rows.
     pub(super) fn steps(&self) -> Rows<'_> {
         match &self.schema.framing {
-            Some(Windowing::Series { step, .. }) if self.rows.has_steps() => {
+            Some(WindowKind::Series { step, .. }) if self.rows.has_steps() => {
                 self.rows.steps(step.width())
             }
             _ => self.rows.borrowed(),
@@ -144,7 +144,7 @@ impl<'a> Dataset<'a> {
         let schema = Schema {
             ids: self.schema.ids.clone(),
             label: self.schema.label.clone(),
-            framing: Some(Windowing::Series { step: self.schema.into(), group }),
+            framing: Some(WindowKind::Series { step: self.schema.into(), group }),
             ..shape
         };
         let Self { rows, schema, .. } = Self::of_windows(steps.into_values()?, starts, schema)?;
@@ -157,7 +157,7 @@ impl<'a> Dataset<'a> {
         &self,
         rebuild: impl Fn(&[usize]) -> Result<Vec<f64>>,
     ) -> Result<Option<Dataset<'static>>> {
-        let Some(Windowing::Series { step, .. }) = &self.schema.framing else { return Ok(None) };
+        let Some(WindowKind::Series { step, .. }) = &self.schema.framing else { return Ok(None) };
         let steps = self.steps();
         let size = self.rows.columns();
         // The first rows of a series share a window, which counts once.

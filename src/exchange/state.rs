@@ -2,7 +2,7 @@
 
 use crate::data::Schema;
 use crate::methods::words::{Vocabulary, WordVectors};
-use crate::nn::{Buffer, Network, Parameter, Plan, Preprocess, Weights};
+use crate::nn::{Buffer, Network, ParameterInfo, Plan, Preprocess, Weights};
 use crate::util::text;
 use anyhow::{Context, Result, bail, ensure};
 use half::{bf16, f16};
@@ -102,7 +102,7 @@ impl StateDict {
     }
 
     pub(super) fn of_parameters(plan: &Plan, weights: &Weights) -> Self {
-        let entry = |(Parameter { name, shape, .. }, array): (_, &ArrayD<f32>)| NamedTensor {
+        let entry = |(ParameterInfo { name, shape, .. }, array): (_, &ArrayD<f32>)| NamedTensor {
             name,
             shape,
             values: Buffer::F32(array.iter().copied().collect()),

@@ -5,7 +5,7 @@
 //! row alone, so its code does not depend on the batch.
 
 use super::Preprocess;
-use super::chain::{Chain, Scratch};
+use super::chain::{Chain, StageScratch};
 use crate::kernels::{self, CacheLine, Matrix, SparseRows, WORD};
 use pulp::Simd;
 use std::sync::OnceLock;
@@ -120,7 +120,7 @@ impl pulp::WithSimd for Inference<'_> {
         // The dense product takes all rows. The sparse one then overwrites its own.
         if sparse_rows.len() < inputs.rows() {
             let ahead = std::mem::take(&mut ahead);
-            chain.multiply(simd, first, inputs, sums, &mut Scratch::default(), ahead);
+            chain.multiply(simd, first, inputs, sums, &mut StageScratch::default(), ahead);
         }
         if !sparse_rows.is_empty() {
             let Tables { weights, background_product } = first_layer.tables(chain);

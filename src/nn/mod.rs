@@ -25,7 +25,7 @@ pub(crate) use first_layer::background_of;
 pub(crate) use forward::ForwardPass;
 pub use layer::{Filter, Layer, LayerSizes};
 pub use network::{BLOCK, Network, Pass};
-pub use plan::{Layout, Parameter, Plan, Weights};
+pub use plan::{Layout, ParameterInfo, Plan, Weights};
 pub use preprocess::{Buffer, Operation, Preprocess};
 pub use scaling::Scaling;
 pub(crate) use scaling::{choose_scale, flat_features};

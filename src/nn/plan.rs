@@ -66,7 +66,7 @@ impl Layout {
 }
 
 /// The description of one weight or bias, without its values.
-pub struct Parameter {
+pub struct ParameterInfo {
     /// Its key in the state dict.
     pub name: String,
     pub shape: Vec<usize>,
@@ -224,12 +224,12 @@ impl Plan {
     }
 
     /// In the order of PyTorch's `parameters()`.
-    pub fn parameters(&self) -> Vec<Parameter> {
+    pub fn parameters(&self) -> Vec<ParameterInfo> {
         let mut parameters = Vec::new();
         for (half, layers) in self.halves() {
             for (index, layer) in layers.iter().enumerate() {
                 let (shapes, fan_in) = layer.parameters();
-                let entry = |(name, shape)| Parameter {
+                let entry = |(name, shape)| ParameterInfo {
                     name: format!("{half}.{index}.{name}"),
                     shape,
                     fan_in,
@@ -259,7 +259,7 @@ impl Plan {
 
     /// PyTorch's initial weights: each from U(±1/√fan_in).
     pub fn draw(&self, rng: &mut Rng) -> Weights {
-        let draw = |Parameter { shape, fan_in, .. }| {
+        let draw = |ParameterInfo { shape, fan_in, .. }| {
             let bound = (1.0 / (fan_in as f64).sqrt()) as f32;
             ArrayD::from_shape_simple_fn(shape, || rng.symmetric(bound))
         };

@@ -3,7 +3,7 @@
 use super::fit_page::FitPage;
 use super::page::Files;
 use crate::data::write::OutputFormat;
-use crate::data::{Dataset, Windowing};
+use crate::data::{Dataset, WindowKind};
 use crate::exchange::folder::Destination;
 use crate::fit::Fit;
 use crate::util::auto::Auto;
@@ -62,7 +62,7 @@ impl Fit {
     fn has_codes_csv(&self) -> bool {
         let Ok(schema) = self.model.schema() else { return false };
         let is_table = !schema.of_file().columns.is_empty() || !self.codes.ids.is_empty();
-        let is_speech = matches!(schema.framing, Some(Windowing::Speech { .. }));
+        let is_speech = matches!(schema.framing, Some(WindowKind::Speech { .. }));
         is_table && !(is_speech && self.codes.rows.count() * self.model.dim() > MAX_SPEECH_CSV)
     }
 }

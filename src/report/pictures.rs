@@ -28,7 +28,7 @@ pub struct ImageLayout {
 
 /// One sheet of thumbnails, in rows of `across`. The size is that of one thumbnail.
 #[derive(Serialize)]
-pub struct Thumbnails {
+pub struct ThumbnailSheet {
     source: String,
     width: u32,
     height: u32,
@@ -113,7 +113,7 @@ impl ImageLayout {
 
     /// The thumbnails are small enough for a page to hold all of `rows`. They have sixteen levels,
     /// which compress well.
-    pub fn thumbnails(&self, data: &Dataset, rows: &[usize]) -> Result<Thumbnails> {
+    pub fn thumbnails(&self, data: &Dataset, rows: &[usize]) -> Result<ThumbnailSheet> {
         let [channels, height, width] = self.shape;
         let room = (SHEET_PIXELS / channels.min(3) / rows.len()).min(64 * 64);
         let shrink =
@@ -141,7 +141,7 @@ impl ImageLayout {
             _ => image::GrayImage::from_raw(sheet_width, sheet_height, levels)
                 .map(DynamicImage::from),
         };
-        Ok(Thumbnails {
+        Ok(ThumbnailSheet {
             source: data_url(image.expect("the strips fill the sheet"))?,
             width,
             height,

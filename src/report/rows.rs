@@ -3,7 +3,7 @@
 use super::chart::{self, Series};
 use super::page::{Files, table};
 use super::pictures::{self, ImageLayout};
-use crate::data::{Dataset, Windowing, spread};
+use crate::data::{Dataset, WindowKind, spread};
 use crate::model::Model;
 use crate::model::anomaly::Culprit;
 use crate::util::text::{figure, without_empty_columns};
@@ -125,7 +125,7 @@ impl Reconstructions<'_> {
         let schema = &self.data.schema;
         let stride = if schema.shape.len() == 2 { schema.shape[1] } else { 1 };
         let value = match &schema.framing {
-            Some(Windowing::Series { step, .. }) => chart::caption(&step.name(0)),
+            Some(WindowKind::Series { step, .. }) => chart::caption(&step.name(0)),
             _ => if stride > 1 { "first feature" } else { "value" }.into(),
         };
         let places = spread(schema.width() / stride, 500);

@@ -4,7 +4,7 @@ use super::series::{FEWEST_STRETCHES, OrderHint, Series};
 use super::timeline::{RowTimes, Timeline};
 use super::{GroupedBy, Grouping, MIN_GROUPS, Partition, StandardizedColumns, copies, similarity};
 use crate::data::table::names;
-use crate::data::{DataSettings, Dataset, MetadataColumn, Note, Rows, Windowing, scattered};
+use crate::data::{DataSettings, Dataset, MetadataColumn, Note, Rows, WindowKind, scattered};
 use crate::util::auto::Auto;
 use crate::util::text::{WrongCall, counted, listed, quoted, require};
 use anyhow::Result;
@@ -25,7 +25,7 @@ impl Grouping {
             require!(groups.count() > 1, "{name} has one value, so no group can be held out");
             return Ok(Self::of_groups(groups, GroupedBy::Column(column.name.clone())));
         }
-        if let (Some(Windowing::Speech { .. }), Some(names)) =
+        if let (Some(WindowKind::Speech { .. }), Some(names)) =
             (&data.schema.framing, data.ids.first())
         {
             return Ok(Self::of_utterances(data, names));
@@ -160,7 +160,7 @@ impl Inference<'_> {
 
     /// The id whose rows are most alike, preferring one that has enough groups to hold out.
     fn repeated_id(&self) -> Option<FoundGroups> {
-        if let Some(Windowing::Series { group, .. }) = &self.data.schema.framing {
+        if let Some(WindowKind::Series { group, .. }) = &self.data.schema.framing {
             let id = self.data.metadata_column_named(group.as_ref()?)?;
             let found = FoundGroups::by_column(&id.name, Partition::by_text(&id.cells));
             return (found.groups.count() > 1).then_some(found);

@@ -13,7 +13,7 @@ mod wav_header;
 
 use super::table::Texts;
 use super::{
-    DataSettings, Dataset, MetadataColumn, Note, Precision, Schema, Values, Windowing, folders,
+    DataSettings, Dataset, MetadataColumn, Note, Precision, Schema, Values, WindowKind, folders,
 };
 use crate::util::files::{self, Source};
 use crate::util::text::{self, counted, quoted};
@@ -53,7 +53,7 @@ pub(super) fn read_archive(
     ensure!(!has_vectors || most_frames <= 1, "it has both vectors and matrices");
     // Vectors are often saved as matrices of one row, which only a model of frames takes as frames.
     let takes_frames =
-        fitted.is_some_and(|schema| matches!(schema.framing, Some(Windowing::Speech { .. })));
+        fitted.is_some_and(|schema| matches!(schema.framing, Some(WindowKind::Speech { .. })));
     if !has_vectors && (most_frames != 1 || takes_frames) {
         return assemble(utterances, None, settings, fitted);
     }
@@ -82,7 +82,7 @@ pub(super) fn assemble(
     let count = utterances.len();
     let width = utterances[0].frames.ncols();
     let (length, deltas) = match fitted.map(|schema| (schema, &schema.framing)) {
-        Some((schema, Some(Windowing::Speech { sample_rate, deltas }))) => {
+        Some((schema, Some(WindowKind::Speech { sample_rate, deltas }))) => {
             if let Some((fitted, found)) = sample_rate.zip(rate) {
                 ensure!(
                     fitted == found,
@@ -126,7 +126,7 @@ pub(super) fn assemble(
         }
     }
     let schema = Schema {
-        framing: Some(Windowing::Speech { sample_rate: rate, deltas }),
+        framing: Some(WindowKind::Speech { sample_rate: rate, deltas }),
         ..Schema::of_array(vec![length, frame_width], Precision::Float32)
     };
     let mut data = Dataset::of_windows(Values::F32(cells.into()), starts, schema)?;

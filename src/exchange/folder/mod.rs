@@ -7,7 +7,7 @@ mod sharing;
 pub use destination::{CheckpointPolicy, Destination};
 pub use sharing::{SHAREABLE_RECORDS, shareable};
 
-use crate::data::{MAX_FEATURES, Schema, Windowing};
+use crate::data::{MAX_FEATURES, Schema, WindowKind};
 use crate::exchange::{PortableModel, StateDict};
 use crate::methods::words::Vocabulary;
 use crate::model::anomaly::Detector;
@@ -101,12 +101,12 @@ fn check_schema(schema: &Schema) -> Result<()> {
         || listed == [0, 1]
         || (listed[0] == width && [0, width].contains(&listed[1]));
     let framed = match &schema.framing {
-        Some(Windowing::Series { step, .. }) => {
+        Some(WindowKind::Series { step, .. }) => {
             step.framing.is_none()
                 && check_schema(step).is_ok()
                 && schema.shape.get(1..) == Some(&[step.width()])
         }
-        Some(Windowing::Speech { .. }) => schema.shape.len() == 2,
+        Some(WindowKind::Speech { .. }) => schema.shape.len() == 2,
         None => true,
     };
     ensure!(

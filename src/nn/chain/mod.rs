@@ -5,7 +5,7 @@ mod convolution;
 mod weight;
 
 pub use convolution::Convolution;
-pub use weight::{Scratch, WeightMatrix};
+pub use weight::{StageScratch, WeightMatrix};
 
 use super::layer::product;
 use super::{Activation, Layer, LayerSizes, Layout, Plan, Weights};
@@ -240,7 +240,7 @@ impl Chain {
         stage: &Stage,
         from: &Matrix,
         to: &mut Matrix,
-        scratch: &mut Scratch,
+        scratch: &mut StageScratch,
         ahead: &[u8],
     ) {
         let weight = &self.matrices[stage.matrix];
@@ -256,7 +256,14 @@ impl Chain {
         for (position, stage) in self.stages[stages].iter().enumerate() {
             let (before, after) = values.split_at_mut(position + 1);
             let output = &mut after[0];
-            self.multiply(simd, stage, &before[position], output, &mut Scratch::default(), &[]);
+            self.multiply(
+                simd,
+                stage,
+                &before[position],
+                output,
+                &mut StageScratch::default(),
+                &[],
+            );
             stage.activate(simd, output, None);
         }
     }

@@ -5,7 +5,7 @@ use pulp::Simd;
 
 /// One stage's working memory, which grows as it is used.
 #[derive(Default)]
-pub struct Scratch {
+pub struct StageScratch {
     /// Operands in bf16, whose values lie in pairs. After a backward pass they are the stage's
     /// input and the gradient at its output.
     pub pairs: [Matrix; 2],

@@ -7,7 +7,7 @@ use super::loss::{self, OutputLimits};
 use super::zeros::{SparseOperand, SparsityPattern, SparsityPlan};
 use crate::kernels::{self, Matrix, vectors, vectors_mut};
 use crate::nn::Activation;
-use crate::nn::chain::{Chain, Scratch};
+use crate::nn::chain::{Chain, StageScratch};
 use crate::nn::objective::{Criterion, NoiseDraw};
 use crate::train::examples::Batch;
 use crate::train::{Examples, Target};
@@ -136,7 +136,7 @@ impl Segment {
 /// What a stage's forward and backward passes leave for the update of its weights.
 pub struct StageWorkspace {
     pub pattern: SparsityPattern,
-    pub scratch: Scratch,
+    pub scratch: StageScratch,
 }
 
 /// The buffers for one part of a batch. They are allocated once, and serve every step.
@@ -163,7 +163,7 @@ impl BatchPart {
         let segments: Vec<_> = ranges.map(|stages| Segment::new(chain, stages)).collect();
         let workspaces = chain.stages.iter().map(|stage| StageWorkspace {
             pattern: SparsityPattern::new(&chain.matrices[stage.matrix].stored),
-            scratch: Scratch::default(),
+            scratch: StageScratch::default(),
         });
         Self {
             targets: segments[0].values[0].clone(),
