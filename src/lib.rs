@@ -62,7 +62,7 @@ pub mod internals {
     pub use crate::exchange::folder::{
         Destination, RECORDS, SHAREABLE_RECORDS, read_records, shareable,
     };
-    pub use crate::exchange::{PortableModel, python_module};
+    pub use crate::exchange::{ForeignNetwork, PortableModel, StateDict, python_module};
     pub use crate::methods::Moments;
     pub use crate::nn::BLOCK;
     pub use crate::report::{GridReporter, StoredRun};

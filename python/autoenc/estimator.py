@@ -115,6 +115,23 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         rows = self._rows(X) if start else _inputs.convert(X, min_rows=2)
         return self._train(X, y, None, rows, start, online=True)
 
+    def judge(self, X: Any, *, test: Any) -> str:
+        """The verdict on the network as it is, beside a PCA that is fitted on `X`. Both are measured
+        on `test`, which the network must never have seen. It sets `verdict_` and `metrics_`, and an
+        anomaly threshold from those rows. The weights stay as they are."""
+        rows = self._rows(X)
+        arguments = _FitArguments(
+            labels=None,
+            groups=None,
+            config=self.config,
+            overrides=self._overrides(X),
+            start=self._model,
+            start_config=self._config,
+            online=False,
+        )
+        self._adopt(*_native.judge(rows, self._rows(test), arguments))
+        return self.verdict_
+
     def _train(
         self,
         X: Any,
@@ -193,7 +210,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.metrics_: dict[str, Any] = json.loads(run.metrics())
         # The command's digest of its data is no metric, and must not reach a pickle.
         self.metrics_.pop("given", None)
-        self.verdict_ = run.summary()
+        self.verdict_: str = run.summary()
         self.history_ = [dict(epoch) for epoch in run.history()]
 
     def _is_on_gpu(self) -> bool:
@@ -299,6 +316,16 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         exec(source, vars(module))
         network: torch.nn.Module = module.from_state_dict(load_tensors(weights))
         return network
+
+    def state_dict(self) -> "dict[str, torch.Tensor]":
+        """The weights, for `load_state_dict` of the module that the model was imported from. For any
+        other model they are those of `to_torch()`."""
+        from safetensors.torch import load as load_tensors
+
+        check_is_fitted(self)
+        keys, weights = self._model.state_dict()
+        tensors = load_tensors(weights)
+        return {key: tensors[key] for key in keys}
 
     def save(
         self, folder: str | PathLike[str], *, force: bool = False, shareable: bool = False

@@ -1,4 +1,4 @@
-//! `Autoencoder.fit` and `partial_fit`, by way of the library's one entry point.
+//! `Autoencoder.fit`, `partial_fit` and `judge`, by way of the library's one entry point.
 
 use crate::calls::{interruptibly, raise};
 use crate::model::Model;
@@ -96,4 +96,30 @@ fn warn_of(fit: &Fit) {
     fit.warnings.iter().for_each(workers::warn);
     let remarks = [fit.metrics.split_graph(), fit.metrics.failure(), fit.model.kept_data()];
     remarks.into_iter().flatten().for_each(workers::warn);
+}
+
+/// The verdict on `arguments.start` beside a PCA of `rows`, both measured on `test`.
+#[pyfunction]
+pub fn judge(
+    py: Python,
+    rows: Py<PyAny>,
+    test: Py<PyAny>,
+    arguments: FitArguments,
+) -> PyResult<(Model, Run)> {
+    interruptibly(py, move |py, progress| {
+        let Request { settings, start } = arguments.request().map_err(raise)?;
+        let from = start.as_deref();
+        let (rows, test) = (rows.extract(py)?, test.extract(py)?);
+        let data = arguments.dataset(py, &rows, &settings, from)?;
+        let test = arguments.dataset(py, &test, &settings, from)?;
+        let fitting = Fitting {
+            from,
+            test: Some(&test),
+            progress: Some(progress),
+            ..Fitting::new(settings, &data)
+        };
+        let fit = py.detach(|| fitting.judge()).map_err(raise)?;
+        warn_of(&fit);
+        Ok((Model(fit.model.clone()), Run::of_fit(fit)))
+    })
 }

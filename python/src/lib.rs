@@ -24,6 +24,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<model::Model>()?;
     module.add_class::<run::Run>()?;
     module.add_function(wrap_pyfunction!(fit::fit, module)?)?;
+    module.add_function(wrap_pyfunction!(fit::judge, module)?)?;
     module.add_function(wrap_pyfunction!(measures::trustworthiness, module)?)?;
     module.add_function(wrap_pyfunction!(measures::dimensions, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;

@@ -3,7 +3,9 @@
 use crate::calls::{MANY_ROWS, compute, directly, interruptibly, raise};
 use crate::rows::{Input, to_numpy};
 use crate::run::Run;
-use autoenc::internals::{self, BLOCK, Destination, PortableModel, RECORDS, workers};
+use autoenc::internals::{
+    self, BLOCK, Destination, ForeignNetwork, PortableModel, RECORDS, StateDict, workers,
+};
 use autoenc::{Dataset, Device, Progress};
 use numpy::{PyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -69,6 +71,23 @@ impl Model {
             let open = || autoenc::Model::from_parts(&description, &weights);
             compute(py, MANY_ROWS, None, open).map(Self)
         })
+    }
+
+    /// From a `ForeignNetwork` as JSON, and its tensors as safetensors, whose names sort in their order.
+    #[staticmethod]
+    fn of_layers(py: Python, network: PyBackedStr, tensors: PyBackedBytes) -> PyResult<Self> {
+        interruptibly(py, move |py, _| {
+            compute(py, MANY_ROWS, None, || {
+                let tensors = StateDict::from_safetensors(&tensors)?.into_entries();
+                serde_json::from_str::<ForeignNetwork>(&network)?.into_model(tensors).map(Self)
+            })
+        })
+    }
+
+    /// The keys in their order, and the tensors as safetensors.
+    fn state_dict(&self) -> PyResult<(Vec<String>, Vec<u8>)> {
+        let state = StateDict::to_give_back(&self.0).map_err(raise)?;
+        Ok((state.keys(), state.to_safetensors().map_err(raise)?))
     }
 
     fn __getnewargs__(&self) -> PyResult<(String, Vec<u8>)> {

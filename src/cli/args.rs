@@ -59,6 +59,11 @@ pub enum Command {
     /// Generate new rows from a variational, adversarial or contractive model
     #[command(after_help = "Example:\n  autoenc sample m --count 100 --out new.npy")]
     Sample(SampleArgs),
+    /// Say whether a model beats PCA, without training it
+    #[command(after_help = "Examples:
+  autoenc judge m train.npy --test test.npy
+  autoenc judge m train.npy --test test.npy --out judged")]
+    Judge(JudgeArgs),
     /// Measure how well the codes classify
     #[command(after_help = "Examples:
   autoenc probe m mnist --test mnist:test
@@ -120,6 +125,28 @@ pub struct FitArgs {
     pub config: SettingsArgs,
     #[command(flatten)]
     pub labelled: LabelArgs,
+    #[command(flatten)]
+    pub reading: ReaderArgs,
+}
+
+#[derive(Args)]
+pub struct JudgeArgs {
+    /// A model's folder
+    pub model: PathBuf,
+    /// The rows that PCA is fitted on: best those that the model was trained on
+    pub data: PathBuf,
+    /// Rows that the model has never seen, on which both are measured
+    #[arg(long, value_name = "DATA")]
+    pub test: PathBuf,
+    /// Write the model again to this folder, with the verdict, a report and an anomaly threshold
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Replace what autoenc wrote there before
+    #[arg(long, requires = "out")]
+    pub force: bool,
+    /// Override a setting, such as score.false_alarm; the value is YAML
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub assignments: Vec<String>,
     #[command(flatten)]
     pub reading: ReaderArgs,
 }

@@ -2,7 +2,7 @@
 
 use super::args::{Cli, Command};
 use super::console::{self, Console};
-use super::{apply, exchange, explore, fit, grid, inspect, interrupt, probe, score};
+use super::{apply, exchange, explore, fit, grid, inspect, interrupt, judge, probe, score};
 use crate::util::text::WrongCall;
 use crate::util::wording::FrontEnd;
 use crate::util::workers::{self, Progress};
@@ -31,6 +31,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 fn run(cli: &Cli, training: &Progress, console: &Console) -> Result<()> {
     workers::run(cli.threads, || match &cli.command {
         Command::Fit(args) => fit::fit(args, cli.threads, training, console),
+        Command::Judge(args) => judge::judge(args, cli.threads, console),
         Command::Probe(args) => probe::probe(args, cli.threads, console),
         Command::Compare(args) => explore::compare(args, cli.threads, console),
         Command::Dim(args) => explore::dim(args, console),

@@ -6,7 +6,7 @@ use super::inspect::inspect;
 use super::output::check_output;
 use crate::config::{Recipe, Settings};
 use crate::exchange::folder::{self, Destination};
-use crate::exchange::{self, ImportHints, PortableModel};
+use crate::exchange::{self, ImportHints, PortableModel, StateDict};
 use crate::model::{Method, Model};
 use crate::util::files;
 use crate::util::text::require;
@@ -77,7 +77,7 @@ pub fn export(args: &ExportArgs, console: &Console) -> Result<()> {
             vec![(out.clone(), exchange::torchscript(&PortableModel::of(&model)?)?)]
         }
         ExportFormat::StateDict => {
-            vec![(out.clone(), exchange::state_dict(&PortableModel::of(&model)?)?)]
+            vec![(out.clone(), exchange::state_dict(&StateDict::to_give_back(&model)?)?)]
         }
         ExportFormat::Onnx => {
             let paths = match files::extension(out) == "onnx" {

@@ -11,6 +11,7 @@ mod grid;
 mod input;
 mod inspect;
 mod interrupt;
+mod judge;
 mod output;
 mod probe;
 mod score;

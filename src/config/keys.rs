@@ -9,7 +9,10 @@ use std::sync::LazyLock;
 
 /// They are read off the schema, so a new field needs no entry here.
 static KEYS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let settings = Settings { probe: Some(ProbeSettings::default()), ..Settings::default() };
+    let mut settings = Settings { probe: Some(ProbeSettings::default()), ..Settings::default() };
+    // An empty list of layers would be left out.
+    settings.model.encoder.push("Linear".into());
+    settings.model.decoder.push("Linear".into());
     let template = serde_yaml::to_value(settings);
     let mut keys = Vec::new();
     for (key, value) in template.iter().filter_map(Value::as_mapping).flatten() {

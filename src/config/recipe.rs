@@ -3,6 +3,7 @@
 use super::keys;
 use super::settings::Settings;
 use super::yaml::{parse_mapping, read_mapping, spell};
+use crate::nn::objective::Latent;
 use crate::util::auto::Auto;
 use crate::util::text::{self, WrongCall, require};
 use anyhow::{Context, Result, bail};
@@ -144,9 +145,36 @@ impl Recipe {
             }
         }
         let parsed = serde_path_to_error::deserialize::<_, Settings>(document);
-        let settings = parsed.map_err(|why| WrongCall(in_plain_words(why.to_string())))?;
+        let mut settings = parsed.map_err(|why| WrongCall(in_plain_words(why.to_string())))?;
+        if settings.model.lists_layers() {
+            self.follow_listed_layers(&mut settings)?;
+        }
         settings.check()?;
         Ok(settings)
+    }
+
+    /// Refuses the user's keys that listed layers leave without effect. A `Gaussian` layer makes the
+    /// model variational.
+    fn follow_listed_layers(&self, settings: &mut Settings) -> Result<()> {
+        let requested = serde_yaml::to_value(&settings.model)?;
+        settings.model.reset_shorthand();
+        let effective = serde_yaml::to_value(&settings.model)?;
+        for (key, _) in self.origins().filter(|&(_, origin)| origin == KeyOrigin::User) {
+            let has_effect = |name: &str| requested.get(name) == effective.get(name);
+            require!(
+                key.strip_prefix("model.").is_none_or(has_effect),
+                "model.encoder and model.decoder list all the layers; leave out <{key}>"
+            );
+        }
+        let is_variational = settings.model.layer_lists().is_variational();
+        if is_variational && self.get("objective.latent").is_none() {
+            settings.objective.latent = Latent::Variational;
+        }
+        require!(
+            is_variational == (settings.objective.latent == Latent::Variational),
+            "objective.latent is variational exactly if model.encoder ends with the layer Gaussian, after a layer of twice as many outputs as there are codes"
+        );
+        Ok(())
     }
 
     /// Sets each entry of `mapping`, as the user's own.

@@ -2,7 +2,7 @@
 
 use crate::data::Dataset;
 use crate::nn::objective::{NoiseDraw, Objective};
-use crate::nn::{BLOCK, ForwardPass, Network, Plan, Preprocess, Scaling, Weights};
+use crate::nn::{BLOCK, ForwardPass, Layer, Network, Plan, Preprocess, Scaling, Weights};
 use crate::train::{Examples, Target, TrainSpec, Training};
 use crate::util::rng::Rng;
 use crate::util::workers::Progress;
@@ -61,8 +61,11 @@ impl Classifier {
                 }
             }
         }
-        let (plan, mut weights) = network.plan().without_variances(network.weights());
+        let (mut plan, mut weights) = network.plan().without_variances(network.weights());
         weights.splice(plan.arrays_before(plan.encoder.len()).., self.weights);
+        if plan.code_shape().len() > 1 {
+            plan.encoder.push(Layer::Flatten);
+        }
         let plan = Plan { decoder: self.plan.decoder, ..plan }.checked()?;
         Ok(Self { preprocess: network.preprocess().clone(), plan, weights })
     }

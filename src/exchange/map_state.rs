@@ -44,6 +44,7 @@ impl StateDict {
         state
     }
 
+    /// The LLE or the Isomap that these tensors are the state of.
     pub fn into_map(
         mut self,
         schema: Schema,

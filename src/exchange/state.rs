@@ -84,6 +84,16 @@ impl NamedTensor {
 pub struct StateDict(pub(super) Vec<NamedTensor>);
 
 impl StateDict {
+    /// Its entries, in their order.
+    pub fn into_entries(self) -> Vec<NamedTensor> {
+        self.0
+    }
+
+    /// The keys, in their order.
+    pub fn keys(&self) -> Vec<String> {
+        self.0.iter().map(|entry| entry.name.clone()).collect()
+    }
+
     /// The buffers of the preprocessing, then the parameters.
     pub fn of(network: &Network) -> Self {
         let mut state = Self::of_buffers(network.preprocess());
@@ -141,6 +151,7 @@ impl StateDict {
         Network::new(preprocess, plan, weights)
     }
 
+    /// The word vectors that its two tables give.
     pub fn into_words(mut self, vocabulary: Vocabulary) -> Result<WordVectors> {
         let [vectors, outputs] = ["encoder.0.weight", "decoder.0.weight"].map(|name| {
             let entry = self.take(name).with_context(|| format!("{name} is missing"))?;
@@ -149,6 +160,7 @@ impl StateDict {
         WordVectors::new(vocabulary, [vectors?, outputs?])
     }
 
+    /// The bytes of a safetensors file.
     pub fn to_safetensors(&self) -> Result<Vec<u8>> {
         let mut views = Vec::new();
         for entry in &self.0 {

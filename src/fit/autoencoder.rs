@@ -53,6 +53,8 @@ fn kept_model(
     model.detector = Some(alarm::fit_detector(evaluation, kept, choice, settings)?);
     let Some(trained) = kept_autoencoder(kept, choice) else { return Ok(Model::Pca(model)) };
     model.layer_settings = Some(settings.model.clone());
+    model.foreign_keys =
+        evaluation.inputs.start.map(|start| start.foreign_keys.clone()).unwrap_or_default();
     model.objective = settings.objective.clone();
     model.optimizer_state = trained.run.optimizer_state.clone();
     model.fit_prototypes(evaluation.inputs.data, &kept.split.train)?;

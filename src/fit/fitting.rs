@@ -70,6 +70,24 @@ impl<'a> Fitting<'a> {
         Ok(fit)
     }
 
+    /// The verdict on the model `from`, which is not trained. PCA is fitted on the rows, and both are
+    /// measured on `test`, which neither may have seen. Those rows also set the anomaly threshold.
+    pub fn judge(self) -> Result<Fit> {
+        self.from.context("there is no model to judge")?.encoder_decoder()?;
+        require!(
+            self.test.is_some(),
+            "a verdict needs rows that the network has not seen, as <test>"
+        );
+        let requested = self.settings.clone();
+        let mut fit = Self { settings: requested.clone().without_training(), ..self }.run()?;
+        // A fit that goes on from this record must train again.
+        fit.settings.data.validation = requested.data.validation;
+        fit.settings.train = requested.train;
+        fit.settings.verdict = requested.verdict;
+        fit.metrics.judged = true;
+        Ok(fit)
+    }
+
     /// Trains the model `from` on all the rows, with the optimiser's state that it has. Unlike
     /// [`Self::run`] it fits no PCA and measures nothing, so it suits data that come in small batches.
     pub fn adapt(self) -> Result<Model> {

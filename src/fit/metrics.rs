@@ -68,6 +68,9 @@ pub struct Metrics {
     pub method: Method,
     /// Whether training went on from an earlier model.
     pub continued: bool,
+    /// Whether that model was only judged, and not trained.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub judged: bool,
     /// The number of codes a row.
     pub dim: usize,
     /// The values that a row's error is summed over.

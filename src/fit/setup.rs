@@ -65,6 +65,7 @@ impl Setup {
         let split = main_split(inputs, &grouping, &splits, seed)?;
 
         let statistics = Statistics::of(&inputs.data.rows, &split.train);
+        resolver.follow_listed_output()?;
         let loss = (splits.method == Method::Autoencoder).then(|| resolver.loss(&statistics));
         let scale = resolver.scale(&statistics);
         let preprocessing = PreprocessSpec { scale, missing };

@@ -1,7 +1,7 @@
 //! A fitted network, with what it needs to score rows, to draw new ones and to be trained further.
 
 use super::anomaly::Detector;
-use super::generate;
+use super::{ForeignKey, generate};
 use crate::data::Dataset;
 use crate::nn::objective::ObjectiveSettings;
 use crate::nn::{ModelSettings, Network};
@@ -21,6 +21,8 @@ pub struct EncoderDecoder {
     pub detector: Option<Detector>,
     /// Typical codes, which a contractive model samples near.
     pub prototypes: Vec<Vec<f32>>,
+    /// The state dict of the module that it was imported from. Empty if there is none.
+    pub foreign_keys: Vec<ForeignKey>,
     /// The optimiser's state, if the weights are those of its last step. It is not saved.
     pub optimizer_state: Option<OptimizerState>,
 }
@@ -33,6 +35,7 @@ impl EncoderDecoder {
             objective,
             detector: None,
             prototypes: Vec::new(),
+            foreign_keys: Vec::new(),
             optimizer_state: None,
         }
     }
@@ -52,7 +55,7 @@ impl EncoderDecoder {
 
     pub(super) fn fitted_detector(&self) -> Result<&Detector> {
         self.detector.as_ref().context(
-            "an imported model has not seen normal rows; fit <from> it first, with <train.epochs=0> to keep its weights, and unseen rows as <test>",
+            "an imported model has not seen normal rows; judge it first, and use the model that this gives",
         )
     }
 }

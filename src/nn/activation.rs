@@ -41,9 +41,9 @@ impl Activation {
         }
     }
 
-    /// The value and the slope.
+    /// The value and the slope. `leak` is a leaky ReLU's slope below zero.
     #[inline(always)]
-    pub(crate) fn on_lanes<S: Simd>(self, x: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
+    pub(crate) fn on_lanes<S: Simd>(self, x: Lanes<S>, leak: f32) -> (Lanes<S>, Lanes<S>) {
         let (zero, one) = (x.constant(0.0), x.constant(1.0));
         match self {
             Self::Linear => (x, one),
@@ -60,7 +60,7 @@ impl Activation {
             }
             Self::Relu => (x.clamp(zero, x.constant(f32::INFINITY)), x.if_positive(one, zero)),
             Self::LeakyRelu => {
-                let slope = x.if_positive(one, x.constant(Self::LEAK));
+                let slope = x.if_positive(one, x.constant(leak));
                 (x * slope, slope)
             }
             Self::Elu => {

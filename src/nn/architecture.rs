@@ -1,7 +1,8 @@
 //! The layers that the `model` settings describe. The decoder mirrors the encoder.
 
 use super::{
-    Activation, Architecture, Filter, Layer, LayerSizes, Layout, ModelSettings, Output, Plan,
+    Activation, Architecture, Filter, Layer, LayerLists, LayerSizes, Layout, ModelSettings, Output,
+    Plan, Recurrent,
 };
 use crate::util::text::{self, WrongCall, require};
 use anyhow::{Result, bail};
@@ -45,6 +46,57 @@ impl ModelSettings {
                 text::shape(shape)
             ))),
         }
+    }
+
+    /// Whether `encoder` and `decoder` list the layers, so that the keys for their sizes play no part.
+    pub fn lists_layers(&self) -> bool {
+        !self.encoder.is_empty() || !self.decoder.is_empty()
+    }
+
+    /// Gives the keys that describe layers in short their defaults, since listed layers replace them.
+    pub fn reset_shorthand(&mut self) {
+        let Self {
+            encoder,
+            decoder,
+            dim,
+            init,
+            shape,
+            output,
+            neighbors,
+            landmarks,
+            shrinkage,
+            ..
+        } = std::mem::take(self);
+        *self = Self {
+            encoder,
+            decoder,
+            dim,
+            init,
+            shape,
+            neighbors,
+            landmarks,
+            shrinkage,
+            ..Self::default()
+        };
+        if matches!(output.get(), None | Some(Output::Clamp)) {
+            self.output = output;
+        }
+    }
+
+    /// The listed layers, for rows of so many `features` that the data has in `shape`.
+    pub fn listed_plan(&self, shape: &[usize], features: usize) -> Result<Plan> {
+        let given = self.shape.get();
+        let shape = match given.as_deref() {
+            Some(given) => given,
+            None if super::layer::product(shape) == features => shape,
+            // A table's categories have become several features each.
+            None => &[features],
+        };
+        self.layer_lists().plan(features, self.layer_lists().layout(shape)?)
+    }
+
+    pub fn layer_lists(&self) -> LayerLists<'_> {
+        LayerLists { encoder: &self.encoder, decoder: &self.decoder }
     }
 
     /// Takes what the keys `dim`, `hidden`, `channels` and `output` were resolved to.
@@ -117,7 +169,7 @@ impl NetworkSpec {
                     let inputs = std::iter::once(first).chain(widths.iter().copied());
                     inputs
                         .zip(widths)
-                        .map(|(inputs, &outputs)| Layer::Lstm { inputs, outputs })
+                        .map(|(inputs, &outputs)| Layer::Lstm(Recurrent::new(inputs, outputs)))
                         .collect()
                 };
                 let head = |widths: [usize; 2], last| Layer::stack(&widths, last, last);
@@ -166,11 +218,7 @@ impl NetworkSpec {
             // A side of one pixel is left as it is.
             let along = |value: usize| sides.map(|side| if side == 1 { 1 } else { value });
             let kernel = along(self.kernel);
-            let filter = Filter {
-                kernel,
-                stride: along(self.stride),
-                padding: kernel.map(|size| (size - 1) / 2),
-            };
+            let filter = Filter::new(kernel, along(self.stride), kernel.map(|size| (size - 1) / 2));
             let convolution = Layer::Conv { link: LayerSizes::new(inputs, outputs), filter };
             shape.copy_from_slice(&convolution.shape_after(&[inputs, sides[0], sides[1]])?);
             let output_padding = [0, 1].map(|axis| {

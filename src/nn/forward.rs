@@ -27,14 +27,14 @@ pub struct ForwardPass {
 
 impl ForwardPass {
     pub fn new(plan: &Plan, weights: &Weights, preprocess: &Preprocess) -> Self {
-        let (plan, weights) = plan.without_variances(weights);
+        let (plan, weights) = plan.folded(weights);
         if !Chain::takes(&plan) {
             let engine = Engine::Torch(Module::new(&plan, &weights).into());
             return Self { engine, widths: vec![plan.inputs, plan.dim(), plan.outputs()], code: 1 };
         }
         let links = Vec::from_iter(plan.layers().into_iter().filter_map(Layer::link));
         // A tied matrix serves two layers, so it cannot be stored to suit one.
-        let may_transpose = plan.is_dense() && links.iter().all(|link| link.tied.is_none());
+        let may_transpose = !plan.convolves() && links.iter().all(|link| link.tied.is_none());
         let widens = |stage: usize| (may_transpose && has_short_sums(links[stage])).then_some(true);
         let chain = Chain::new(&plan, &weights, widens);
         let widths = chain.widths(0..chain.stages.len());

@@ -1,8 +1,8 @@
 //! The modules that a network is made of.
 
-use super::Activation;
+use super::geometry::{is_default, is_one, one};
+use super::{Activation, Axes, Filter, Function, Interpolation, Padding, Pool, PoolKind};
 use crate::util::text::{self, keyword};
-use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -25,15 +25,59 @@ impl LayerSizes {
     }
 }
 
-/// The geometry of a convolution. Each pair is for the height and the width.
+/// The sizes of an LSTM or a GRU, which takes `[steps, inputs]` and starts from a state of zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Filter {
-    pub kernel: [usize; 2],
-    pub stride: [usize; 2],
-    pub padding: [usize; 2],
+pub struct Recurrent {
+    pub inputs: usize,
+    /// Of each direction.
+    pub outputs: usize,
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub layers: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bidirectional: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub no_bias: bool,
+    /// Between its layers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dropout: f64,
 }
 
-/// One module of an `nn.Sequential`.
+impl Recurrent {
+    pub fn new(inputs: usize, outputs: usize) -> Self {
+        Self { inputs, outputs, layers: 1, bidirectional: false, no_bias: false, dropout: 0.0 }
+    }
+
+    pub fn directions(self) -> usize {
+        1 + usize::from(self.bidirectional)
+    }
+}
+
+/// Which values a normalisation takes its mean and its variance over.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "over", rename_all = "lowercase")]
+pub enum NormKind {
+    /// Each channel of the whole batch. Outside training, the running statistics stand in.
+    Batch { momentum: f64 },
+    /// The last axes of each row.
+    Layer,
+    /// Each of so many groups of a row's channels.
+    Group { groups: usize },
+}
+
+/// Batch, layer or group normalisation.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Norm {
+    #[serde(flatten)]
+    pub kind: NormKind,
+    /// That of its weight: the channels, or for a layer norm the last axes.
+    pub shape: Axes,
+    pub eps: f64,
+    pub has_weight: bool,
+    pub has_bias: bool,
+}
+
+/// One module of an `nn.Sequential`. A residual block lies flat among them, as `Residual`, its
+/// body, `Shortcut`, any layers on the shortcut, and `Add`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "layer", rename_all = "lowercase")]
 pub enum Layer {
@@ -42,14 +86,14 @@ pub enum Layer {
     Activation {
         function: Activation,
     },
-    /// `nn.Conv2d`.
+    /// `nn.Conv2d` or `nn.Conv1d`.
     Conv {
         #[serde(flatten)]
         link: LayerSizes,
         #[serde(flatten)]
         filter: Filter,
     },
-    /// `nn.ConvTranspose2d`.
+    /// `nn.ConvTranspose2d` or `nn.ConvTranspose1d`.
     Deconv {
         #[serde(flatten)]
         link: LayerSizes,
@@ -62,13 +106,21 @@ pub enum Layer {
     Unflatten {
         shape: [usize; 3],
     },
-    /// From `[steps, inputs]` to `[steps, outputs]`.
-    Lstm {
-        inputs: usize,
-        outputs: usize,
+    /// To any other shape.
+    Reshape {
+        shape: Axes,
     },
+    /// Axis `i` of its output is the axis `order[i]` of its input.
+    Permute {
+        order: Axes,
+    },
+    Lstm(Recurrent),
+    Gru(Recurrent),
     /// The last step of a sequence.
     Last,
+    /// Where each direction of a bidirectional layer ends: the first half of the last step, and the
+    /// second half of the first step.
+    FinalStates,
     /// A sequence of copies of its input.
     Repeat {
         steps: usize,
@@ -80,6 +132,42 @@ pub enum Layer {
         symbols: usize,
         outputs: usize,
     },
+    Function(Function),
+    /// With one slope, or one for each channel.
+    Prelu {
+        slopes: usize,
+    },
+    Norm(Norm),
+    /// `x * weight + bias`, for constants that are broadcast from this shape and are not trained.
+    FixedAffine {
+        shape: Axes,
+    },
+    Dropout {
+        probability: f64,
+        whole_channels: bool,
+    },
+    Pool(Pool),
+    /// To this height and width.
+    AdaptivePool {
+        kind: PoolKind,
+        size: [usize; 2],
+    },
+    /// To this height and width.
+    Upsample {
+        size: [usize; 2],
+        mode: Interpolation,
+        align_corners: bool,
+    },
+    PixelShuffle {
+        factor: usize,
+    },
+    Pad(Padding),
+    /// Sets its input aside.
+    Residual,
+    /// Sets the body's output aside, and takes up the block's input again.
+    Shortcut,
+    /// Adds the body's output.
+    Add,
 }
 
 impl Layer {
@@ -101,14 +189,7 @@ impl Layer {
     pub fn link_mut(&mut self) -> Option<&mut LayerSizes> {
         match self {
             Self::Linear(link) | Self::Conv { link, .. } | Self::Deconv { link, .. } => Some(link),
-            Self::Activation { .. }
-            | Self::Flatten
-            | Self::Unflatten { .. }
-            | Self::Lstm { .. }
-            | Self::Last
-            | Self::Repeat { .. }
-            | Self::Gaussian
-            | Self::Embedding { .. } => None,
+            _ => None,
         }
     }
 
@@ -122,116 +203,9 @@ impl Layer {
         matches!(self, Self::Linear(_) | Self::Activation { .. } | Self::Gaussian)
     }
 
-    /// The names and shapes of its own parameters, in PyTorch's order, and their fan-in.
-    pub fn parameters(self) -> (Vec<(&'static str, Vec<usize>)>, usize) {
-        let of_link = |link: LayerSizes, shape: Vec<usize>| {
-            let fan_in = product(&shape[1..]);
-            let weight = link.tied.is_none().then_some(("weight", shape));
-            let bias = (!link.no_bias).then(|| ("bias", vec![link.outputs]));
-            (weight.into_iter().chain(bias).collect(), fan_in)
-        };
-        match self {
-            Self::Linear(link) => of_link(link, vec![link.outputs, link.inputs]),
-            Self::Conv { link, filter } => {
-                of_link(link, [[link.outputs, link.inputs], filter.kernel].concat())
-            }
-            Self::Deconv { link, filter, .. } => {
-                of_link(link, [[link.inputs, link.outputs], filter.kernel].concat())
-            }
-            Self::Lstm { inputs, outputs } => {
-                let gates = outputs.saturating_mul(4);
-                let names = ["weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"];
-                let shapes = [vec![gates, inputs], vec![gates, outputs], vec![gates], vec![gates]];
-                (names.into_iter().zip(shapes).collect(), outputs)
-            }
-            Self::Embedding { symbols, outputs } => {
-                (vec![("weight", vec![symbols, outputs])], outputs)
-            }
-            Self::Activation { .. }
-            | Self::Flatten
-            | Self::Unflatten { .. }
-            | Self::Last
-            | Self::Repeat { .. }
-            | Self::Gaussian => (Vec::new(), 0),
-        }
-    }
-
-    /// The shape of its output for one row of `shape`. Fails if it cannot take such a row.
-    pub fn shape_after(self, shape: &[usize]) -> Result<Vec<usize>> {
-        // `side` gives the output's size along an axis from the input's. The arithmetic is checked,
-        // since the sizes may come from a file.
-        let image = |link: LayerSizes, side: &dyn Fn(usize, usize) -> Option<usize>| match *shape {
-            [channels, height, width] if channels == link.inputs => {
-                Some(vec![link.outputs, side(0, height)?, side(1, width)?])
-            }
-            _ => None,
-        };
-        let after = match (self, shape) {
-            (Self::Linear(link), [outer @ .., last]) if *last == link.inputs && outer.len() < 2 => {
-                Some([outer, &[link.outputs]].concat())
-            }
-            (Self::Activation { .. }, _) => Some(shape.to_vec()),
-            (Self::Conv { link, filter: Filter { kernel, stride, padding } }, _) => {
-                image(link, &|axis, size| {
-                    let padded = padding[axis].checked_mul(2)?.checked_add(size)?;
-                    (kernel[axis] > 0)
-                        .then_some(padded.checked_sub(kernel[axis])?.checked_div(stride[axis])? + 1)
-                })
-            }
-            (
-                Self::Deconv { link, filter: Filter { kernel, stride, padding }, output_padding },
-                _,
-            ) => image(link, &|axis, size| {
-                let spread = (size - 1).checked_mul(stride[axis])?.checked_add(kernel[axis])?;
-                let side = spread
-                    .checked_add(output_padding[axis])?
-                    .checked_sub(padding[axis].checked_mul(2)?);
-                side.filter(|_| kernel[axis] > 0 && output_padding[axis] < stride[axis])
-            }),
-            (Self::Flatten, _) => Some(vec![product(shape)]),
-            (Self::Unflatten { shape }, &[width]) if width == product(&shape) => {
-                Some(shape.to_vec())
-            }
-            (Self::Lstm { inputs, outputs }, &[steps, width]) if width == inputs => {
-                Some(vec![steps, outputs])
-            }
-            (Self::Last, &[_, width]) => Some(vec![width]),
-            (Self::Repeat { steps }, &[width]) => Some(vec![steps, width]),
-            (Self::Gaussian, &[width]) if width.is_multiple_of(2) => Some(vec![width / 2]),
-            (Self::Embedding { outputs, .. }, []) => Some(vec![outputs]),
-            (
-                Self::Linear(_)
-                | Self::Unflatten { .. }
-                | Self::Lstm { .. }
-                | Self::Last
-                | Self::Repeat { .. }
-                | Self::Gaussian
-                | Self::Embedding { .. },
-                _,
-            ) => None,
-        };
-        after.filter(|after| !after.contains(&0)).with_context(|| {
-            format!("the layer \"{self}\" cannot follow {} values", text::shape(shape))
-        })
-    }
-
-    /// The multiplications for one row, which has the shapes `before` and `after` this layer.
-    pub fn multiplications(self, before: &[usize], after: &[usize]) -> usize {
-        match self {
-            Self::Linear(link) => product(after) * (link.inputs + 1),
-            Self::Conv { link, filter } => product(after) * link.inputs * product(&filter.kernel),
-            Self::Deconv { link, filter, .. } => {
-                product(before) * link.outputs * product(&filter.kernel)
-            }
-            Self::Lstm { inputs, outputs } => product(after) * 4 * (inputs + outputs),
-            Self::Activation { .. }
-            | Self::Flatten
-            | Self::Unflatten { .. }
-            | Self::Last
-            | Self::Repeat { .. }
-            | Self::Gaussian
-            | Self::Embedding { .. } => 0,
-        }
+    /// Whether it only changes the shape, and leaves the values in their order.
+    pub fn is_reshape(self) -> bool {
+        matches!(self, Self::Flatten | Self::Unflatten { .. } | Self::Reshape { .. })
     }
 }
 
@@ -240,20 +214,60 @@ pub(super) fn product(sizes: &[usize]) -> usize {
     sizes.iter().fold(1, |total, &size| total.saturating_mul(size))
 }
 
+impl fmt::Display for Recurrent {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} -> {}", self.inputs, self.outputs)?;
+        if self.layers > 1 {
+            write!(out, " ({} layers)", self.layers)?;
+        }
+        if self.bidirectional { write!(out, " (bidirectional)") } else { Ok(()) }
+    }
+}
+
 impl fmt::Display for Layer {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Linear(_) => write!(out, "linear")?,
             Self::Conv { filter, .. } => {
-                write!(out, "{} convolution", text::shape(&filter.kernel))?
+                write!(out, "{} convolution", text::shape(&filter.sides(filter.kernel)))?
             }
             Self::Deconv { filter, .. } => {
-                write!(out, "{} transposed convolution", text::shape(&filter.kernel))?
+                write!(out, "{} transposed convolution", text::shape(&filter.sides(filter.kernel)))?
             }
             Self::Activation { function } => write!(out, "{}", keyword(&function))?,
             Self::Flatten => write!(out, "flatten")?,
             Self::Unflatten { shape } => write!(out, "unflatten to {}", text::shape(&shape))?,
-            Self::Lstm { inputs, outputs } => write!(out, "LSTM {inputs} -> {outputs}")?,
+            Self::Reshape { shape } => write!(out, "reshape to {}", text::shape(&shape))?,
+            Self::Permute { order } => write!(out, "axes in the order {order:?}")?,
+            Self::Lstm(sizes) => write!(out, "LSTM {sizes}")?,
+            Self::Gru(sizes) => write!(out, "GRU {sizes}")?,
+            Self::FinalStates => write!(out, "final states")?,
+            Self::Function(function) => write!(out, "{function}")?,
+            Self::Prelu { .. } => write!(out, "prelu")?,
+            Self::Norm(Norm { kind: NormKind::Batch { .. }, .. }) => write!(out, "batch norm")?,
+            Self::Norm(Norm { kind: NormKind::Layer, .. }) => write!(out, "layer norm")?,
+            Self::Norm(Norm { kind: NormKind::Group { groups }, .. }) => {
+                write!(out, "group norm of {}", text::counted(groups, "group"))?
+            }
+            Self::FixedAffine { .. } => write!(out, "fixed scaling")?,
+            Self::Dropout { probability, .. } => write!(out, "dropout {probability}")?,
+            Self::Pool(Pool { kind, filter, .. }) => {
+                let window = text::shape(&filter.sides(filter.kernel));
+                write!(out, "{window} {} pooling", keyword(&kind))?
+            }
+            Self::AdaptivePool { kind, size } => {
+                write!(out, "{} pooling to {}", keyword(&kind), text::shape(&size))?
+            }
+            Self::Upsample { size, mode, .. } => {
+                write!(out, "{} upsampling to {}", keyword(&mode), text::shape(&size))?
+            }
+            Self::PixelShuffle { factor } => write!(out, "pixel shuffle by {factor}")?,
+            Self::Pad(Padding { amounts, mode, .. }) => {
+                write!(out, "{} padding {amounts:?}", keyword(&mode))?
+            }
+            Self::Residual => write!(out, "start of a residual block")?,
+            Self::Shortcut => write!(out, "its shortcut")?,
+            Self::Add => write!(out, "their sum")?,
             Self::Last => write!(out, "last step")?,
             Self::Repeat { steps } => write!(out, "repeat {steps} times")?,
             Self::Gaussian => write!(out, "Gaussian mean")?,

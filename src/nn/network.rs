@@ -11,6 +11,9 @@ use std::sync::Arc;
 /// Rows that pass through the layers together. One block runs on the calling thread.
 pub const BLOCK: usize = 96;
 
+/// On libtorch a block is larger, up to so many values in its widest layer, to hide the cost of each call.
+const ACTIVATIONS_ON_TORCH: usize = 1 << 18;
+
 /// A fitted autoencoder or linear map. A clone shares the weights.
 #[derive(Clone)]
 pub struct Network {
@@ -254,7 +257,10 @@ impl Network {
             // libtorch brings its own threads, so the blocks go one after another.
             let _threads = TorchThreads::set(rayon::current_num_threads());
             let mut workspace = new_workspace();
-            for (rows, out) in rows.chunks(BLOCK).zip(results.chunks_mut(BLOCK * width)) {
+            let widest =
+                self.plan.shapes().iter().map(|it| it.iter().product()).fold(1, usize::max);
+            let size = (ACTIVATIONS_ON_TORCH / widest).clamp(BLOCK, 4096);
+            for (rows, out) in rows.chunks(size).zip(results.chunks_mut(size * width)) {
                 job(rows, &mut workspace, out)?;
             }
             return Ok(results);

@@ -1,7 +1,8 @@
 //! The structure of a network, as plain data.
 
 use super::layer::product;
-use super::{Layer, LayerSizes};
+use super::shapes::ShapeTracker;
+use super::{Layer, LayerSizes, ParameterInfo};
 use crate::data::Schema;
 use crate::util::rng::Rng;
 use anyhow::{Result, ensure};
@@ -10,8 +11,6 @@ use serde::{Deserialize, Serialize};
 
 const MAX_PARAMETERS: usize = 500_000_000;
 const MAX_LAYERS: usize = 1000;
-/// The most values that one row may have after any layer.
-const MAX_VALUES: usize = 1 << 24;
 
 /// How the layers see a row's features.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,14 +64,6 @@ impl Layout {
     }
 }
 
-/// The description of one weight or bias, without its values.
-pub struct ParameterInfo {
-    /// Its key in the state dict.
-    pub name: String,
-    pub shape: Vec<usize>,
-    fan_in: usize,
-}
-
 /// One array for each of [`Plan::parameters`], in that order.
 pub type Weights = Vec<ArrayD<f32>>;
 
@@ -103,11 +94,12 @@ impl Plan {
 
     /// Checks that the layers fit together, and the limits of size.
     pub fn checked(self) -> Result<Self> {
-        let mut shape = self.layout.shape(self.inputs);
+        let mut tracker = ShapeTracker::new(self.layout.shape(self.inputs));
         ensure!(
-            product(&shape) == self.inputs,
-            "{} values do not have the shape {shape:?}",
-            self.inputs
+            product(tracker.shape()) == self.inputs,
+            "{} values do not have the shape {:?}",
+            self.inputs,
+            tracker.shape()
         );
         for (name, half) in self.halves() {
             ensure!(
@@ -116,19 +108,13 @@ impl Plan {
                 half.len()
             );
             for (place, &layer) in half.iter().enumerate() {
-                shape = layer.shape_after(&shape)?;
-                ensure!(
-                    product(&shape) <= MAX_VALUES,
-                    "the layer \"{layer}\" gives more than the limit of {MAX_VALUES} values a row"
-                );
-                let previous = place.checked_sub(1).map(|before| half[before]);
-                let is_well_placed = match layer {
-                    Layer::Activation { .. } => previous.and_then(Layer::link).is_some(),
-                    Layer::Gaussian => {
-                        matches!(previous, Some(Layer::Linear(_)))
-                            && name == "encoder"
-                            && place + 1 == half.len()
-                    }
+                let rank = tracker.shape().len();
+                tracker.apply(layer)?;
+                let is_well_placed = match (layer, &half[..place]) {
+                    (Layer::Gaussian, _) if name == "decoder" || place + 1 < half.len() => false,
+                    (Layer::Gaussian, [.., Layer::Linear(_)]) => rank == 1,
+                    (Layer::Gaussian, [.., Layer::Conv { filter, .. }]) => filter.groups == 1,
+                    (Layer::Gaussian, _) => false,
                     _ => layer.link().is_none_or(|link| {
                         link.tied.is_none() || (name == "decoder" && self.mirrors(layer, link))
                     }),
@@ -138,10 +124,7 @@ impl Plan {
                     "the layer \"{layer}\" cannot stand at place {place} of the {name}"
                 );
             }
-            ensure!(
-                name == "decoder" || shape.len() == 1,
-                "the codes have the shape {shape:?}, and must be flat"
-            );
+            ensure!(tracker.is_outside_blocks(), "the {name} ends within a residual block");
         }
         let parameters = self.parameter_count();
         ensure!(
@@ -158,13 +141,16 @@ impl Plan {
         };
         let same_kind = match (source, layer) {
             (Layer::Conv { filter: forward, .. }, Layer::Deconv { filter: backward, .. }) => {
-                forward.kernel == backward.kernel
+                forward.kernel == backward.kernel && forward.is_plain() && backward.is_plain()
             }
             pair => matches!(pair, (Layer::Linear(_), Layer::Linear(_))),
         };
         let is_transpose =
             |source: LayerSizes| source.inputs == link.outputs && source.outputs == link.inputs;
-        same_kind && source.link().is_some_and(is_transpose)
+        let before = &self.encoder[..link.tied.unwrap_or(0)];
+        let count = |mark: Layer| before.iter().filter(|&&layer| layer == mark).count();
+        let is_outside_blocks = count(Layer::Residual) == count(Layer::Add);
+        same_kind && is_outside_blocks && source.link().is_some_and(is_transpose)
     }
 
     /// The encoder and the decoder, each with its name in the state dict.
@@ -182,22 +168,65 @@ impl Plan {
         self.layout == Layout::Flat && self.layers().into_iter().all(Layer::is_dense)
     }
 
+    pub fn convolves(&self) -> bool {
+        self.layers().iter().any(|layer| matches!(layer, Layer::Conv { .. } | Layer::Deconv { .. }))
+    }
+
     pub fn is_variational(&self) -> bool {
         self.encoder.last() == Some(&Layer::Gaussian)
     }
 
     /// The shape of one row before each layer, and after the last.
     pub fn shapes(&self) -> Vec<Vec<usize>> {
-        let mut shapes = vec![self.layout.shape(self.inputs)];
-        for (place, layer) in self.layers().into_iter().enumerate() {
-            shapes.push(layer.shape_after(&shapes[place]).expect("the plan is checked"));
+        let mut tracker = ShapeTracker::new(self.layout.shape(self.inputs));
+        let mut shapes = vec![tracker.shape().to_vec()];
+        for layer in self.layers() {
+            tracker.apply(layer).expect("the plan is checked");
+            shapes.push(tracker.shape().to_vec());
         }
         shapes
     }
 
+    /// Each layer's place among PyTorch's modules, such as `encoder.2` or `encoder.4.body.0`. The
+    /// three marks of a residual block all have the block's own path.
+    pub fn paths(&self) -> Vec<String> {
+        let mut paths = Vec::new();
+        for (half, layers) in self.halves() {
+            // The sequence that is being numbered, and around it those of the open blocks.
+            let mut sequence = (half.to_owned(), 0);
+            let mut outer: Vec<(String, usize)> = Vec::new();
+            let path_in = |(prefix, index): &(String, usize)| format!("{prefix}.{index}");
+            for layer in layers {
+                let block = outer.last().map(path_in).unwrap_or_default();
+                match layer {
+                    Layer::Residual => {
+                        let path = path_in(&sequence);
+                        outer.push(std::mem::replace(&mut sequence, (format!("{path}.body"), 0)));
+                        paths.push(path);
+                    }
+                    Layer::Shortcut => {
+                        sequence = (format!("{block}.shortcut"), 0);
+                        paths.push(block);
+                    }
+                    _ => {
+                        if *layer == Layer::Add {
+                            sequence = outer.pop().expect("the plan is checked");
+                        }
+                        paths.push(path_in(&sequence));
+                        sequence.1 += 1;
+                    }
+                }
+            }
+        }
+        paths
+    }
+
     /// The shapes of the input and after each layer with weights, as in `784-50-784`.
     pub fn outline(&self) -> String {
-        let has_weights = |layer: Layer| layer.link().is_some() || !layer.parameters().0.is_empty();
+        let has_weights = |layer: Layer| {
+            matches!(layer, Layer::Lstm(_) | Layer::Gru(_) | Layer::Embedding { .. })
+                || layer.link().is_some()
+        };
         let shown = std::iter::once(true).chain(self.layers().into_iter().map(has_weights));
         let shapes = self.shapes().into_iter().zip(shown).filter(|&(_, shown)| shown);
         shapes.map(|(shape, _)| crate::util::text::shape(&shape)).collect::<Vec<_>>().join("-")
@@ -205,7 +234,12 @@ impl Plan {
 
     /// The number of codes for a row.
     pub fn dim(&self) -> usize {
-        self.shapes()[self.encoder.len()][0]
+        product(&self.code_shape())
+    }
+
+    /// The shape in which the encoder gives a row's codes. Outside the layers they are always flat.
+    pub fn code_shape(&self) -> Vec<usize> {
+        self.shapes().swap_remove(self.encoder.len())
     }
 
     /// The number of values that the decoder gives for a row.
@@ -223,19 +257,13 @@ impl Plan {
             .sum()
     }
 
-    /// In the order of PyTorch's `parameters()`.
+    /// The tensors of the state dict, in PyTorch's order and under their keys.
     pub fn parameters(&self) -> Vec<ParameterInfo> {
         let mut parameters = Vec::new();
-        for (half, layers) in self.halves() {
-            for (index, layer) in layers.iter().enumerate() {
-                let (shapes, fan_in) = layer.parameters();
-                let entry = |(name, shape)| ParameterInfo {
-                    name: format!("{half}.{index}.{name}"),
-                    shape,
-                    fan_in,
-                };
-                parameters.extend(shapes.into_iter().map(entry));
-            }
+        for (layer, path) in self.layers().into_iter().zip(self.paths()) {
+            let under_key =
+                |own: ParameterInfo| ParameterInfo { name: format!("{path}.{}", own.name), ..own };
+            parameters.extend(layer.parameters().into_iter().map(under_key));
         }
         parameters
     }
@@ -253,24 +281,28 @@ impl Plan {
             .iter()
             .chain(&self.decoder)
             .take(count)
-            .map(|layer| layer.parameters().0.len())
+            .map(|layer| layer.parameters().len())
             .sum()
     }
 
-    /// PyTorch's initial weights: each from U(±1/√fan_in).
+    /// PyTorch's initial weights.
     pub fn draw(&self, rng: &mut Rng) -> Weights {
-        let draw = |ParameterInfo { shape, fan_in, .. }| {
-            let bound = (1.0 / (fan_in as f64).sqrt()) as f32;
-            ArrayD::from_shape_simple_fn(shape, || rng.symmetric(bound))
-        };
-        self.parameters().into_iter().map(draw).collect()
+        self.parameters().into_iter().map(|parameter| parameter.draw(rng)).collect()
+    }
+
+    /// The values that each dropout masks in one row, and its probability, in the order of the pass.
+    pub fn dropouts(&self) -> Vec<(usize, f64)> {
+        let layers = self.layers().into_iter().zip(self.shapes());
+        layers.flat_map(|(layer, shape)| layer.dropouts(&shape)).collect()
     }
 
     /// The same function, without the units that give a variational encoder's log variances.
     pub fn without_variances(&self, weights: &Weights) -> (Self, Weights) {
         let mut plan = self.clone();
         let mut weights = weights.clone();
-        if let [.., Layer::Linear(link), Layer::Gaussian] = &mut plan.encoder[..] {
+        if let [.., Layer::Linear(link) | Layer::Conv { link, .. }, Layer::Gaussian] =
+            &mut plan.encoder[..]
+        {
             link.outputs /= 2;
             let first = self.arrays_before(self.encoder.len() - 2);
             let end = self.arrays_before(self.encoder.len());

@@ -3,11 +3,17 @@
 use super::Activation;
 use crate::util::auto::Auto;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// The `model` section of the settings: the layers and their initialisation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelSettings {
+    /// Layers with `torch.nn`'s names and arguments, in place of the keys that give sizes below.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub encoder: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub decoder: Vec<Value>,
     pub architecture: Architecture,
     pub dim: Auto<usize>,
     /// The encoder's widths, mirrored in the decoder.
@@ -49,6 +55,8 @@ pub enum Architecture {
 impl Default for ModelSettings {
     fn default() -> Self {
         Self {
+            encoder: Vec::new(),
+            decoder: Vec::new(),
             dim: Auto::Auto,
             hidden: Auto::Is(Vec::new()),
             activation: Activation::Relu,

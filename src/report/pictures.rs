@@ -152,10 +152,11 @@ impl ImageLayout {
     /// The first layer's first units, each on its own scale: red above zero and blue below, or in colour.
     pub fn weights(&self, network: &Network) -> Option<RgbImage> {
         let layout = match *network.plan().encoder.first()? {
-            Layer::Conv { link, filter: Filter { kernel: [height, width], .. } } => {
-                Self { shape: [link.inputs, height, width], channels_last: false, ..*self }
-            }
-            Layer::Linear(_) => *self,
+            Layer::Conv {
+                link,
+                filter: Filter { kernel: [height, width], groups: 1, is_1d: false, .. },
+            } => Self { shape: [link.inputs, height, width], channels_last: false, ..*self },
+            Layer::Linear(link) if link.inputs == network.plan().inputs => *self,
             _ => return None,
         };
         let all = &network.weights()[0];

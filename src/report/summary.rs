@@ -212,6 +212,7 @@ fn model_line(metrics: &Metrics) -> String {
     let codes = counted(metrics.dim, "code");
     let rows = counted(metrics.training_rows, "row");
     match metrics.method {
+        _ if metrics.judged => format!("The network is as it was, and PCA was fitted on {rows}."),
         Method::Autoencoder => format!(
             "The model is the autoencoder of epoch {} of {}, trained on {rows}.",
             metrics.best_epoch, metrics.epochs
@@ -233,7 +234,7 @@ fn model_line(metrics: &Metrics) -> String {
 fn about_model(metrics: &Metrics) -> Vec<String> {
     let mut sentences = vec![model_line(metrics)];
     let has_lost = metrics.verdict.as_ref().is_some_and(|it| it.outcome != Outcome::Autoencoder);
-    if metrics.method == Method::Autoencoder && has_lost {
+    if metrics.method == Method::Autoencoder && has_lost && !metrics.judged {
         let reason = match metrics.other_objective {
             true => "the verdict is on error alone, and it was trained for more",
             false => "verdict.fallback is off",

@@ -5,7 +5,7 @@ use super::parameters::TorchParameters;
 use super::{Engine, Examples, OptimizerState, Step, Target, Update};
 use crate::kernels::Matrix;
 use crate::kernels::cuda::Gpu;
-use crate::nn::objective::{NoiseDraw, Objective};
+use crate::nn::objective::{NoiseDraw, NoisePurpose, Objective};
 use crate::nn::torch::TorchThreads;
 use crate::nn::{Plan, Weights};
 use anyhow::Result;
@@ -21,6 +21,8 @@ pub struct TensorBatch {
     pub has_gaps: bool,
     /// `[rows, codes]` of standard normal values, where [`code::noise`] asks for them.
     pub normal: Option<Tensor>,
+    /// Those of [`Autograd::dropout_masks`].
+    pub masks: Vec<Tensor>,
 }
 
 /// The gradients of a batch's mean loss, one for each parameter.
@@ -40,6 +42,8 @@ pub struct Autograd<'a> {
     /// The encoder's layers before those of `code`.
     depth: usize,
     is_shallow: bool,
+    /// Those of [`Plan::dropouts`].
+    dropouts: Vec<(usize, f64)>,
     /// Of the layers' arithmetic.
     kind: Kind,
     clamp: Option<[Tensor; 2]>,
@@ -62,6 +66,7 @@ impl<'a> Autograd<'a> {
             code: CodeStage::new(plan, examples.objective, state, device)?,
             depth: plan.encoder.len() - usize::from(code::head(plan).is_some()),
             is_shallow: code::is_shallow(plan),
+            dropouts: plan.dropouts(),
             kind: if bf16 { Kind::BFloat16 } else { Kind::Float },
             clamp: examples.preprocess.clamp.as_ref().map(|it| it.each_ref().map(on_device)),
         })
@@ -70,6 +75,16 @@ impl<'a> Autograd<'a> {
     /// The normal values that a row needs under this `draw`, if it needs any.
     pub fn noise_width(&self, draw: NoiseDraw) -> Option<usize> {
         code::noise(self.objective, draw).map(|_| self.code.dim)
+    }
+
+    /// `[rows, values]` for each dropout, on the CPU. There are none outside a training step.
+    pub fn dropout_masks(&self, rows: &[usize], draw: NoiseDraw) -> Vec<Tensor> {
+        let noise = self.objective.noise(NoisePurpose::Dropout, draw);
+        let Some(noise) = noise.filter(|_| draw != NoiseDraw::Fixed) else { return Vec::new() };
+        let mask = |(index, &(width, probability))| {
+            noise.child(index).dropout_rows(rows, width, probability).to_tensor()
+        };
+        (0..).zip(&self.dropouts).map(mask).collect()
     }
 
     fn contracts(&self, draw: NoiseDraw) -> bool {
@@ -81,7 +96,10 @@ impl<'a> Autograd<'a> {
         let module = &self.parameters.module;
         let contracts = self.contracts(draw);
         let inputs = batch.inputs.detach().set_requires_grad(contracts && !self.is_shallow);
-        let layers = module.to_kind(self.kind);
+        let layers = match draw {
+            NoiseDraw::Step(_) => module.to_kind(self.kind).training(&batch.masks),
+            NoiseDraw::Fixed | NoiseDraw::Clean => module.to_kind(self.kind),
+        };
         let sums = layers.encode_until(self.depth, &inputs.to_kind(self.kind)).to_kind(Kind::Float);
         let norms = (contracts && self.is_shallow)
             .then(|| module.parameters[0].square().sum_dim_intlist(1, false, Kind::Float));
@@ -177,6 +195,7 @@ impl<'a> AutogradStep<'a> {
             targets,
             has_gaps: batch.has_gaps,
             normal: self.autograd.code.normal_on_cpu(rows, draw),
+            masks: self.autograd.dropout_masks(rows, draw),
         }
     }
 }

@@ -21,7 +21,7 @@ pub fn head(plan: &Plan) -> Option<Layer> {
 
 /// Whether the Jacobian has a closed form: the encoder is one dense layer.
 pub fn is_shallow(plan: &Plan) -> bool {
-    plan.is_dense() && plan.encoder.iter().filter_map(|layer| layer.link()).count() == 1
+    plan.is_dense() && matches!(plan.encoder[..], [Layer::Linear(_)] | [Layer::Linear(_), _])
 }
 
 /// What the Jacobian is computed from.

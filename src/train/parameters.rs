@@ -14,16 +14,28 @@ use tch::{Device, Tensor};
 pub struct TorchParameters {
     pub module: Module,
     moments: [Module; 2],
+    /// The places of the tensors that the optimiser updates. The others are buffers.
+    trained: Vec<usize>,
 }
 
 impl TorchParameters {
     pub fn new(plan: &Plan, weights: &Weights, moments: &[Weights; 2], device: Device) -> Self {
         let placed = |arrays: &Weights| Module::new(plan, arrays).on(device);
         let module = placed(weights);
-        for weight in &module.parameters {
-            _ = weight.set_requires_grad(true);
+        let parameters = plan.parameters();
+        let trained = Vec::from_iter((0..parameters.len()).filter(|&at| parameters[at].is_trained));
+        for &at in &trained {
+            _ = module.parameters[at].set_requires_grad(true);
         }
-        Self { module, moments: moments.each_ref().map(placed) }
+        Self { module, moments: moments.each_ref().map(placed), trained }
+    }
+
+    /// Runs a `pass` that must leave no trace in the running statistics of batch norms.
+    pub fn keeping_buffers(&self, pass: impl FnOnce()) {
+        let buffers = self.module.parameters.iter().filter(|tensor| !tensor.requires_grad());
+        let saved = Vec::from_iter(buffers.map(|buffer| (buffer.shallow_clone(), buffer.copy())));
+        pass();
+        saved.into_iter().for_each(|(mut buffer, before)| buffer.copy_(&before));
     }
 
     pub fn moments(&self) -> [Weights; 2] {
@@ -41,10 +53,13 @@ impl TorchParameters {
         }
     }
 
-    /// Each lies in memory as its parameter does, so that an update can take the two cell by cell.
+    /// One for each trained parameter. Each lies in memory as its parameter does,
+    /// so that an update can take the two cell by cell.
     pub fn gradients(&self, loss: &Tensor) -> Vec<Tensor> {
-        let mut gradients = kernels::gradients(loss, &self.module.parameters, false);
-        for (gradient, like) in gradients.iter_mut().zip(&self.moments[0].parameters) {
+        let weights = Vec::from_iter(self.trained.iter().map(|&at| &self.module.parameters[at]));
+        let mut gradients = kernels::gradients(loss, &weights, false);
+        for (gradient, &at) in gradients.iter_mut().zip(&self.trained) {
+            let like = &self.moments[0].parameters[at];
             if gradient.stride() != like.stride() {
                 let unaligned = std::mem::replace(gradient, like.empty_like());
                 gradient.copy_(&unaligned);
@@ -63,21 +78,21 @@ impl TorchParameters {
         let weights = &mut self.module.parameters;
         let [first, second] = self.moments.each_mut().map(|moment| &mut moment.parameters);
         if let Some(gpu) = gpu {
-            let each = |at: usize| ParameterUpdate {
-                tensors: [&weights[at], &first[at], &second[at], &gradients[at]],
+            let each = |(&at, gradient): (&usize, _)| ParameterUpdate {
+                tensors: [&weights[at], &first[at], &second[at], gradient],
                 rule: update.lanes(sides(&weights[at])).on_gpu(),
             };
-            gpu.update_parameters(&Vec::from_iter((0..weights.len()).map(each)))?;
+            gpu.update_parameters(&Vec::from_iter(self.trained.iter().zip(&*gradients).map(each)))?;
         } else {
-            for (at, gradient) in gradients.iter_mut().enumerate() {
+            for (&at, gradient) in self.trained.iter().zip(gradients) {
                 let rule = update.lanes(sides(&weights[at]));
                 let tensors = [&mut weights[at], &mut first[at], &mut second[at], gradient];
                 kernels::arch().dispatch(Descent(rule, tensors.map(kernels::cells)));
             }
         }
-        for (weight, direction) in weights.iter().zip(second.iter()) {
-            if let Some(muon) = update.muon(sides(weight)) {
-                follow_orthogonalised(weight, direction, muon);
+        for &at in &self.trained {
+            if let Some(muon) = update.muon(sides(&weights[at])) {
+                follow_orthogonalised(&weights[at], &second[at], muon);
             }
         }
         Ok(())
@@ -105,7 +120,8 @@ fn follow_orthogonalised(weight: &Tensor, direction: &Tensor, muon: Muon) {
 
 /// A view with the shorter side first. A filter's channels come last, as in its memory.
 fn as_wide_matrix(weight: &Tensor) -> Tensor {
-    let flat = weight.movedim(1, -1).view([weight.size()[0], -1]);
+    let in_memory_order = if weight.dim() == 4 { &weight.movedim(1, -1) } else { weight };
+    let flat = in_memory_order.view([weight.size()[0], -1]);
     if flat.size()[0] > flat.size()[1] { flat.tr() } else { flat }
 }
 

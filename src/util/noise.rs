@@ -57,28 +57,56 @@ impl Noise {
 
     /// `[rows, width]`: for each of `rows`, the first normal values of the child with that index.
     pub(crate) fn normal_rows(self, rows: &[usize], width: usize) -> Matrix {
-        struct NormalRows<'a> {
-            parent: Noise,
-            rows: &'a [usize],
-            values: &'a mut Matrix,
-        }
-        impl pulp::WithSimd for NormalRows<'_> {
-            type Output = ();
-            #[inline(always)]
-            fn with_simd<S: Simd>(self, simd: S) {
-                for (position, &row) in self.rows.iter().enumerate() {
-                    let noise = self.parent.child(row as u64);
-                    let cells = vectors_mut::<S>(self.values.padded_mut(position));
-                    for (vector, cell) in cells.iter_mut().enumerate() {
-                        *cell = noise.normal(simd, vector).1;
-                    }
-                    self.values.clear_padding(position);
-                }
-            }
-        }
+        self.rows_of(Distribution::Normal, rows, width)
+    }
+
+    /// The same for a dropout's mask: 0 where a uniform value is at most `probability`, and elsewhere
+    /// `1 / (1 - probability)`.
+    pub(crate) fn dropout_rows(self, rows: &[usize], width: usize, probability: f64) -> Matrix {
+        let kept = (1.0 - probability).recip() as f32;
+        self.rows_of(Distribution::Dropout { probability: probability as f32, kept }, rows, width)
+    }
+
+    fn rows_of(self, distribution: Distribution, rows: &[usize], width: usize) -> Matrix {
         let mut values = Matrix::zeros(rows.len(), width);
-        crate::kernels::arch().dispatch(NormalRows { parent: self, rows, values: &mut values });
+        let job = DrawRows { parent: self, distribution, rows, values: &mut values };
+        crate::kernels::arch().dispatch(job);
         values
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Distribution {
+    Normal,
+    Dropout { probability: f32, kept: f32 },
+}
+
+struct DrawRows<'a> {
+    parent: Noise,
+    distribution: Distribution,
+    rows: &'a [usize],
+    values: &'a mut Matrix,
+}
+
+impl pulp::WithSimd for DrawRows<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        for (position, &row) in self.rows.iter().enumerate() {
+            let noise = self.parent.child(row as u64);
+            let cells = vectors_mut::<S>(self.values.padded_mut(position));
+            for (vector, cell) in cells.iter_mut().enumerate() {
+                *cell = match self.distribution {
+                    Distribution::Normal => noise.normal(simd, vector).1,
+                    Distribution::Dropout { probability, kept } => {
+                        let excess = noise.uniform(simd, vector) - probability;
+                        excess.if_positive(excess.constant(kept), excess.constant(0.0)).1
+                    }
+                };
+            }
+            self.values.clear_padding(position);
+        }
     }
 }
 

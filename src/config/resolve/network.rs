@@ -6,7 +6,7 @@ use crate::data::{Scale, Statistics};
 use crate::methods::{Pca, start};
 use crate::model::Method;
 use crate::nn::objective::Latent;
-use crate::nn::{self, Activation, Architecture, Bounds, Init, Layout, Output, Plan};
+use crate::nn::{self, Activation, Architecture, Bounds, Init, Layer, Layout, Output, Plan};
 use crate::util::auto::Auto;
 use crate::util::text::{WrongCall, counted, keyword, require};
 use anyhow::{Context, Result};
@@ -43,7 +43,16 @@ impl Resolver<'_> {
         let features = self.data.rows.features();
         let factor = self.requested.model.overcomplete.filter(|_| !is_pca);
         let overcomplete = factor.map(|factor| (factor * features as f64).ceil() as usize);
-        let dim = match self.requested.model.dim.get().or(overcomplete) {
+        let listed = self.listed_plan()?.map(|plan| plan.dim());
+        let requested = self.requested.model.dim.get();
+        if let Some((listed, requested)) = listed.zip(requested).filter(|_| !is_pca) {
+            require!(
+                listed == requested,
+                "model.encoder gives {}; leave out <model.dim>",
+                counted(listed, "code")
+            );
+        }
+        let dim = match requested.or(listed).or(overcomplete) {
             Some(dim) if is_pca || self.may_fall_back() => self.checked_for_pca(dim)?,
             Some(dim) => dim,
             None => {
@@ -54,6 +63,32 @@ impl Resolver<'_> {
         };
         self.record.model.dim = Auto::Is(dim);
         Ok(dim)
+    }
+
+    /// The plan of `model.encoder` and `model.decoder`, if they list layers.
+    fn listed_plan(&self) -> Result<Option<Plan>> {
+        let schema = &self.data.schema;
+        let model = &self.requested.model;
+        model
+            .lists_layers()
+            .then(|| model.listed_plan(&schema.shape, schema.features()))
+            .transpose()
+    }
+
+    /// Takes the output's range from the listed layers, if there are any, for the loss and the scale to suit.
+    pub fn follow_listed_output(&mut self) -> Result<()> {
+        if self.start.is_none()
+            && let Some(plan) = self.listed_plan()?
+        {
+            let output = match plan.decoder.iter().rfind(|layer| !layer.is_reshape()) {
+                Some(Layer::Activation { function: Activation::Sigmoid }) => Output::Sigmoid,
+                Some(Layer::Activation { function: Activation::Tanh }) => Output::Tanh,
+                Some(Layer::Activation { function: Activation::Relu }) => Output::Relu,
+                _ => Output::Linear,
+            };
+            self.record.model.output.settle(|| output);
+        }
+        Ok(())
     }
 
     fn checked_for_pca(&self, dim: usize) -> Result<usize> {
@@ -80,6 +115,13 @@ impl Resolver<'_> {
             let preprocess = start.network.preprocess().clone().without_passed_bounds(statistics);
             let plan = start.network.plan().clone();
             return Ok(Layers { plan, init: Init::Pytorch, bounds: Bounds::of(&preprocess) });
+        }
+        if let Some(plan) = self.listed_plan()? {
+            // The list is the whole network, so nothing is added to it unless that is asked for.
+            self.record.model.init.settle(|| Init::Pytorch);
+            let (_, bounds) = self.output(scale, statistics);
+            self.record.model.reset_shorthand();
+            return Ok(Layers { init: self.init(&plan)?, plan, bounds });
         }
         self.check_architecture()?;
         let (output, bounds) = self.output(scale, statistics);

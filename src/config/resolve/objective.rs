@@ -16,7 +16,7 @@ impl Resolver<'_> {
     /// an `auto` output a sigmoid.
     pub fn loss(&mut self, statistics: &Statistics) -> Loss {
         let allows_sigmoid =
-            self.requested.model.output.get().is_none_or(|output| output == Output::Sigmoid);
+            self.record.model.output.get().is_none_or(|output| output == Output::Sigmoid);
         let is_binary = self.requested.objective.binarize || is_mostly_binary(statistics);
         let usual = if is_binary && allows_sigmoid { Loss::CrossEntropy } else { Loss::Squared };
         let loss = self.record.objective.loss.settle(|| usual);

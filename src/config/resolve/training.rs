@@ -4,6 +4,7 @@ use super::resolver::Resolver;
 use crate::config::settings::{Settings, VerdictSettings};
 use crate::data::Share;
 use crate::methods::Pca;
+use crate::model::Method;
 use crate::nn::Plan;
 use crate::train::{Schedule, TrainSettings, TrainSpec};
 use crate::util::auto::Auto;
@@ -54,6 +55,13 @@ impl Settings {
         self.train.warmup = 0.0;
         self.train.lr.settle(|| CONTINUING_RATE);
         self
+    }
+
+    /// These settings for a network that stays as it is, beside a PCA of all the rows.
+    pub(crate) fn without_training(self) -> Self {
+        let mut settings = Self { method: Method::Autoencoder, ..self.online() };
+        settings.train.epochs = Some(0);
+        settings
     }
 }
 

@@ -12,12 +12,17 @@ const RESERVED: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false"
 pub fn document(settings: &Map<String, Value>) -> String {
     let mut lines = String::new();
     for (key, value) in settings {
-        match value.as_object() {
-            Some(section) => {
+        match value {
+            // Only a list of layers holds mappings. Each layer gets a line.
+            Value::Array(layers) if layers.iter().any(Value::is_object) => {
+                lines += &format!("{key}:\n");
+                lines.extend(layers.iter().map(|layer| format!("  - {}\n", entries(layer))));
+            }
+            Value::Object(section) => {
                 lines += &format!("{key}:\n");
                 lines.extend(document(section).lines().map(|line| format!("  {line}\n")));
             }
-            None => lines += &format!("{key}: {}\n", inline(value)),
+            _ => lines += &format!("{key}: {}\n", inline(value)),
         }
     }
     lines
@@ -29,8 +34,17 @@ fn inline(value: &Value) -> String {
         Value::String(text) => format!("\"{}\"", text.chars().map(escaped).collect::<String>()),
         Value::Number(value) => number(value),
         Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(inline)).join(", ")),
-        Value::Null | Value::Bool(_) | Value::Object(_) => value.to_string(),
+        Value::Object(_) => format!("{{{}}}", entries(value)),
+        Value::Null | Value::Bool(_) => value.to_string(),
     }
+}
+
+/// The same, but a mapping gets no braces.
+fn entries(value: &Value) -> String {
+    let Value::Object(mapping) = value else { return inline(value) };
+    let entry =
+        |(key, value): (&String, _)| format!("{}: {}", inline(&key.as_str().into()), inline(value));
+    Vec::from_iter(mapping.iter().map(entry)).join(", ")
 }
 
 fn is_plain_word(text: &str) -> bool {

@@ -99,10 +99,14 @@ pub fn bodies(model: &PortableModel, indent: &str, call: &str) -> [String; 3] {
     let [before, after] = model.operations.each_ref().map(source);
     let as_given = if model.plan.layout == Layout::Symbol { "" } else { ".reshape(x.size())" };
     let forward = vec![format!("return self.decode(self.encode(x)){as_given}")];
-    let encode = [before, vec![format!("return self.encoder{call}(x)")]].concat();
-    let decode =
-        [vec![format!("x = self.decoder{call}(codes.float())")], after, vec!["return x".into()]]
-            .concat();
+    // Codes that are feature maps are flat outside the layers.
+    let (flattened, unflattened) = match &model.plan.code_shape()[..] {
+        [_] => ("", String::new()),
+        shape => (".flatten(1)", format!(".reshape([-1, {}])", comma_separated(shape))),
+    };
+    let encode = [before, vec![format!("return self.encoder{call}(x){flattened}")]].concat();
+    let decoded = format!("x = self.decoder{call}(codes.float(){unflattened})");
+    let decode = [vec![decoded], after, vec!["return x".into()]].concat();
     [encode, decode, forward]
         .map(|lines| lines.iter().map(|line| format!("{indent}{line}\n")).collect())
 }

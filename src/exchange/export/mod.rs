@@ -1,9 +1,9 @@
 //! Writes a model for other runtimes. Every exporter works from a [`PortableModel`].
 
 mod classes;
+mod custom_classes;
 mod method_bodies;
 mod onnx;
-mod onnx_proto;
 mod pickle;
 mod portable;
 mod python;

@@ -1,19 +1,38 @@
 //! `model.py`: the model as plain PyTorch.
 
 use super::classes::PythonClass;
+use super::portable::ExportedLayer;
 use super::{PortableModel, method_bodies};
+use crate::nn::Layer;
 
 /// The source of `model.py`.
 pub fn python_module(model: &PortableModel) -> String {
     let mut members = String::new();
     let mut definitions = String::new();
-    for (half, layers) in model.plan.halves() {
+    for (half, layers) in model.halves() {
         members += &format!("        self.{half} = nn.Sequential(\n");
-        for PythonClass { name, arguments, definition, .. } in
-            layers.iter().copied().map(PythonClass::of)
-        {
+        let mut indent = " ".repeat(12);
+        for ExportedLayer { layer, tied_to, input, .. } in layers {
+            // A weight is only ever tied to one of the encoder's own entries.
+            let source = tied_to.map(|path| format!("self.{}]", path.replace('.', "[")));
+            let PythonClass { name, arguments, definition, .. } =
+                PythonClass::of(layer, input.len(), source.as_deref());
             let namespace = if definition.is_some() { "" } else { "nn." };
-            members += &format!("            {namespace}{name}({arguments}),\n");
+            let outer = indent[8..].to_owned();
+            match layer {
+                Layer::Residual => {
+                    members += &format!("{indent}{name}(\n{indent}    nn.Sequential(\n");
+                    indent += &" ".repeat(8);
+                }
+                Layer::Shortcut => {
+                    members += &format!("{outer}    ),\n{outer}    nn.Sequential(\n")
+                }
+                Layer::Add => {
+                    members += &format!("{outer}    ),\n{outer}),\n");
+                    indent = outer;
+                }
+                _ => members += &format!("{indent}{namespace}{name}({arguments}),\n"),
+            }
             if let Some(definition) = definition.filter(|source| !definitions.contains(source)) {
                 definitions += &format!("{definition}\n\n");
             }

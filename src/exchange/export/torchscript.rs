@@ -5,16 +5,17 @@
 
 use super::classes::PythonClass;
 use super::pickle::PickleWriter;
+use super::portable::ExportedLayer;
 use super::{PortableModel, method_bodies};
 use crate::exchange::StateDict;
 use crate::nn::Layer;
 use anyhow::Result;
+use std::collections::{BTreeSet, HashSet};
 use std::io::{Cursor, Write};
 use zip::write::SimpleFileOptions;
 
 /// The bytes of a state dict, for `torch.load(weights_only=True)`.
-pub fn state_dict(model: &PortableModel) -> Result<Vec<u8>> {
-    let state = &model.state;
+pub fn state_dict(state: &StateDict) -> Result<Vec<u8>> {
     let data = PickleWriter::of(|out| {
         out.dict(|out| {
             for (key, entry) in state.0.iter().enumerate() {
@@ -29,26 +30,16 @@ pub fn state_dict(model: &PortableModel) -> Result<Vec<u8>> {
 /// The bytes of a TorchScript module, for `torch.jit.load`.
 pub fn torchscript(model: &PortableModel) -> Result<Vec<u8>> {
     let state = &model.state;
-    let classes = LayerClasses::of(model);
-    let data = PickleWriter::of(|out| {
-        out.object("Autoencoder", |out| {
-            write_attributes(out, state, "");
-            for ((half, layers), class) in model.plan.halves().into_iter().zip(HALVES) {
-                out.string(half);
-                out.object(class, |out| {
-                    write_attributes(out, state, &format!("{half}."));
-                    for (index, &layer) in layers.iter().enumerate() {
-                        out.string(&index.to_string());
-                        out.object(classes.name(layer), |out| {
-                            write_attributes(out, state, &format!("{half}.{index}."));
-                            write_tied_weight(out, state, layer);
-                        });
-                    }
-                });
-            }
-        });
-    });
-    let code = code(model, &classes);
+    let mut classes = Classes::default();
+    let halves = model.halves().into_iter().zip(["Encoder", "Decoder"]);
+    let halves =
+        halves.map(|((half, layers), class)| classes.sequence(half, class, &mut layers.iter()));
+    let children = halves.collect();
+    let root = classes.root(model, children);
+    let parameters = model.plan.parameters().into_iter();
+    let trained = HashSet::from_iter(parameters.filter(|it| it.is_trained).map(|it| it.name));
+    let data = PickleWriter::of(|out| root.write(out, state, &trained));
+    let code = classes.source();
     let constants = PickleWriter::of(|out| out.tuple(|_| ()));
     archive(
         state,
@@ -60,30 +51,55 @@ pub fn torchscript(model: &PortableModel) -> Result<Vec<u8>> {
     )
 }
 
-/// Writes the attributes of the module whose tensors have this `prefix`, and no further dot.
-fn write_attributes(out: &mut PickleWriter, state: &StateDict, prefix: &str) {
-    for (key, entry) in state.0.iter().enumerate() {
-        if let Some(name) = entry.name.strip_prefix(prefix).filter(|name| !name.contains('.')) {
-            out.string(name);
-            out.tensor(entry, key, !prefix.is_empty());
+/// One module in the archive's tree.
+struct ScriptModule {
+    /// Such as `encoder.2`. That of the root is empty.
+    path: String,
+    class: String,
+    children: Vec<ScriptModule>,
+    /// The path of the module whose weight it uses.
+    tied_to: Option<String>,
+}
+
+impl ScriptModule {
+    /// Its attribute's name in its parent.
+    fn name(&self) -> &str {
+        self.path.rsplit('.').next().unwrap_or_default()
+    }
+
+    /// `trained` names the tensors that are parameters, and not buffers.
+    fn write(&self, out: &mut PickleWriter, state: &StateDict, trained: &HashSet<String>) {
+        out.object(&self.class, |out| {
+            for (key, entry) in state.0.iter().enumerate() {
+                let (owner, name) = entry.name.rsplit_once('.').unwrap_or(("", &entry.name));
+                if owner == self.path {
+                    out.string(name);
+                    out.tensor(entry, key, trained.contains(&entry.name));
+                }
+            }
+            out.string("training");
+            out.boolean(false);
+            // A tied layer gets the encoder's weight, as the same tensor.
+            let source = self.tied_to.as_ref().map(|path| format!("{path}.weight"));
+            if let Some(key) = state.0.iter().position(|it| Some(&it.name) == source.as_ref()) {
+                out.string("weight");
+                out.same_tensor(key);
+            }
+            for child in &self.children {
+                out.string(child.name());
+                child.write(out, state, trained);
+            }
+        });
+    }
+
+    /// Its line among the members of its parent's class.
+    fn declaration(&self) -> String {
+        match self.name().parse::<usize>() {
+            Ok(index) => format!("  __annotations__[\"{index}\"] = __torch__.{}\n", self.class),
+            Err(_) => format!("  {} : __torch__.{}\n", self.name(), self.class),
         }
     }
-    out.string("training");
-    out.boolean(false);
 }
-
-/// Gives a tied layer the encoder's weight, as the same tensor.
-fn write_tied_weight(out: &mut PickleWriter, state: &StateDict, layer: Layer) {
-    let Some(place) = tied_to(layer) else { return };
-    let source = format!("encoder.{place}.weight");
-    if let Some(key) = state.0.iter().position(|entry| entry.name == source) {
-        out.string("weight");
-        out.same_tensor(key);
-    }
-}
-
-/// The class names of the two halves.
-const HALVES: [&str; 2] = ["Encoder", "Decoder"];
 
 /// The TorchScript source of a class.
 fn class(name: &str, parameters: &[&str], buffers: &[&str], members: &str) -> String {
@@ -98,75 +114,109 @@ fn method(class: &str, name: &str, argument: &str, body: &str) -> String {
     format!("  def {name}(self: __torch__.{class}, {argument}: Tensor) -> Tensor:\n{body}")
 }
 
-fn tied_to(layer: Layer) -> Option<usize> {
-    layer.link()?.tied
+/// The classes of the modules. Sizes are part of the source, so two layers of one kind may need two.
+#[derive(Default)]
+struct Classes {
+    /// The source and the name of each, for modules without children and with them.
+    leaves: BTreeSet<(String, String)>,
+    containers: Vec<(String, String)>,
 }
 
-/// The TorchScript class of one layer.
-struct LayerClass {
-    layer: Layer,
-    name: String,
-    source: String,
-}
-
-/// Sizes are part of the source, so two layers of one kind may need two classes.
-struct LayerClasses(Vec<LayerClass>);
-
-impl LayerClasses {
-    fn of(model: &PortableModel) -> Self {
-        let mut classes: Vec<LayerClass> = Vec::new();
-        for layer in model.plan.layers() {
-            let PythonClass { name: stem, expression, .. } = PythonClass::of(layer);
-            let parameters: Vec<_> =
-                layer.parameters().0.into_iter().map(|(name, _)| name).collect();
-            // A tied weight is a plain attribute, so that the state dict holds it once.
-            let shared = tied_to(layer).map_or("", |_| "  weight : Tensor\n");
-            let numbered = |number: usize| {
-                let name = if number == 1 { stem.to_owned() } else { format!("{stem}_{number}") };
-                let forward = method(&name, "forward", "x", &format!("    return {expression}\n"));
-                let source = class(&name, &parameters, &[], &format!("{shared}{forward}"));
-                LayerClass { layer, name, source }
-            };
-            let is_free = |new: &LayerClass| {
-                classes.iter().all(|old| old.name != new.name || old.source == new.source)
-            };
-            let class = (1..).map(numbered).find(is_free).expect("the names do not end");
-            classes.push(class);
+impl Classes {
+    /// The name of the class that `source` makes from a name. It is `stem`, numbered if that is taken.
+    fn add(&mut self, stem: &str, is_leaf: bool, source: impl Fn(&str) -> String) -> String {
+        let numbered = |number: usize| {
+            let name = if number == 1 { stem.to_owned() } else { format!("{stem}_{number}") };
+            (source(&name), name)
+        };
+        let known = || self.leaves.iter().chain(&self.containers);
+        let is_free = |new: &(String, String)| known().all(|old| old.1 != new.1 || old == new);
+        let class = (1..).map(numbered).find(is_free).expect("the names do not end");
+        if is_leaf {
+            self.leaves.insert(class.clone());
+        } else if !self.containers.contains(&class) {
+            self.containers.push(class.clone());
         }
-        Self(classes)
+        class.1
     }
 
-    fn name(&self, layer: Layer) -> &str {
-        self.0.iter().find(|class| class.layer == layer).map_or("", |class| &class.name)
-    }
-}
-
-/// The source of all classes, which the archive holds as `code/__torch__.py`.
-fn code(model: &PortableModel, classes: &LayerClasses) -> String {
-    let distinct: std::collections::BTreeSet<_> =
-        classes.0.iter().map(|class| class.source.as_str()).collect();
-    let mut code: String = distinct.into_iter().collect();
-    let mut members = String::new();
-    for ((half, layers), name) in model.plan.halves().into_iter().zip(HALVES) {
-        let mut children = String::new();
-        let mut body = String::new();
-        for (index, &layer) in layers.iter().enumerate() {
-            children +=
-                &format!("  __annotations__[\"{index}\"] = __torch__.{}\n", classes.name(layer));
-            body += &format!("    x = getattr(self, \"{index}\").forward(x)\n");
+    /// An `nn.Sequential` of the `layers` up to their end, or to the next mark of the block around it.
+    fn sequence(
+        &mut self,
+        path: &str,
+        stem: &str,
+        layers: &mut std::slice::Iter<ExportedLayer>,
+    ) -> ScriptModule {
+        let mut children = Vec::new();
+        while let Some(next) =
+            layers.next().filter(|it| !matches!(it.layer, Layer::Shortcut | Layer::Add))
+        {
+            children.push(self.module(next, layers));
         }
-        let forward = method(name, "forward", "x", &(body + "    return x\n"));
-        code += &class(name, &[], &[], &(children + &forward));
-        members += &format!("  {half} : __torch__.{name}\n");
+        let members: String = children.iter().map(ScriptModule::declaration).collect();
+        let call = |child: &ScriptModule| {
+            format!("    x = getattr(self, \"{}\").forward(x)\n", child.name())
+        };
+        let body = children.iter().map(call).collect::<String>() + "    return x\n";
+        let source = |name: &str| {
+            class(name, &[], &[], &(members.clone() + &method(name, "forward", "x", &body)))
+        };
+        ScriptModule {
+            path: path.into(),
+            class: self.add(stem, false, source),
+            children,
+            tied_to: None,
+        }
     }
-    let [encode, decode, forward] = method_bodies::bodies(model, "    ", ".forward");
-    for (name, argument, body) in
-        [("encode", "x", &encode[..]), ("decode", "codes", &decode), ("forward", "x", &forward)]
-    {
-        members += &method("Autoencoder", name, argument, body);
+
+    /// The module of one layer. A residual block takes its own layers from the `following` ones.
+    fn module(
+        &mut self,
+        exported: &ExportedLayer,
+        following: &mut std::slice::Iter<ExportedLayer>,
+    ) -> ScriptModule {
+        let ExportedLayer { layer, path, tied_to, input, .. } = exported;
+        let parts: &[&str] = if *layer == Layer::Residual { &["body", "shortcut"] } else { &[] };
+        let part = |name| self.sequence(&format!("{path}.{name}"), "Sequential", following);
+        let children = Vec::from_iter(parts.iter().map(part));
+        let mut members: String = children.iter().map(ScriptModule::declaration).collect();
+        // A tied weight is a plain attribute, so that the state dict holds it once.
+        members += tied_to.as_ref().map_or("", |_| "  weight : Tensor\n");
+
+        let tensors = layer.parameters();
+        let [parameters, buffers] = [true, false].map(|is_trained| {
+            Vec::from_iter(
+                tensors.iter().filter(|it| it.is_trained == is_trained).map(|it| it.name.as_str()),
+            )
+        });
+        let PythonClass { name: stem, expression, .. } =
+            PythonClass::of(*layer, input.len(), tied_to.as_deref());
+        let source = |name: &str| {
+            let forward = method(name, "forward", "x", &format!("    return {expression}\n"));
+            class(name, &parameters, &buffers, &format!("{members}{forward}"))
+        };
+        let class = self.add(&stem, children.is_empty(), source);
+        ScriptModule { path: path.clone(), class, children, tied_to: tied_to.clone() }
     }
-    let buffers: Vec<_> = model.state.buffers().map(|entry| entry.name.as_str()).collect();
-    code + &class("Autoencoder", &[], &buffers, &members)
+
+    /// The whole model, whose `children` are the two halves.
+    fn root(&mut self, model: &PortableModel, children: Vec<ScriptModule>) -> ScriptModule {
+        let mut members: String = children.iter().map(ScriptModule::declaration).collect();
+        let [encode, decode, forward] = method_bodies::bodies(model, "    ", ".forward");
+        for (name, argument, body) in
+            [("encode", "x", &encode[..]), ("decode", "codes", &decode), ("forward", "x", &forward)]
+        {
+            members += &method("Autoencoder", name, argument, body);
+        }
+        let buffers: Vec<_> = model.state.buffers().map(|entry| entry.name.as_str()).collect();
+        let class = self.add("Autoencoder", false, |name| class(name, &[], &buffers, &members));
+        ScriptModule { path: String::new(), class, children, tied_to: None }
+    }
+
+    /// What the archive holds as `code/__torch__.py`.
+    fn source(&self) -> String {
+        self.leaves.iter().chain(&self.containers).map(|(source, _)| source.as_str()).collect()
+    }
 }
 
 /// A zip file as `torch.save` writes it: the `records`, and each tensor's bytes under its index.

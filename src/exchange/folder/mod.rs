@@ -11,7 +11,7 @@ use crate::data::{MAX_FEATURES, Schema, WindowKind};
 use crate::exchange::{PortableModel, StateDict};
 use crate::methods::words::Vocabulary;
 use crate::model::anomaly::Detector;
-use crate::model::{EncoderDecoder, Method, Model};
+use crate::model::{EncoderDecoder, ForeignKey, Method, Model};
 use crate::nn::objective::ObjectiveSettings;
 use crate::nn::{ModelSettings, Plan};
 use crate::util::files;
@@ -21,7 +21,8 @@ use serde::{Deserialize, Serialize};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Version 2 may hold sentinels, the id of several series, and more of the detector. Version 1
+/// Version 2 may hold sentinels, the id of several series, more of the detector, listed layers
+/// and the keys of an imported module. Version 1
 /// reads as a model that has none of those.
 const FORMAT: u32 = 2;
 const DESCRIPTION: &str = "model.json";
@@ -76,6 +77,8 @@ struct OfCodec {
     detector: Option<Detector>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     prototypes: Vec<Vec<f32>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    foreign_keys: Vec<ForeignKey>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -122,7 +125,16 @@ fn check_schema(schema: &Schema) -> Result<()> {
 
 impl OfCodec {
     fn with_weights(self, state: StateDict) -> Result<EncoderDecoder> {
-        let Self { layers, data, preprocessing, design, objective, detector, prototypes } = self;
+        let Self {
+            layers,
+            data,
+            preprocessing,
+            design,
+            objective,
+            detector,
+            prototypes,
+            foreign_keys,
+        } = self;
         let plan = check_schema(&data).and_then(|()| layers.checked()).context(DESCRIPTION)?;
         detector
             .iter()
@@ -137,6 +149,7 @@ impl OfCodec {
             layer_settings: design,
             detector,
             prototypes,
+            foreign_keys,
             ..EncoderDecoder::new(state.into_network(data, plan).context(WEIGHTS)?, objective)
         };
         ensure!(
@@ -163,6 +176,7 @@ impl Model {
                     objective: objective.clone(),
                     detector: detector.clone(),
                     prototypes: codec.prototypes.clone(),
+                    foreign_keys: codec.foreign_keys.clone(),
                 };
                 serde_json::to_string_pretty(&Description { stamp, method, body })
             }

@@ -139,7 +139,7 @@ fn check_layer(module: &PickledModule, layer: Layer) -> Result<()> {
             "ConvTranspose2d",
             [geometry(filter), vec![("output_padding", output_padding)]].concat(),
         ),
-        Layer::Lstm { .. } => ("LSTM", Vec::new()),
+        Layer::Lstm(_) => ("LSTM", Vec::new()),
         Layer::Embedding { .. } => ("Embedding", Vec::new()),
         _ => ("Linear", Vec::new()),
     };

@@ -189,7 +189,7 @@ impl UnplacedModules {
             plan.halves().into_iter().zip([Side::Decoder, Side::Encoder])
         {
             for (index, layer) in layers.iter().enumerate() {
-                let wanted = layer.parameters().0;
+                let wanted = layer.parameters();
                 if wanted.is_empty() {
                     paths.push(None);
                     continue;
@@ -197,7 +197,7 @@ impl UnplacedModules {
                 let fits = |module: &ForeignModule| {
                     side_of(&module.name) != other_side
                         && module.tensors.len() == wanted.len()
-                        && wanted.iter().all(|(name, shape)| module.shape(name) == Some(shape))
+                        && wanted.iter().all(|it| module.shape(&it.name) == Some(&it.shape))
                 };
                 let fitting: Vec<_> =
                     (0..self.modules.len()).filter(|&module| fits(&self.modules[module])).collect();

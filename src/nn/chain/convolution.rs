@@ -51,7 +51,7 @@ impl Convolution {
             Layer::Deconv { filter, .. } => Some((filter, true)),
             _ => None,
         };
-        let (Filter { kernel, stride, padding }, transposed) = filter(layers[place])?;
+        let (Filter { kernel, stride, padding, .. }, transposed) = filter(layers[place])?;
         // Between two convolutions the channels lie last, which suits the patches. Beside a
         // flattening layer the order must be PyTorch's, and at either end that of the data.
         let image = |shape: &[usize], neighbor: Option<&Layer>| Image {
@@ -61,7 +61,8 @@ impl Convolution {
                 None => matches!(plan.layout, Layout::Image { channels_last: true, .. }),
             },
         };
-        let is_not_activation = |layer: &&Layer| !matches!(layer, Layer::Activation { .. });
+        let is_not_activation =
+            |layer: &&Layer| !matches!(layer, Layer::Activation { .. } | Layer::Function(_));
         let input = image(&shapes[place], layers[..place].iter().rfind(is_not_activation));
         let output = image(&shapes[place + 1], layers[place + 1..].iter().find(is_not_activation));
         let (covered, pixels) = if transposed { (output, input) } else { (input, output) };

@@ -8,7 +8,7 @@ pub use convolution::Convolution;
 pub use weight::{StageScratch, WeightMatrix};
 
 use super::layer::product;
-use super::{Activation, Layer, LayerSizes, Layout, Plan, Weights};
+use super::{Activation, Function, Layer, LayerSizes, Layout, Plan, Weights};
 use crate::kernels::{self, Lanes, Matrix, vectors, vectors_mut};
 use ndarray::{ArrayD, ArrayView2, arr1};
 use pulp::Simd;
@@ -30,6 +30,8 @@ pub struct Stage {
     /// Whether its matrix is stored as `[inputs, outputs]`, and not as `[outputs, inputs]`.
     pub widens: bool,
     pub activation: Activation,
+    /// The slope of a leaky ReLU below zero.
+    pub leak: f32,
 }
 
 impl Stage {
@@ -62,12 +64,12 @@ impl Stage {
                     // With a constant function, the usual ones compile to loops with no branch.
                     match self.activation {
                         Activation::Sigmoid => {
-                            activate_row(simd, Activation::Sigmoid, cells, bias, slopes)
+                            activate_row(simd, Activation::Sigmoid, self.leak, cells, bias, slopes)
                         }
                         Activation::Silu => {
-                            activate_row(simd, Activation::Silu, cells, bias, slopes)
+                            activate_row(simd, Activation::Silu, self.leak, cells, bias, slopes)
                         }
-                        other => activate_row(simd, other, cells, bias, slopes),
+                        other => activate_row(simd, other, self.leak, cells, bias, slopes),
                     }
                     values.clear_padding(row);
                 }
@@ -92,12 +94,13 @@ impl Stage {
 fn activate_row<S: Simd>(
     simd: S,
     function: Activation,
+    leak: f32,
     cells: &mut [S::f32s],
     bias: &[S::f32s],
     mut slopes: Option<&mut [S::f32s]>,
 ) {
     for (column, (cell, &bias)) in cells.iter_mut().zip(bias).enumerate() {
-        let (value, slope) = function.on_lanes(Lanes(simd, *cell) + Lanes(simd, bias));
+        let (value, slope) = function.on_lanes(Lanes(simd, *cell) + Lanes(simd, bias), leak);
         *cell = value.1;
         if let Some(slopes) = &mut slopes {
             slopes[column] = slope.1;
@@ -122,22 +125,41 @@ impl Chain {
         let shapes = plan.shapes();
         let input_fits = match plan.layout {
             Layout::Flat => true,
-            Layout::Image { .. } => matches!(layers[0], Layer::Conv { .. }),
+            Layout::Image { .. } => matches!(layers.first(), Some(Layer::Conv { .. })),
             Layout::Sequence { .. } | Layout::Symbol => false,
         };
-        let is_supported = |(layer, input_shape): (&Layer, &Vec<usize>)| match layer {
-            Layer::Linear(_) => input_shape.len() == 1,
-            Layer::Conv { .. } | Layer::Deconv { .. } => product(&input_shape[1..]) <= MAX_PIXELS,
-            Layer::Activation { .. }
-            | Layer::Gaussian
-            | Layer::Flatten
-            | Layer::Unflatten { .. } => true,
-            Layer::Lstm { .. } | Layer::Last | Layer::Repeat { .. } | Layer::Embedding { .. } => {
-                false
+        let is_supported = |place: usize| {
+            let input_shape = &shapes[place];
+            // A stage has one activation, and the codes must be the output of a stage.
+            let follows_link =
+                place > 0 && place != plan.encoder.len() && layers[place - 1].link().is_some();
+            match layers[place] {
+                Layer::Linear(_) => input_shape.len() == 1,
+                Layer::Conv { filter, .. } | Layer::Deconv { filter, .. } => {
+                    filter.is_plain()
+                        && (0..2).all(|axis| filter.padding[axis] < filter.kernel[axis])
+                        && product(&input_shape[1..]) <= MAX_PIXELS
+                }
+                Layer::Activation { .. } => follows_link,
+                // The codes' own function is applied on autograd, which takes only an `Activation`.
+                Layer::Function(Function::LeakyRelu { .. }) => {
+                    follows_link && place + 1 != plan.encoder.len()
+                }
+                Layer::Gaussian | Layer::Flatten | Layer::Unflatten { .. } => true,
+                _ => false,
             }
         };
-        let output_fits = !matches!(layers.last(), Some(Layer::Unflatten { .. }));
-        input_fits && output_fits && layers.iter().zip(&shapes).all(is_supported)
+        // The codes must be flat, and the output of the encoder's last stage.
+        let last_link = plan.encoder.iter().rfind(|layer| layer.link().is_some());
+        let codes_fit = shapes[plan.encoder.len()].len() == 1
+            && match last_link {
+                Some(Layer::Linear(_)) => plan.encoder.last().is_some_and(|it| !it.is_reshape()),
+                Some(_) => plan.encoder.last() == Some(&Layer::Flatten),
+                None => plan.encoder.is_empty(),
+            };
+        let output_fits = plan.decoder.iter().any(|layer| layer.link().is_some())
+            && !layers.last().is_some_and(|layer| layer.is_reshape());
+        input_fits && codes_fit && output_fits && (0..layers.len()).all(is_supported)
     }
 
     /// A Gaussian layer is left to the caller. For each stage, `widens` may set [`Stage::widens`];
@@ -151,9 +173,13 @@ impl Chain {
         let shapes = plan.shapes();
         let mut next_array = || arrays.next().expect("the weights fit the plan");
         for (place, layer) in plan.layers().into_iter().enumerate() {
-            if let (Layer::Activation { function }, Some(stage)) = (layer, chain.stages.last_mut())
-            {
-                stage.activation = function;
+            match (layer, chain.stages.last_mut()) {
+                (Layer::Activation { function }, Some(stage)) => stage.activation = function,
+                (Layer::Function(Function::LeakyRelu { negative_slope }), Some(stage)) => {
+                    stage.activation = Activation::LeakyRelu;
+                    stage.leak = negative_slope as f32;
+                }
+                _ => {}
             }
             let Some(link) = layer.link() else { continue };
             let convolution = Convolution::at(plan, place);
@@ -171,6 +197,7 @@ impl Chain {
                     |tied_to| !tied_to.widens,
                 ),
                 activation: Activation::Linear,
+                leak: Activation::LEAK,
             };
             if tied_to.is_none() {
                 let array = next_array().view();

@@ -34,7 +34,7 @@ impl Criterion {
                 (loss, output.if_positive(one, tail) / (tail + 1.0) - target)
             }
             Self::SquaredAfterSigmoid => {
-                let (value, slope) = Activation::Sigmoid.on_lanes(output);
+                let (value, slope) = Activation::Sigmoid.on_lanes(output, Activation::LEAK);
                 ((value - target) * (value - target), (value - target) * slope * 2.0)
             }
             Self::Correntropy { bandwidth } => {

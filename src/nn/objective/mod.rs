@@ -41,6 +41,7 @@ pub(crate) enum NoisePurpose {
     Likelihood,
     Shift,
     Companion,
+    Dropout,
 }
 
 /// All that training minimises: an [`ObjectiveSpec`], put into the units of one network.

@@ -98,6 +98,7 @@ impl<'a> BatchSource<'a> {
             targets: self.has_targets().then(|| empty(features)),
             has_gaps: self.has_gaps,
             normal: noise_width.map(empty),
+            masks: Vec::new(),
         }
     }
 

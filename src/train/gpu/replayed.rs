@@ -4,7 +4,7 @@
 //! one updates the weights after it.
 
 use super::batches::BatchSource;
-use crate::kernels::cuda::{DEVICE, Gpu, Graph};
+use crate::kernels::cuda::{self, DEVICE, Gpu, Graph};
 use crate::train::Update;
 use crate::train::autograd::{Autograd, Gradients, TensorBatch};
 use anyhow::Result;
@@ -40,14 +40,16 @@ impl Replayed {
         update: &Update,
     ) -> Result<()> {
         let draw = update.draw();
+        let masks = autograd.dropout_masks(rows, draw);
         let pass = match self.passes.entry(rows.len()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
-                let batch = batches.allocate(rows.len(), autograd.noise_width(draw));
+                let mut batch = batches.allocate(rows.len(), autograd.noise_width(draw));
+                batch.masks = masks.iter().map(|mask| mask.to(DEVICE)).collect();
                 batches.fill(gpu, &batch, rows, draw)?;
                 // This first pass only sets cuBLAS and cuDNN up. So every step is a replay, and a
                 // resumed run computes what an unbroken one does.
-                drop(autograd.gradients(&batch, draw));
+                autograd.parameters.keeping_buffers(|| drop(autograd.gradients(&batch, draw)));
                 let (graph, gradients) = Graph::capture(gpu, || {
                     let (loss, gradients) = autograd.gradients(&batch, draw);
                     self.loss += loss;
@@ -57,6 +59,9 @@ impl Replayed {
             }
         };
         batches.fill(gpu, &pass.batch, rows, draw)?;
+        for (place, mask) in pass.batch.masks.iter_mut().zip(&masks) {
+            place.copy_(&cuda::send(mask, DEVICE));
+        }
         pass.graph.replay(gpu);
         autograd.descend(&mut pass.gradients, update, Some(gpu))
     }

@@ -60,8 +60,12 @@ pub struct NodeProto {
 struct Attribute {
     #[prost(string, tag = "1")]
     name: String,
+    #[prost(float, optional, tag = "2")]
+    float: Option<f32>,
     #[prost(int64, optional, tag = "3")]
     integer: Option<i64>,
+    #[prost(bytes = "vec", optional, tag = "4")]
+    text: Option<Vec<u8>>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
     integers: Vec<i64>,
     #[prost(int32, tag = "20")]
@@ -128,8 +132,8 @@ pub fn node(
     let attribute = |&(name, value): &(&str, i64)| Attribute {
         name: name.into(),
         integer: Some(value),
-        integers: Vec::new(),
         kind: INT,
+        ..Attribute::default()
     };
     let inputs = inputs.iter().map(|&name| name.into()).collect();
     let attributes = attributes.iter().map(attribute).collect();
@@ -141,7 +145,33 @@ impl NodeProto {
     pub fn list(&mut self, name: &str, values: &[usize]) {
         const INTS: i32 = 7;
         let integers = values.iter().map(|&value| value as i64).collect();
-        self.attributes.push(Attribute { name: name.into(), integer: None, integers, kind: INTS });
+        self.attributes.push(Attribute {
+            name: name.into(),
+            integers,
+            kind: INTS,
+            ..Attribute::default()
+        });
+    }
+
+    pub fn float(&mut self, name: &str, value: f32) {
+        const FLOAT: i32 = 1;
+        self.attributes.push(Attribute {
+            name: name.into(),
+            float: Some(value),
+            kind: FLOAT,
+            ..Attribute::default()
+        });
+    }
+
+    pub fn text(&mut self, name: &str, value: &str) {
+        const STRING: i32 = 3;
+        let text = Some(value.into());
+        self.attributes.push(Attribute {
+            name: name.into(),
+            text,
+            kind: STRING,
+            ..Attribute::default()
+        });
     }
 }
 
