@@ -52,6 +52,18 @@ impl LayerLists<'_> {
         self.try_plan(features, layout).map_err(|why| anyhow!(WrongCall(format!("{why:#}"))))
     }
 
+    /// The shape that one `entry` gives to rows of `shape`.
+    pub fn shape_after(entry: &Value, shape: &[usize]) -> Result<Vec<usize>> {
+        let mut builder = Builder {
+            tracker: ShapeTracker::new(shape.to_vec()),
+            layers: Vec::new(),
+            features: product(shape),
+            tie_sources: Vec::new(),
+        };
+        builder.add(entry, "as a layer")?;
+        Ok(builder.tracker.shape().to_vec())
+    }
+
     fn try_plan(self, features: usize, layout: Layout) -> Result<Plan> {
         require!(
             !self.encoder.is_empty() && !self.decoder.is_empty(),
