@@ -80,9 +80,10 @@ pub enum Command {
   autoenc run experiments/table1.yaml --out runs
   autoenc run experiments/table1.yaml --out runs --only $SLURM_ARRAY_TASK_ID")]
     Run(RunArgs),
-    /// Make a model of PyTorch weights
+    /// Make a model of an ONNX graph or of PyTorch weights
     #[command(after_help = "Examples:
-  autoenc import net.pt --config activations.yaml --out m
+  autoenc import net.onnx --out m
+  autoenc import net.pt --config layers.yaml --check rows.npy codes.npy --out m
   autoenc import tuned.pt --config m --out m2")]
     Import(ImportArgs),
     /// Write a model for another runtime, or for sharing
@@ -432,11 +433,11 @@ pub struct RunArgs {
 
 #[derive(Args)]
 pub struct ImportArgs {
-    /// A state dict or checkpoint from torch.save, safetensors, .npz, or word2vec text
+    /// An ONNX graph, a state dict or checkpoint from torch.save, safetensors, .npz, or word2vec text
     pub weights: PathBuf,
     #[command(flatten)]
     pub folder: FolderArgs,
-    /// Settings with the activations, or the model folder that the weights were fine-tuned from
+    /// Settings with the layers or the activations, or the model folder that the weights were fine-tuned from
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Give a setting, such as model.activation=relu
@@ -445,6 +446,9 @@ pub struct ImportArgs {
     /// The entry of a checkpoint that holds the model
     #[arg(long, value_name = "NAME")]
     pub key: Option<String>,
+    /// Write the model only if it gives these codes for these rows
+    #[arg(long, num_args = 2, value_names = ["ROWS", "CODES"], action = clap::ArgAction::Set)]
+    pub check: Vec<PathBuf>,
 }
 
 #[derive(Args)]

@@ -2,22 +2,28 @@
 
 use super::args::{ExportArgs, ExportFormat, ImportArgs};
 use super::console::Console;
+use super::input::read_for;
 use super::inspect::inspect;
 use super::output::check_output;
 use crate::config::{Recipe, Settings};
+use crate::data::DataSettings;
 use crate::exchange::folder::{self, Destination};
 use crate::exchange::{self, ImportHints, PortableModel, StateDict};
 use crate::model::{Method, Model};
 use crate::util::files;
-use crate::util::text::require;
+use crate::util::text::{counted, figure, require};
 use crate::util::workers;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use std::path::Path;
+
+/// How far `--check` lets the codes differ, as a share of the largest.
+const TOLERANCE: f64 = 1e-4;
 
 pub fn import(args: &ImportArgs, console: &Console) -> Result<()> {
     let destination = Destination::claim(&args.folder.out, args.folder.force)?;
     destination.check_spares(&args.weights)?;
+    args.check.iter().try_for_each(|path| destination.check_spares(path))?;
     let origin = args.config.as_deref().and_then(model_folder_of).map(Model::load).transpose()?;
     let import = exchange::Import {
         path: &args.weights,
@@ -25,8 +31,53 @@ pub fn import(args: &ImportArgs, console: &Console) -> Result<()> {
         known: known_settings(args, origin.as_ref())?,
         origin: origin.as_ref(),
     };
-    destination.write(&import.model()?, &[])?;
+    let model = import.model()?;
+    if let [rows, codes] = &args.check[..] {
+        check_codes(&model, rows, codes, console)?;
+    }
+    destination.write(&model, &[])?;
     inspect(&args.folder.out, console)
+}
+
+/// Fails unless `model` gives the codes in the file `codes` for those in `rows`.
+fn check_codes(model: &Model, rows: &Path, codes: &Path, console: &Console) -> Result<()> {
+    let settings = DataSettings::default();
+    let found = match model.word_vectors() {
+        Some(words) => words.encode(&words.read(rows, &settings)?)?,
+        None => model.encode(&read_for(rows, &settings, model.schema()?, console)?)?,
+    };
+    let wanted = read_for(codes, &settings, &model.code_schema(), console).with_context(|| {
+        format!("--check: the model gives {} for a row", counted(model.dim(), "code"))
+    })?;
+    let count = found.rows.count();
+    ensure!(
+        wanted.rows.count() == count,
+        "--check: {} has {}, and {} has {}",
+        rows.display(),
+        counted(count, "row"),
+        codes.display(),
+        wanted.rows.count()
+    );
+    let mut largest = f64::MIN_POSITIVE;
+    let mut difference: f64 = 0.0;
+    for row in 0..count {
+        for code in 0..model.dim() {
+            let theirs = wanted.rows.cell(row, code);
+            let gap = (found.rows.cell(row, code) - theirs).abs();
+            ensure!(gap.is_finite(), "--check: a code of row {} is not a number", row + 1);
+            largest = largest.max(theirs.abs());
+            difference = difference.max(gap);
+        }
+    }
+    let share = difference / largest;
+    ensure!(
+        share <= TOLERANCE,
+        "the codes differ from those in {} by up to {}, which is {share:.1e} of the largest, and {TOLERANCE:e} is allowed; nothing was written. Were those made in eval mode, and by the same layers?",
+        codes.display(),
+        figure(difference)
+    );
+    tracing::info!("the codes of {} agree to {share:.1e} of the largest", counted(count, "row"));
+    Ok(())
 }
 
 /// The model that `--config` points to, by its folder or by its own `config.yaml`. The weights were
@@ -43,8 +94,13 @@ fn model_folder_of(config: &Path) -> Option<&Path> {
 fn known_settings(args: &ImportArgs, origin: Option<&Model>) -> Result<Option<ImportHints>> {
     const FIXED: &str = "--set cannot change the layers of the model in --config";
     // Where PCA was kept, config.yaml describes the network that was not.
-    let describes_weights =
-        |config: &Path| origin.is_none_or(|model| config.is_file() && model.method != Method::Pca);
+    let describes_weights = |config: &Path| {
+        origin.is_none_or(|model| {
+            config.is_file()
+                && model.method != Method::Pca
+                && exchange::Import::with_listed_layers(model).is_none()
+        })
+    };
     let file = args.config.as_deref().filter(|config| describes_weights(config));
     if origin.is_some() && file.is_none() {
         require!(args.assignments.is_empty(), "{FIXED}");

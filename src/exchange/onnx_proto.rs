@@ -1,4 +1,4 @@
-//! The fields of `onnx.proto` that we write, under its field numbers.
+//! The fields of `onnx.proto` that we write or read, under its field numbers.
 
 use crate::exchange::state::NamedTensor;
 use prost::Message;
@@ -7,6 +7,19 @@ use prost::Message;
 pub const FLOAT32: i32 = 1;
 pub const FLOAT64: i32 = 11;
 pub const INT64: i32 = 7;
+pub const INT32: i32 = 6;
+pub const BOOL: i32 = 9;
+pub const FLOAT16: i32 = 10;
+pub const BFLOAT16: i32 = 16;
+
+// Its codes for the kinds of attributes.
+pub const FLOAT: i32 = 1;
+pub const INT: i32 = 2;
+pub const STRING: i32 = 3;
+pub const TENSOR: i32 = 4;
+pub const GRAPH: i32 = 5;
+pub const FLOATS: i32 = 6;
+pub const INTS: i32 = 7;
 
 /// A whole ONNX file.
 #[derive(Message)]
@@ -24,6 +37,8 @@ pub struct ModelProto {
 /// The version of ONNX's operators that a file uses.
 #[derive(Message)]
 pub struct OperatorSetIdProto {
+    #[prost(string, tag = "1")]
+    pub domain: String,
     #[prost(int64, tag = "2")]
     pub version: i64,
 }
@@ -47,42 +62,75 @@ pub struct GraphProto {
 #[derive(Message)]
 pub struct NodeProto {
     #[prost(string, repeated, tag = "1")]
-    inputs: Vec<String>,
-    #[prost(string, tag = "2")]
-    output: String,
+    pub inputs: Vec<String>,
+    #[prost(string, repeated, tag = "2")]
+    pub outputs: Vec<String>,
+    #[prost(string, tag = "3")]
+    pub name: String,
     #[prost(string, tag = "4")]
-    operator: String,
+    pub operator: String,
     #[prost(message, repeated, tag = "5")]
-    attributes: Vec<Attribute>,
+    pub attributes: Vec<Attribute>,
+    #[prost(string, tag = "7")]
+    pub domain: String,
+    #[prost(message, repeated, tag = "9")]
+    pub metadata: Vec<StringEntry>,
 }
 
+/// A key with its value.
 #[derive(Message)]
-struct Attribute {
+pub struct StringEntry {
     #[prost(string, tag = "1")]
-    name: String,
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+/// A named argument of an operator. Its `kind` tells which field holds the value.
+#[derive(Message)]
+pub struct Attribute {
+    #[prost(string, tag = "1")]
+    pub name: String,
     #[prost(float, optional, tag = "2")]
-    float: Option<f32>,
+    pub float: Option<f32>,
     #[prost(int64, optional, tag = "3")]
-    integer: Option<i64>,
+    pub integer: Option<i64>,
     #[prost(bytes = "vec", optional, tag = "4")]
-    text: Option<Vec<u8>>,
+    pub text: Option<Vec<u8>>,
+    #[prost(message, optional, boxed, tag = "5")]
+    pub tensor: Option<Box<TensorProto>>,
+    #[prost(message, optional, boxed, tag = "6")]
+    pub graph: Option<Box<GraphProto>>,
+    #[prost(float, repeated, packed = "false", tag = "7")]
+    pub floats: Vec<f32>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
-    integers: Vec<i64>,
+    pub integers: Vec<i64>,
     #[prost(int32, tag = "20")]
-    kind: i32,
+    pub kind: i32,
 }
 
 /// One named constant of a graph.
 #[derive(Message)]
 pub struct TensorProto {
     #[prost(int64, repeated, tag = "1")]
-    shape: Vec<i64>,
+    pub shape: Vec<i64>,
     #[prost(int32, tag = "2")]
-    dtype: i32,
+    pub dtype: i32,
+    #[prost(float, repeated, tag = "4")]
+    pub floats: Vec<f32>,
+    #[prost(int32, repeated, tag = "5")]
+    pub small_integers: Vec<i32>,
+    #[prost(int64, repeated, tag = "7")]
+    pub integers: Vec<i64>,
     #[prost(string, tag = "8")]
     pub name: String,
     #[prost(bytes = "vec", tag = "9")]
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
+    #[prost(double, repeated, tag = "10")]
+    pub doubles: Vec<f64>,
+    /// Where its bytes are, if they are in another file.
+    #[prost(message, repeated, tag = "13")]
+    pub external: Vec<StringEntry>,
 }
 
 /// The name, the dtype and the shape of a graph's input or output.
@@ -128,7 +176,6 @@ pub fn node(
     output: &str,
     attributes: &[(&str, i64)],
 ) -> NodeProto {
-    const INT: i32 = 2;
     let attribute = |&(name, value): &(&str, i64)| Attribute {
         name: name.into(),
         integer: Some(value),
@@ -137,13 +184,18 @@ pub fn node(
     };
     let inputs = inputs.iter().map(|&name| name.into()).collect();
     let attributes = attributes.iter().map(attribute).collect();
-    NodeProto { inputs, output: output.into(), operator: operator.into(), attributes }
+    NodeProto {
+        inputs,
+        outputs: vec![output.into()],
+        operator: operator.into(),
+        attributes,
+        ..NodeProto::default()
+    }
 }
 
 impl NodeProto {
     /// Adds an attribute that is a list.
     pub fn list(&mut self, name: &str, values: &[usize]) {
-        const INTS: i32 = 7;
         let integers = values.iter().map(|&value| value as i64).collect();
         self.attributes.push(Attribute {
             name: name.into(),
@@ -154,7 +206,6 @@ impl NodeProto {
     }
 
     pub fn float(&mut self, name: &str, value: f32) {
-        const FLOAT: i32 = 1;
         self.attributes.push(Attribute {
             name: name.into(),
             float: Some(value),
@@ -164,7 +215,6 @@ impl NodeProto {
     }
 
     pub fn text(&mut self, name: &str, value: &str) {
-        const STRING: i32 = 3;
         let text = Some(value.into());
         self.attributes.push(Attribute {
             name: name.into(),
@@ -182,6 +232,17 @@ pub fn tensor(entry: &NamedTensor) -> TensorProto {
         dtype: entry.by_dtype([FLOAT32, FLOAT64, INT64]),
         name: entry.name.clone(),
         bytes: entry.bytes().to_vec(),
+        ..TensorProto::default()
+    }
+}
+
+impl ValueInfoProto {
+    /// Its dtype, and the size of each axis that has a fixed one. `None` unless it is a tensor
+    /// whose axes are known.
+    pub fn declared(&self) -> Option<(i32, Vec<Option<usize>>)> {
+        let tensor = self.kind.as_ref()?.tensor.as_ref()?;
+        let size = |axis: &Axis| usize::try_from(axis.size).ok().filter(|&size| size > 0);
+        Some((tensor.dtype, tensor.shape.as_ref()?.axes.iter().map(size).collect()))
     }
 }
 

@@ -8,7 +8,7 @@ use crate::exchange::state::{NamedTensor, StateDict};
 use crate::nn::Buffer;
 use crate::util::text;
 use anyhow::{Context, Result, bail, ensure};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Cursor;
 
 /// Parts of names that `DataParallel` and `torch.compile` add.
@@ -37,16 +37,26 @@ pub struct Checkpoint {
     pub module_paths: Vec<String>,
     /// The keys under which a checkpoint has whole modules or state dicts.
     pub roots: Vec<String>,
+    /// For each tensor's name here, its key in the state dict that it was saved in.
+    pub saved_keys: HashMap<String, String>,
 }
 
 impl Checkpoint {
     fn of(state: StateDict, is_ordered: bool) -> Self {
-        Self { state, is_ordered, modules: Vec::new(), module_paths: Vec::new(), roots: Vec::new() }
+        Self {
+            state,
+            is_ordered,
+            modules: Vec::new(),
+            module_paths: Vec::new(),
+            roots: Vec::new(),
+            saved_keys: HashMap::new(),
+        }
     }
 
     /// The entry `key`, or else the one that looks like the model.
     pub fn read(bytes: &[u8], key: Option<&str>) -> Result<Self> {
         let mut checkpoint = Self::read_all(bytes)?;
+        checkpoint.remember_keys();
         checkpoint.rename(&without_wrappers);
         if let Some(key) = key {
             checkpoint.select(&without_wrappers(key))?;
@@ -89,7 +99,17 @@ impl Checkpoint {
         let saved::TorchSaveContents { state, modules, module_paths, roots } =
             saved::read(bytes)
                 .context("not a PyTorch checkpoint, safetensors or .npz file that can be read")?;
-        Ok(Self { state, is_ordered: true, modules, module_paths, roots })
+        Ok(Self { modules, module_paths, roots, ..Self::of(state, true) })
+    }
+
+    /// A key is a tensor's name without the entries of the checkpoint that lead to its state dict.
+    fn remember_keys(&mut self) {
+        let roots: HashSet<_> = self.roots.iter().map(String::as_str).collect();
+        for NamedTensor { name, .. } in &self.state.0 {
+            let dot = name.rmatch_indices('.').find(|&(at, _)| roots.contains(&name[..at]));
+            let key = dot.map_or(name.as_str(), |(at, _)| &name[at + 1..]);
+            self.saved_keys.insert(name.clone(), key.to_owned());
+        }
     }
 
     /// Whether the names were sorted on their way here, as a trip through safetensors does.
@@ -156,6 +176,7 @@ impl Checkpoint {
     /// since their `forward` is part of the model.
     fn enter(&mut self, key: &str) {
         self.state.0.retain(|entry| relative(&entry.name, key).is_some());
+        self.saved_keys.retain(|name, _| relative(name, key).is_some());
         self.rename(&|path| relative(path, key).unwrap_or(path).to_owned());
     }
 
@@ -163,6 +184,7 @@ impl Checkpoint {
         for entry in &mut self.state.0 {
             entry.name = rename(&entry.name);
         }
+        self.saved_keys = self.saved_keys.drain().map(|(name, key)| (rename(&name), key)).collect();
         for path in self.module_paths.iter_mut().chain(&mut self.roots) {
             *path = rename(path);
         }
@@ -172,7 +194,7 @@ impl Checkpoint {
     }
 }
 
-fn without_wrappers(path: &str) -> String {
+pub fn without_wrappers(path: &str) -> String {
     path.split('.').filter(|part| !WRAPPERS.contains(part)).collect::<Vec<_>>().join(".")
 }
 

@@ -2,10 +2,10 @@
 //! variances.
 
 use super::foreign_module::ForeignModule;
-use super::names::{contains_word, index};
+use super::names::{contains_word, index, number_precedes};
 use crate::nn::Buffer;
 use crate::nn::objective::Latent;
-use crate::util::text::{WrongCall, quoted};
+use crate::util::text::{WrongCall, listed, quoted};
 use anyhow::{Context, Result, bail, ensure};
 
 const MEAN_WORDS: [&str; 3] = ["mu", "mean", "loc"];
@@ -13,11 +13,11 @@ const VARIANCE_WORDS: [&str; 2] = ["var", "variance"];
 const DEVIATION_WORDS: [&str; 2] = ["std", "sigma"];
 
 /// The indices of the two heads among the modules.
-struct Heads {
-    mean: usize,
-    spread: usize,
+pub struct Heads {
+    pub mean: usize,
+    pub spread: usize,
     /// Turns the second head's output into a log variance.
-    factor: f32,
+    pub factor: f32,
 }
 
 /// Joins the heads, and tells whether there were any. `latent` is what the user has given.
@@ -53,11 +53,11 @@ fn has_word(module: &ForeignModule, words: &[&str]) -> bool {
     let name = module.name.to_lowercase();
     let is_named =
         contains_word(&module.name, words) || words.iter().any(|word| name.ends_with(word));
-    module.is_linear() && is_named
+    module.shape("weight").is_some_and(|shape| shape.len() > 1) && is_named
 }
 
 /// Heads such as `fc_mu` and `fc_logvar`.
-fn named(modules: &[ForeignModule]) -> Result<Option<Heads>> {
+pub fn named(modules: &[ForeignModule]) -> Result<Option<Heads>> {
     let is_spread = |module: &ForeignModule| {
         has_word(module, &VARIANCE_WORDS) || has_word(module, &DEVIATION_WORDS)
     };
@@ -99,6 +99,21 @@ fn check_no_lone_mean(modules: &[ForeignModule]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Two `modules` that can only be the heads, if their numbers put them in an order.
+pub fn in_series(modules: &[ForeignModule]) -> Result<Heads> {
+    let is_before = |a: usize, b: usize| number_precedes(&modules[a].path, &modules[b].path);
+    let mut orders = [(0, 1), (1, 0)].into_iter().filter(|_| modules.len() == 2);
+    let Some((mean, spread)) = orders.find(|&(a, b)| is_before(a, b)) else {
+        bail!(
+            "the names {} do not tell which head gives the means; put mu in its name, and logvar in that of the other",
+            listed(modules.iter().map(|module| &module.path))
+        )
+    };
+    let [first, second] = [mean, spread].map(|head| quoted(&modules[head].path));
+    tracing::info!("{first} gives the means, and {second} the log variances");
+    Ok(Heads { mean, spread, factor: 1.0 })
 }
 
 /// `fc21` for the means and `fc22` for the log variances, as in PyTorch's own example.

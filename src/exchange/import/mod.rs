@@ -1,8 +1,9 @@
 //! Makes a model of weights that were trained elsewhere.
 //!
-//! Names, order and shapes tell the layers, and the settings give the activations. The plan that
-//! results is then held against everything else that the file contains_word, and refused if they
-//! differ.
+//! An ONNX graph tells its own layers, and `onnx` reads them. Where the settings list the layers,
+//! `listed` gives each its module. Otherwise names, order and shapes tell the layers, and the
+//! settings give the activations. The plan that results is then held against everything else that
+//! the file contains, and refused if they differ:
 //!
 //! 1. `unpickle`, `torch_file`, `saved` and `checkpoint` read the tensors, and whatever the file
 //!    says of their modules.
@@ -14,8 +15,10 @@ mod agreement;
 mod checkpoint;
 mod foreign_module;
 mod heads;
+mod listed;
 mod modules;
 mod names;
+mod onnx;
 mod order;
 mod residual;
 mod saved;
@@ -34,7 +37,7 @@ use crate::util::auto::Auto;
 use crate::util::files::{self, Source};
 use crate::util::text::{WrongCall, keyword, require};
 use agreement::MatchedPlan;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use checkpoint::Checkpoint;
 use modules::{AssignedTensors, UnplacedModules};
 use order::{FileOrder, code_position};
@@ -43,6 +46,9 @@ use saved::Attribute;
 use slots::ModulePaths;
 use std::path::Path;
 use steps::{ForwardStep, steps};
+
+const LIST_THE_LAYERS: &str =
+    "list the layers in --config, as model.encoder and model.decoder, or import an ONNX export";
 
 /// What the user has said about the network.
 pub struct ImportHints {
@@ -126,6 +132,9 @@ impl Import<'_> {
     }
 
     fn attempt(mut self) -> Result<Model> {
+        if onnx::is_graph(self.path) {
+            return self.graph();
+        }
         let bytes = Source::open(self.path)?.into_bytes()?;
         if WordVectors::is_text(&bytes[..bytes.len().min(4096)]) {
             let words = WordVectors::from_text(&files::decode_text(&bytes)?)?;
@@ -141,6 +150,14 @@ impl Import<'_> {
             }
             _ => {}
         }
+        if let Some(origin) = self.origin.and_then(Self::with_listed_layers) {
+            return listed::tuned_model(checkpoint, origin);
+        }
+        if let Some(known) = self.known.take_if(|known| known.model.lists_layers()) {
+            require!(self.origin.is_none(), "the model in --config has layers of its own");
+            let latent = known.latent_is_given.then_some(known.objective.latent);
+            return listed::model(checkpoint, known.model, known.objective, latent);
+        }
         let origin = self.origin.map(Model::encoder_decoder).transpose()?;
         let (plan, state) = self.layers(checkpoint, origin)?;
         let schema = self.schema(&state, &plan, origin)?;
@@ -152,6 +169,24 @@ impl Import<'_> {
         Ok(Model::Autoencoder(EncoderDecoder::new(state.into_network(schema, plan)?, objective)))
     }
 
+    /// The network of `model`, if its layers were listed.
+    pub fn with_listed_layers(model: &Model) -> Option<&EncoderDecoder> {
+        let Model::Autoencoder(network) = model else { return None };
+        network.layer_settings.as_ref()?.lists_layers().then_some(network)
+    }
+
+    fn graph(self) -> Result<Model> {
+        const TOLD: &str = "an ONNX graph tells its own layers";
+        let known = self.known.filter(|_| self.origin.is_none());
+        let known = known.with_context(|| WrongCall(format!("{TOLD}; leave out --config")))?;
+        require!(self.key.is_none(), "an ONNX file has one model; leave out --key");
+        let other = known.given.iter().find(|key| !matches!(key.as_str(), "dim" | "shape"));
+        require!(other.is_none(), "{TOLD}; leave out model.{}", other.map_or("", String::as_str));
+        let latent = known.latent_is_given.then_some(known.objective.latent);
+        let model = onnx::model(self.path, known.model.shape.get(), known.model.dim.get())?;
+        listed::with_objective(model, known.objective, latent)
+    }
+
     /// The plan, and the tensors under their names in it.
     fn layers(
         &mut self,
@@ -160,13 +195,14 @@ impl Import<'_> {
     ) -> Result<(Plan, StateDict)> {
         let Checkpoint { mut state, is_ordered, modules: saved, module_paths, .. } = checkpoint;
         let listing = state.describe();
-        saved.iter().try_for_each(residual::check_classes)?;
-        let steps = steps(&saved)?;
+        saved.iter().try_for_each(residual::check_classes).map_err(suggest_list)?;
+        steps::check_no_hooks(&saved)?;
+        let steps = steps(&saved).map_err(suggest_list)?;
         let mut modules = UnplacedModules::take(&mut state, file_order(&steps, is_ordered))?;
         let weighted = modules.paths();
         let slots = ModulePaths { weighted: &weighted, listed: &module_paths };
-        residual::check_names(weighted.iter().chain(&module_paths))?;
-        slots.check_names()?;
+        residual::check_names(weighted.iter().chain(&module_paths)).map_err(suggest_list)?;
+        slots.check_names().map_err(suggest_list)?;
 
         let own_plan = origin.map(|codec| codec.network.plan());
         let plan = match (&mut self.known, own_plan) {
@@ -180,7 +216,10 @@ impl Import<'_> {
         };
         let misfit =
             || format!("the weights are not those of the layers {}: {listing}", plan.outline());
-        let AssignedTensors { entries, paths } = modules.assign(&plan).with_context(misfit)?;
+        let AssignedTensors { entries, paths } = modules
+            .assign(&plan)
+            .with_context(misfit)
+            .map_err(|why| if origin.is_none() { suggest_list(why) } else { why })?;
         state.0.extend(entries);
 
         let matched = MatchedPlan { plan: &plan, layers: plan.layers(), paths };
@@ -188,11 +227,11 @@ impl Import<'_> {
         let stride_is_given =
             origin.is_some() || self.known.as_ref().is_some_and(|known| known.has("stride"));
         if saved.is_empty() {
-            blocks.check_paths()?;
+            blocks.check_paths().map_err(suggest_list)?;
             slots.check(&matched, stride_is_given)?;
         } else {
-            blocks.check_modules(&saved)?;
-            agreement::check(&steps, &matched)?;
+            blocks.check_modules(&saved).map_err(suggest_list)?;
+            agreement::check(&steps, &matched).map_err(suggest_list)?;
         }
         blocks.warn_of_possible_skips(&steps);
         if origin.is_none() {
@@ -241,6 +280,11 @@ impl Import<'_> {
     }
 }
 
+/// For a network that the short settings cannot describe.
+fn suggest_list(why: Error) -> Error {
+    anyhow!("{why:#}; {LIST_THE_LAYERS}")
+}
+
 /// How far the order of the layers in the file can be trusted.
 fn file_order(steps: &[ForwardStep], is_ordered: bool) -> FileOrder {
     let runs = steps.split(|step| matches!(step, ForwardStep::Unseen));
@@ -278,7 +322,7 @@ fn infer_plan(
     let foreign = StateDict(unknown.chain(modules.beyond_linear()).cloned().collect());
     ensure!(
         foreign.0.is_empty(),
-        "only linear, convolutional and LSTM layers can be imported, and it also has {}; --key picks one entry of a checkpoint",
+        "only linear, convolutional and LSTM layers can be inferred, and it also has {}; --key picks one entry of a checkpoint; otherwise {LIST_THE_LAYERS}",
         foreign.describe()
     );
     let count = modules.linear_layers().len();

@@ -18,7 +18,8 @@ use std::ops::Range;
 
 const WORDS: [&str; 9] =
     ["res", "resid", "residual", "resblock", "resblocks", "resnet", "skip", "shortcut", "highway"];
-const CANNOT: &str = "we have no skip connections, and a file does not hold a module's forward";
+const CANNOT: &str =
+    "a file does not hold a module's forward, so its skip connections cannot be inferred";
 
 /// Refuses modules that are named for a skip connection.
 pub fn check_names<'a>(mut paths: impl Iterator<Item = &'a String>) -> Result<()> {

@@ -38,7 +38,10 @@ impl ModulePaths<'_> {
         };
         match self.listed.iter().find(is_unsupported) {
             Some(path) => {
-                bail!("it has the module {}, which we have no layer for", describe_path(path))
+                bail!(
+                    "it has the module {}, which the short settings have no layer for",
+                    describe_path(path)
+                )
             }
             None => Ok(()),
         }
@@ -76,7 +79,7 @@ impl ModulePaths<'_> {
                 || matches!(matched.layers.get(end), Some(Layer::Deconv { .. }));
             require!(
                 stride_is_given || !may_resample,
-                "more modules follow {} than an activation, and a state dict does not tell dropout from pooling; torch.save the whole module, or give model.stride if there is no pooling",
+                "more modules follow {} than an activation, and a state dict does not tell dropout from pooling; torch.save the whole module, give model.stride if there is no pooling, or list the layers in --config",
                 describe_path(path)
             );
             unexplained.push(path);

@@ -29,7 +29,7 @@ pub enum ForwardStep<'a> {
     Unseen,
 }
 
-/// The steps of the modules `roots`, in order. Refuses any module that we have no layer for.
+/// The steps of the modules `roots`, in order. Refuses any that needs a list of layers.
 pub fn steps(roots: &[PickledModule]) -> Result<Vec<ForwardStep<'_>>> {
     let mut steps = Vec::new();
     for (position, root) in roots.iter().enumerate() {
@@ -46,12 +46,18 @@ pub fn describe_module(module: &PickledModule) -> String {
     format!("{} ({})", describe_path(&module.path), module.class_name().escape_debug())
 }
 
+pub fn check_no_hooks(roots: &[PickledModule]) -> Result<()> {
+    for module in roots.iter().flat_map(PickledModule::with_descendants) {
+        ensure!(
+            !module.is_hooked,
+            "{} has a forward hook, which may change what it gives; remove it before saving",
+            describe_module(module)
+        );
+    }
+    Ok(())
+}
+
 fn add<'a>(module: &'a PickledModule, steps: &mut Vec<ForwardStep<'a>>) -> Result<()> {
-    ensure!(
-        !module.is_hooked,
-        "{} has a forward hook, which may change what it gives; remove it before saving",
-        describe_module(module)
-    );
     let class = module.class_name();
     if module.is_from_torch() && SEQUENCES.contains(&class) {
         return module.children.iter().try_for_each(|child| add(child, steps));
@@ -94,7 +100,7 @@ fn add_container<'a>(module: &'a PickledModule, steps: &mut Vec<ForwardStep<'a>>
             Attribute::Function(function) if is_torch_function(function) => {
                 let Some(activation) = activation_named(last_part(function)) else {
                     bail!(
-                        "{holder} is the function {}, which we have no layer for",
+                        "{holder} is the function {}, which the short settings have no layer for",
                         quoted(function)
                     );
                 };
@@ -135,7 +141,10 @@ fn torch_step(module: &PickledModule) -> Result<Option<ForwardStep<'_>>> {
     let class = module.class_name();
     for (name, wanted, shown) in fixed_attributes(class) {
         if let Some(found) = module.attribute(name).filter(|&found| *found != wanted) {
-            bail!("{} has {name}={found}, and we have only {shown}", describe_module(module));
+            bail!(
+                "{} has {name}={found}, and the short settings have only {shown}",
+                describe_module(module)
+            );
         }
     }
     if LAYERS.contains(&class) {
@@ -148,7 +157,9 @@ fn torch_step(module: &PickledModule) -> Result<Option<ForwardStep<'_>>> {
         "Unflatten" => Ok(Some(ForwardStep::Unflatten(module))),
         "Identity" | "Flatten" => Ok(None),
         _ if class.contains("Dropout") => Ok(None),
-        _ => bail!("it has {}, which we have no layer for", describe_module(module)),
+        _ => {
+            bail!("it has {}, which the short settings have no layer for", describe_module(module))
+        }
     }
 }
 

@@ -129,7 +129,7 @@ impl<'a> GraphBuilder<'a> {
             outputs: vec![output],
             ..self.graph
         };
-        let opsets = vec![proto::OperatorSetIdProto { version: OPSET }];
+        let opsets = vec![proto::OperatorSetIdProto { domain: String::new(), version: OPSET }];
         proto::ModelProto {
             ir_version: IR_VERSION,
             producer: "autoenc".into(),
