@@ -3,17 +3,8 @@
 PYTHON ?= python3
 # `cpu` for the small CPU wheel, or the path of a Python that already has torch.
 TORCH ?= default
-# One of those below. It is that of .venv once there is one.
+# 2.11, 2.12, 2.13, 2.15 or 2.16. It is that of .venv once there is one, and 2.15 is the last with torch.jit.load.
 TORCH_VERSION ?= $(or $(file < .venv/torch.stamp),2.15)
-# The release of tch that binds each torch. Cargo.lock has that for 2.15, the last with torch.jit.load.
-TCH_2.11 := 0.24.0
-TCH_2.12 := 0.25.0
-TCH_2.13 := 0.26.0
-TCH_2.15 := 0.27.0
-TCH_2.16 := 0.28.0
-ifndef TCH_$(TORCH_VERSION)
-$(error TORCH_VERSION is $(TORCH_VERSION); it takes 2.11, 2.12, 2.13, 2.15 or 2.16)
-endif
 
 ifneq ($(wildcard ../shared/data),)
 export AUTOENC_DATA ?= $(abspath ../shared/data)
@@ -29,7 +20,7 @@ CARGO := --release --locked
 LOCKFILE := Cargo.lock
 ifneq ($(TORCH_VERSION),2.15)
 LOCKFILE := target/torch-$(TORCH_VERSION)/Cargo.lock
-CARGO += --manifest-path $(LOCKFILE:.lock=.toml) --target-dir target
+export CARGO_RESOLVER_LOCKFILE_PATH := $(CURDIR)/$(LOCKFILE)
 endif
 RUNS := weights/runs
 SCRIPTS := experiments/applications
@@ -46,12 +37,8 @@ help: ## List the targets
 	scripts/setup.sh "$(PYTHON)" "$(TORCH)" "$(TORCH_VERSION)"
 	@echo $(TORCH_VERSION) > $@
 
-# Cargo takes the lockfile beside the manifest, so another one needs a folder of links.
 target/torch-%/Cargo.lock: Cargo.lock
-	mkdir -p $(@D)
-	ln -sfr Cargo.toml README.md build.rs src python examples assets experiments $(@D)
-	rm -f $@ && cp $< $@
-	cargo update tch --precise $(TCH_$*) --manifest-path $(@D)/Cargo.toml || { rm $@; exit 1; }
+	$(PYTHON) python/backend/torch_lockfile.py $* $@ || { rm -f $@; exit 1; }
 
 .venv/packages.stamp: .venv/torch.stamp requirements-dev.txt
 	$(BIN)/uv pip install --quiet --python .venv --requirements requirements-dev.txt

@@ -151,7 +151,7 @@ def test_the_module_is_the_command():
     assert done.returncode == 1 and done.stderr.startswith("error: absent")
 
 
-@pytest.mark.parametrize("name", ["inspect", "compare", "round_trip"])
+@pytest.mark.parametrize("name", ["inspect", "compare", "round_trip", "your_network"])
 def test_notebook(name, tmp_path, monkeypatch):
     monkeypatch.setenv(
         "PATH", f"{BINARY.parent}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
