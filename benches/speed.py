@@ -15,6 +15,7 @@ from typing import TypeAlias
 
 from classical import classical, inputs
 from harness import SEED, Cell, fit, machine, peak
+from imported import networks
 from markdown_table import show
 from training import COMPILES, grids, probes, shapes, variants
 from using import commands, encoding, readers, words
@@ -25,6 +26,7 @@ Section: TypeAlias = Callable[[], Iterator[Cell]]
 FAMILIES: dict[str, list[Section]] = {
     "Training": [shapes, variants, probes, grids],
     "Encoding and scoring": [encoding],
+    "Imported networks": [networks],
     "PCA on arrays and DataFrames": [inputs],
     "Classical methods": [classical],
     "Word vectors": [words],

@@ -4,6 +4,7 @@
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.autograd import Variable
 
 NETWORKS = {}
 
@@ -92,12 +93,8 @@ class FlattensInForward(Halves):
 @network(12)
 class OneSequential(nn.Sequential):
     def __init__(self):
-        widths = [12, 8, 3, 8]
-        layers = [
-            it
-            for a, b in zip(widths, widths[1:], strict=False)
-            for it in (nn.Linear(a, b), nn.Mish())
-        ]  # noqa: RUF007
+        pairs = [(12, 8), (8, 3), (3, 8)]
+        layers = [it for pair in pairs for it in (nn.Linear(*pair), nn.Mish())]
         super().__init__(*layers, nn.Linear(8, 12))
 
     def codes(self, x):
@@ -437,7 +434,9 @@ class VaeOfOneLayer(nn.Module):
         if not self.training:
             return self.decoder(mean), mean
         return self.decoder(
-            torch.randn_like(mean).mul(log_variance.mul(0.5).exp_()).add_(mean)
+            Variable(mean.data.new(mean.size()).normal_())
+            .mul(log_variance.mul(0.5).exp_())
+            .add_(mean)
         ), mean
 
     def codes(self, x):

@@ -86,6 +86,61 @@ def test_a_spread_that_we_cannot_train_is_said():
     net.load_state_dict(model.state_dict(), strict=True)
 
 
+def test_a_module_that_takes_one_row_at_a_time():
+    class OneRow(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.read, self.write = nn.LSTM(1, 4, batch_first=True), nn.LSTM(4, 6, batch_first=True)
+            self.out = nn.Linear(6, 1)
+
+        def encode(self, x):
+            return self.read(x.reshape(1, 9, 1))[1][0].reshape(1, 4)
+
+        def decode(self, z):
+            return self.out(self.write(z.repeat(9, 1).reshape(1, 9, 4))[0].reshape(9, 6))
+
+        def forward(self, x):
+            return self.decode(self.encode(x))
+
+    net, rows = OneRow(), torch.rand(5, 9, 1)
+    codes = torch.cat([net.encode(row) for row in rows])
+    assert relative_difference(from_torch(net, rows).transform(rows), codes) < 1e-5
+
+
+def pyods(name):
+    from pyod.models import auto_encoder, vae
+
+    detector = {"AutoEncoder": auto_encoder.AutoEncoder, "VAE": vae.VAE}[name](
+        epoch_num=1, verbose=0
+    )
+    rows = torch.randn(200, 10)
+    net = detector.fit(rows.numpy()).model
+    return net, rows, net.encoder if name == "AutoEncoder" else lambda x: net.encode(x)[0]
+
+
+def pythaes(name):
+    from pythae import models
+
+    net = getattr(models, name)(getattr(models, f"{name}Config")(input_dim=(1, 8, 8)))
+    return net, torch.rand(200, 1, 8, 8), lambda x: net.encoder(x).embedding
+
+
+@pytest.mark.parametrize(
+    ("library", "name"), [(pyods, "AutoEncoder"), (pyods, "VAE"), (pythaes, "AE"), (pythaes, "VAE")]
+)
+def test_the_default_networks_of_pyod_and_pythae(library, name):
+    torch.manual_seed(0)
+    net, rows, encode = library(name)
+    model = from_torch(net.eval(), rows)
+    assert ("GaussianMean" in str(model.to_torch())) == (name == "VAE")
+    before = model.transform(rows)
+    assert relative_difference(before, encode(rows)) < 1e-5
+    model.set_params(config="plain", settings={"train.epochs": 1}).fit(rows)
+    net.load_state_dict(model.state_dict(), strict=True)
+    assert relative_difference(before, encode(rows)) > 1e-3
+    assert relative_difference(model.transform(rows), encode(rows)) < 1e-5
+
+
 def test_the_keys_survive_a_folder_a_pickle_and_the_command(autoenc):
     net, rows = used(NormsAndDropout)
     np.save("x.npy", rows)
@@ -146,6 +201,9 @@ REFUSED = {
     "1.weight is used twice": around(shared, nn.Tanh(), shared),
     "setitem": around(Lambda(lambda x: (x.__setitem__((slice(None), 0), 0.0), x)[1])),
     "differ from the module's": around(Lambda(lambda x: (x[:, :2].mul_(3), x)[1])),
+    "mul with random numbers": around(
+        Lambda(lambda x: x * torch.bernoulli(torch.ones_like(x) / 2))
+    ),
     "cat of different tensors": Skips(),
     "passes around": Adds(),
     "does not rebuild": nn.Linear(6, 2),

@@ -11,11 +11,11 @@ from .estimator import Autoencoder
 if TYPE_CHECKING:
     import torch
 
-    from ._tracing.halves import Half
+    from ._tracing.run import Half
 
 # The module is watched on so many rows. With several, the batch's axis is told from the others.
 TRACED_ROWS = 3
-MOST_CHECKED_ROWS = 256
+MOST_CHECKED_ROWS = 250
 # Relative to the size of the results. Rounding leaves about 1e-6.
 TOLERANCE = 1e-4
 
@@ -56,28 +56,36 @@ def from_torch(
         raise ValueError("example must be a batch of one or more rows, with no NaN or infinity")
     traced = rows[torch.arange(TRACED_ROWS) % len(rows)]
 
-    # Wrappers for several GPUs and for torch.compile hold the module itself under these names.
+    # DataParallel and torch.compile hold the module itself under these names.
     inner = module.module if isinstance(module, torch.nn.DataParallel) else module
-    halves = find_halves(getattr(inner, "_orig_mod", inner), traced, encode, decode)
+    inner = getattr(inner, "_orig_mod", inner)
+    try:
+        halves = find_halves(inner, traced, encode, decode)
+        batch_size = MOST_CHECKED_ROWS + TRACED_ROWS
+    except RuntimeError:
+        # Some modules have a batch of one row written into their reshapes.
+        halves = find_halves(inner, traced[:1], encode, decode)
+        batch_size = 1
     listing = Listing(module, tuple(rows.shape[1:]), halves.encoder, halves.decoder)
     estimator = Autoencoder(warm_start=True)
     estimator._adopt(_native.Model.of_layers(listing.network, listing.tensors))
     estimator.n_components = estimator.n_components_
 
-    # Rows of zeros, as a placeholder has, would hide a wrong weight. So nearby rows are checked too.
+    # A placeholder of zeros would hide a wrong weight, so nearby rows are checked too.
     noise = torch.rand(traced.shape, generator=torch.Generator().manual_seed(0)).to(like)
     rows = torch.cat([rows, traced + noise * (rows.std().nan_to_num() or 1.0) / 10])
-    their_codes, their_rows = halves.reference(rows)
+    their_codes, their_rows = zip(*map(halves.reference, rows.split(batch_size)), strict=True)
     codes = estimator.transform(rows.cpu().float().numpy())
     tolerance = max(TOLERANCE, 10 * torch.finfo(like.dtype).eps)
-    if their_codes is not None:
+    if their_codes[0] is not None:
         _check("codes", codes, their_codes, tolerance)
     _check("reconstructions", estimator.inverse_transform(codes), their_rows, tolerance)
     return estimator
 
 
-def _check(what: str, ours: NDArray[Any], theirs: "torch.Tensor", tolerance: float) -> None:
-    wanted = theirs.cpu().double().numpy().ravel()
+def _check(what: str, ours: NDArray[Any], theirs: tuple[Any, ...], tolerance: float) -> None:
+    """`theirs` has a tensor for each batch."""
+    wanted = np.concatenate([batch.cpu().double().numpy().ravel() for batch in theirs])
     difference = np.linalg.norm(ours.ravel() - wanted) / (np.linalg.norm(wanted) or 1.0)
     if not difference <= tolerance:
         raise ValueError(

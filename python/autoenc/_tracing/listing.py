@@ -1,4 +1,4 @@
-"""Writes traced steps down as autoenc takes them: lists of layers, their tensors, and the module's keys."""
+"""Writes traced steps down as lists of layers, with their tensors and the module's keys."""
 
 import base64
 import json
@@ -35,7 +35,7 @@ class Listing:
 
         encoder_steps = simplified(encoder, shape)
         decoder_steps = simplified(decoder, encoder[-1].shape if encoder else shape)
-        # Rows are flat to begin with and to end with, so these reshapings would only slow the network.
+        # Rows come and go in any shape, so these reshapings would only slow the network.
         input_shape = shape
         if (
             encoder_steps
@@ -75,7 +75,7 @@ class Listing:
         return {step.name: step.arguments} if step.arguments else step.name
 
     def _tied(self, step: Step) -> Step:
-        """A layer of the decoder that uses the transpose of a weight of the encoder keeps none itself."""
+        """A layer of the decoder that uses an encoder's weight, transposed, keeps none itself."""
         weight = step.tensors[0][0] if step.tensors else None
         if weight is None or memory_of(weight.tensor) not in self._tie_sources:
             return step

@@ -41,7 +41,7 @@ def settled(flow: Flow) -> Flow | None:
 
 
 def candidates(shape: Shape, row: Tensor) -> Iterator[tuple[list[Step], Tensor]]:
-    """Layers that might turn a row of `shape` into `row`, each with what it makes of the row's index."""
+    """Layers that might turn a row of `shape` into `row`, with what they make of its index."""
     size = math.prod(shape)
     plain = torch.arange(size).view(shape)
     yield [], plain
@@ -77,7 +77,7 @@ def parts(plain: Tensor, row: Tensor) -> Iterator[tuple[list[Step], Tensor]]:
     padding = []
     for span, side in zip(reversed(spans), reversed(shape), strict=False):
         padding += [-span.start, span.stop - side]
-    cropped = plain[(..., *spans)]
+    cropped = plain[..., spans[0], spans[1]] if len(spans) == 2 else plain[spans[0]]
     name = f"ZeroPad{len(spans)}d"
     yield [Step(name, {"padding": padding}, shape=tuple(cropped.shape))], cropped
 
@@ -106,7 +106,7 @@ def by_rows(flow: Flow, axes: int) -> tuple[Flow, Tensor] | None:
 
 
 def simplified(steps: tuple[Step, ...], shape: Shape) -> list[Step]:
-    """Joins reshapings and permutations that follow each other. The `steps` take rows of `shape`."""
+    """Joins reshapings and permutations that follow each other. `steps` take rows of `shape`."""
     kept: list[Step] = []
     for step in steps:
         before = kept[-1].shape if kept else shape
@@ -118,8 +118,8 @@ def simplified(steps: tuple[Step, ...], shape: Shape) -> list[Step]:
             earlier = kept.pop()
             before = kept[-1].shape if kept else shape
             if step.name == "Permute":
-                dims = [earlier.arguments["dims"][dim] for dim in step.arguments["dims"]]
-                step = replace(step, arguments={"dims": dims})
+                both = [earlier.arguments["dims"][dim] for dim in step.arguments["dims"]]
+                step = replace(step, arguments={"dims": both})
         dims = step.arguments.get("dims")
         does_nothing = (
             dims == sorted(dims) if dims else step.name == "Reshape" and step.shape == before

@@ -80,6 +80,11 @@ def plain_name(function: Callable[..., Any]) -> str:
     return name.strip("_")
 
 
+def view_of(tensor: Tensor) -> tuple[Any, ...]:
+    """The same for two objects that show the same memory in the same way."""
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), type(tensor)
+
+
 def is_whole_sample(name: str, args: tuple[Any, ...]) -> bool:
     """`torch.normal(mean, std)` is a sample around a tensor, and not the noise alone."""
     return name == "normal" and len(args) == 2 and isinstance(args[0], Tensor)
@@ -89,23 +94,26 @@ class Recording(TorchFunctionMode):
     """While it is active, dropout does nothing, and every random number is `noise`."""
 
     def __init__(self, noise: float, keeps_values: bool) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.noise = noise
         self.keeps_values = keeps_values
         self.values: list[Value] = []
         self.running: list[str] = []
         # The calls that gave Python values of the rows, each with the number of values before it.
         self.escapes: list[tuple[Call, int]] = []
-        self._latest: dict[int, Value] = {}
+        self._latest: dict[object, Value] = {}
 
     def value_of(self, tensor: Tensor) -> Value:
-        known = self._latest.get(id(tensor))
+        known = self._latest.get(id(tensor)) or self._latest.get(view_of(tensor))
         return known or self.add(Value(tensor, has_parameters=isinstance(tensor, nn.Parameter)))
 
     def add(self, value: Value) -> Value:
         # The list keeps each tensor alive, so that no other gets its id.
         self.values.append(value)
         self._latest[id(value.tensor)] = value
+        # `Variable(tensor)` makes a new object of a result, with no call that we would see.
+        if value.call:
+            self._latest[view_of(value.tensor)] = value
         return value
 
     def __torch_function__(
@@ -119,6 +127,10 @@ class Recording(TorchFunctionMode):
         name = plain_name(func)
         if not self.keeps_values:
             return self._run(name, func, args, kwargs)
+        if name == "broadcast_tensors":
+            # As one call, it would make each result depend on all the tensors.
+            shape = torch.broadcast_shapes(*(it.shape for it in args))
+            return tuple(self.__torch_function__(Tensor.expand, (), (it, shape)) for it in args)
         noted_args, noted_kwargs = tree_map(
             lambda it: self.value_of(it) if isinstance(it, Tensor) else it, (args, kwargs)
         )
@@ -156,8 +168,8 @@ class Recording(TorchFunctionMode):
 def watching(
     module: nn.Module, noise: float = 0.0, is_training: bool = False, keeps_values: bool = True
 ) -> Iterator[Recording]:
-    """Records within the block. The modules of `torch.nn` are in evaluation mode, and the user's own
-    as `is_training` says. Their modes, their buffers and torch's generator are as before afterwards."""
+    """Records within the block. The modules of `torch.nn` are in evaluation mode, and the user's
+    own as `is_training` says. Their modes, their buffers and torch's generator are put back."""
     recording = Recording(noise, keeps_values)
     modes = {it: it.training for it in module.modules()}
     buffers = [(it, it.clone()) for it in module.buffers()]
@@ -184,4 +196,4 @@ def watching(
         for child, mode in modes.items():
             child.training = mode
         for buffer, before in buffers:
-            buffer.copy_(before)
+            buffer.data.copy_(before)

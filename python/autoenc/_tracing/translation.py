@@ -50,11 +50,17 @@ class Translator:
 
     def settled(self, value: Value) -> Flow:
         """Its flow as the plain output of layers, with the batch first."""
-        flow = settled(self.flow(value))
-        if flow is None:
+        flow = self.flow(value)
+        # A recurrent layer's state is `[1, rows, codes]`, and a single row may have lost its batch.
+        if self.rows == 1 and (flow.index.dim() == 1 or len(flow.index) > 1):
+            flow = flow.moved(flow.index[None])
+        elif len(flow.index) == 1 < self.rows:
+            flow = flow.moved(flow.index[0])
+        plain = settled(flow)
+        if plain is None:
             assert value.call
             raise value.call.refusal(" as it rearranges the values")
-        return flow
+        return plain
 
     def flow(self, value: Value) -> Flow:
         # A list of what waits, and no recursion, since a deep network has thousands of calls.
@@ -81,6 +87,8 @@ class Translator:
             )
             if call.name in COPIES or (mean_of_sample(call) and len(inputs) == 1):
                 return self.flows[inputs[0]]
+            is_random = any(it.has_noise and not it.has_rows for it in call.inputs())
+            require(not is_random, " with random numbers")
             if call.name in MOVEMENTS:
                 return self._move(value, call)
             if call.name in ARITHMETIC:
