@@ -71,6 +71,8 @@ PARSERS = {
     },
     "word2vec": ("w.txt", "import w.txt --force --out=out"),
     "module": ("w.pt", "import w.pt --config=w.yaml --force --out=out"),
+    "listed": ("w.pt", "import w.pt --config=layers.yaml --force --out=out"),
+    **{name: (name, f"import {name} --force --out=out") for name in ("images.onnx", "gru.onnx")},
     "settings": ("e.yaml", "run e.yaml --list"),
     "description": ("m/model.json", "score m m/rows.csv --out=out.csv"),
     "weights": ("m/weights.safetensors", "reconstruct m m/rows.csv --out=out.csv"),
@@ -151,7 +153,18 @@ def mutated_chunk(original, rng):
     return result
 
 
+def mutated_byte(original, rng):
+    """Damage that keeps the lengths of a protobuf's fields, and so reaches the operators."""
+    data = bytearray(original)
+    small = [at for at, byte in enumerate(data) if byte < 8]
+    for at in rng.choices(small, k=rng.choice([1, 1, 3])):
+        data[at] = rng.choice([0, 1, 2, 3, 4, 127, 255])
+    return data
+
+
 def damaged(original, rng):
+    if original.startswith(b"\x08") and rng.random() < 0.8:
+        return mutated_byte(original, rng)
     if original.startswith(b"PK") and rng.random() < 0.8:
         return mutated_member(original, rng)
     if original.startswith(PNG_SIGNATURE) and rng.random() < 0.8:
@@ -230,6 +243,15 @@ def write_networks(rows):
     module = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.ReLU(), torch.nn.Linear(2, 3))
     torch.save(module, "w.pt", _use_new_zipfile_serialization=False)
     Path("w.yaml").write_text("model: {code_activation: relu, output: linear}")
+    layers = "model: {encoder: [{Linear: {out_features: 2}}, ReLU], decoder: [Linear]}"
+    Path("layers.yaml").write_text(layers)
+
+
+def write_graph(name):
+    import test_import_layers as networks
+
+    network, shape = getattr(networks, Path(name).stem)()
+    networks.export(*networks.prepared(network, shape), name)
 
 
 def write_samples(autoenc, rng):
@@ -272,6 +294,8 @@ def fuzz(parser, seconds):
 @pytest.mark.parametrize("parser", PARSERS)
 def test_damage_is_survived(autoenc, rng, parser):
     write_samples(autoenc, rng)
+    if parser.endswith(".onnx"):
+        write_graph(parser)
     done = subprocess.run([sys.executable, __file__, parser], capture_output=True)
     assert done.returncode == 0, (Path.cwd(), done.stderr[-1500:].decode(errors="replace"))
     print(parser, Path("count").read_text(), "inputs")

@@ -23,7 +23,6 @@ mod tensor;
 mod trace;
 mod view;
 
-use crate::data::check_features;
 use crate::exchange::ForeignNetwork;
 use crate::exchange::onnx_proto::{self as proto, GraphProto};
 use crate::exchange::state::NamedTensor;
@@ -43,6 +42,7 @@ use view::View;
 
 /// The rows that a graph is followed with if it takes any number. One would hide a mixing of rows.
 const OPEN_BATCH: usize = 2;
+const MAX_ROW: usize = 1 << 20;
 
 /// Whether `path` is an ONNX file, or a folder with a pair of them.
 pub fn is_graph(path: &Path) -> bool {
@@ -234,7 +234,7 @@ impl Graph {
             "model.shape is {row:?}, which is not that of the graph's input behind its batch"
         );
         let batch = batch.unwrap_or(OPEN_BATCH);
-        check_features(tensor::count(&row)?)?;
+        ensure!(tensor::count(&row)? <= MAX_ROW, "its rows have more than {MAX_ROW} values");
         ensure!(batch <= 1 << 16, "its batch has {batch} rows; export it with fewer");
         Ok(Self { input: input.name.clone(), file, proto, batch, row })
     }
