@@ -126,7 +126,8 @@ def signals():
     encoder = [Apply(lambda x: x.transpose(1, 2)), nn.Conv1d(3, 4, 3, padding=2, dilation=2)]
     encoder += [nn.MaxPool1d(2), nn.Conv1d(4, 2, 3, 2, 1), nn.Tanh()]
     decoder = [nn.ConvTranspose1d(2, 4, 4, 2, 1), nn.Upsample(scale_factor=2, mode="linear")]
-    decoder += [nn.Conv1d(4, 3, 1), Apply(lambda x: x.permute(0, 2, 1))]
+    decoder += [nn.Upsample(scale_factor=2), nn.Conv1d(4, 3, 1, 2)]
+    decoder += [Apply(lambda x: x.permute(0, 2, 1))]
     return Halves(encoder, decoder), (16, 3)
 
 

@@ -13,6 +13,7 @@ mod constants;
 mod curves;
 mod file;
 mod images;
+mod interpolation;
 mod layers;
 mod movement;
 mod operators;

@@ -1,6 +1,6 @@
 //! The operators that move values and compute nothing. They take constants and rows alike.
 
-use super::call::{Call, Operand};
+use super::call::{Call, Operand, only};
 use super::tensor::{Budget, Tensor, common_shape, count, place, sizes};
 use super::trace::Trace;
 use super::view::View;
@@ -102,6 +102,27 @@ pub fn gather(call: &Call, trace: &mut Trace) -> Result<Operand> {
     let places = places.collect::<Result<Vec<_>>>()?;
     let shape = [&old[..axis], &indices.shape, &old[axis + 1..]].concat();
     moved(&[input], trace, |it, budget| it[0].take(axis, &places, budget)?.reshaped(shape))
+}
+
+/// `GatherND`, whose indices each have a place on several of the first axes.
+pub fn gather_nd(call: &Call, trace: &mut Trace) -> Result<Operand> {
+    only("batch_dims", call.integer("batch_dims", 0)?, 0)?;
+    let input = call.input(0)?;
+    let indices = call.constant(1)?;
+    let (&depth, outer) = indices.shape.split_last().context("its indices have no axes")?;
+    let parts = input.shape().split_at_checked(depth).filter(|_| depth > 0);
+    let (indexed, rest) = parts.context("its indices do not fit its input")?;
+    let flat_place = |index: &[i64]| {
+        index
+            .iter()
+            .zip(indexed)
+            .try_fold(0, |flat, (&at, &size)| Ok(flat * size + place(at, size)?))
+    };
+    let places = indices.integers().chunks(depth).map(flat_place).collect::<Result<Vec<_>>>()?;
+    moved(&[input], trace, |it, budget| {
+        let table = it[0].reshaped(vec![count(indexed)?, count(rest)?])?;
+        table.take(0, &places, budget)?.reshaped([outer, rest].concat())
+    })
 }
 
 pub fn slice(call: &Call, trace: &mut Trace) -> Result<Operand> {

@@ -4,7 +4,10 @@ use super::call::{Call, Operand, only};
 use super::file::{OnnxFile, is_standard};
 use super::tensor::sizes;
 use super::trace::Trace;
-use super::{activations, arithmetic, constants, images, layers, movement, sampling};
+use super::view::View;
+use super::{
+    activations, arithmetic, constants, images, interpolation, layers, movement, sampling,
+};
 use crate::exchange::import::names::{Side, side_of};
 use crate::exchange::onnx_proto::{self as proto, GraphProto, NodeProto};
 use crate::util::text::quoted;
@@ -36,8 +39,14 @@ impl<'a> Reader<'a> {
             let tensor = self.file.tensor(stored, &mut self.trace.budget)?;
             self.arrays.insert(stored.name.clone(), Ok(Operand::Constant(tensor)));
         }
+        let mut makers = HashMap::new();
         for node in &graph.nodes {
             workers::check_cancelled()?;
+            makers.extend(node.outputs.iter().map(|name| (name.as_str(), node)));
+            if let Some((name, view)) = node.outputs.first().zip(self.interpolated(node, &makers)) {
+                self.arrays.insert(name.clone(), Ok(Operand::Rows(view)));
+                continue;
+            }
             let label = format!("{} at {}", quoted(&node.operator), quoted(&node.name));
             let label = if node.name.is_empty() { quoted(&node.operator) } else { label };
             let label = format!("the operator {label}");
@@ -58,6 +67,24 @@ impl<'a> Reader<'a> {
             .iter()
             .map(|output| self.array(&output.name).map_err(|why| anyhow!("{why}")))
             .collect()
+    }
+
+    /// The result of `node`, if it is the sum that ends a linear interpolation.
+    fn interpolated(
+        &mut self,
+        node: &NodeProto,
+        makers: &HashMap<&str, &NodeProto>,
+    ) -> Option<View> {
+        let [left, product] = operands(node, "Add")?;
+        let [difference, shares] = operands(makers.get(product)?, "Mul")?;
+        let [right, _] = operands(makers.get(difference)?, "Sub").filter(|pair| pair[1] == left)?;
+        let [Ok(Operand::Rows(left)), Ok(Operand::Rows(right)), Ok(Operand::Constant(shares))] =
+            [left, right, shares].map(|name| self.array(name))
+        else {
+            return None;
+        };
+        self.trace.side = side(node);
+        interpolation::upsampled(&left, &right, &shares, self.trace).ok()?
     }
 
     fn array(&self, name: &str) -> Outcome {
@@ -138,6 +165,7 @@ impl<'a> Reader<'a> {
             "Transpose" => movement::transpose(call, trace)?,
             "Concat" => movement::concat(call, trace)?,
             "Gather" => movement::gather(call, trace)?,
+            "GatherND" => movement::gather_nd(call, trace)?,
             "Slice" => movement::slice(call, trace)?,
             "Expand" => movement::expand(call, trace)?,
             "Tile" => movement::tile(call, trace)?,
@@ -179,6 +207,14 @@ impl<'a> Reader<'a> {
             },
         })
     }
+}
+
+/// The two inputs of `node`, if it is this plain `operator`.
+fn operands<'a>(node: &'a NodeProto, operator: &str) -> Option<[&'a str; 2]> {
+    let [first, second] = &node.inputs[..] else { return None };
+    let is_plain =
+        node.operator == operator && is_standard(&node.domain) && node.attributes.is_empty();
+    is_plain.then_some([first.as_str(), second.as_str()])
 }
 
 /// PyTorch's older exporter names a node for its module, and the newer one notes the module beside it.

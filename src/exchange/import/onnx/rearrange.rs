@@ -23,7 +23,9 @@ pub fn rearranged(
     places: &[usize],
     shape: &[usize],
 ) -> Result<StepId> {
-    if let Some(entry) = circular_padding(trace.shape(source), places, shape) {
+    if let Some(entry) = circular_padding(trace.shape(source), places, shape)
+        .or_else(|| nearest_upsampling(trace.shape(source), places, shape))
+    {
         return trace.layer(source, entry);
     }
     let mut used = places.to_vec();
@@ -158,6 +160,23 @@ fn runs_of(places: &[usize]) -> Option<Vec<Run>> {
         runs.insert(0, Run { size, stride });
     }
     (starts == [0]).then_some(runs)
+}
+
+/// Exporters write it as a gather, for signals and for factors that are not whole.
+fn nearest_upsampling(old: &[usize], places: &[usize], new: &[usize]) -> Option<Entry> {
+    let rank = old.len();
+    let grows = new.len() == rank && new != old && new.iter().zip(old).all(|(new, old)| new >= old);
+    if !matches!(rank, 2 | 3) || !grows || new[0] != old[0] {
+        return None;
+    }
+    let is_nearest = |(index, &place): (usize, &usize)| {
+        let at = coordinates(index, new);
+        let nearest =
+            |axis: usize| (at[axis] as f32 * (old[axis] as f32 / new[axis] as f32)) as usize;
+        (0..rank).fold(0, |outer, axis| outer * old[axis] + nearest(axis)) == place
+    };
+    let entry = Entry::new("Upsample", json!({"size": new[1..]}));
+    places.iter().enumerate().all(is_nearest).then_some(entry)
 }
 
 /// Exporters write it as slices that are joined to the whole.

@@ -46,6 +46,14 @@ impl View {
         }
     }
 
+    /// The step that its first value comes from.
+    pub fn source(&self) -> Option<StepId> {
+        match self {
+            Self::Whole { step, .. } => Some(*step),
+            Self::Picked(addresses) => Some(*addresses.values.first()? as usize / STEP_ADDRESSES),
+        }
+    }
+
     pub fn reshaped(&self, shape: Vec<usize>) -> Result<Self> {
         ensure!(
             count(&shape)? == count(self.shape())?,
@@ -122,7 +130,7 @@ impl View {
         let addresses = self.addresses(trace)?;
         let length = trace.budget.spend(&row)?;
         let inner = length / outer;
-        let source = addresses.values[0] as usize / STEP_ADDRESSES;
+        let source = self.source().context("its input is empty")?;
         let width = trace.width(source);
         let mut places = Vec::with_capacity(length);
         for (index, &address) in addresses.values.iter().enumerate() {
