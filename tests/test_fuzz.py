@@ -212,6 +212,8 @@ def write_images(autoenc, rng):
     Path("images").mkdir()
     for name, (mode, options) in IMAGES.items():
         image = Image.fromarray(rng.integers(0, 256, (18, 20, 4), "u1"))
+        # BMP has no palette with transparency.
+        image = image.convert("RGB") if mode == "P" else image
         image.convert(mode).save(f"images/{name}", **options)
     autoenc("fit images --resize 4x4 --method pca --dim 1 --set report=false --out pictures")
 

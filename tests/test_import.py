@@ -92,7 +92,7 @@ def test_training_goes_on_from_an_import(autoenc, trained):
     network, _, x = trained
     torch.save(network.state_dict(), "w")
     autoenc("import w --out m", *TOLD)
-    autoenc.fails("score m x.npy --out s.npy", says="--from")
+    autoenc.fails("score m x.npy --out s.npy", says="judge")
     metrics = autoenc.json("fit x.npy --from m --config plain --set train.epochs=50 --out more")
     assert float(read_csv("more/history.csv")[0]["train_loss"]) == pytest.approx(
         network.loss(x).item(), rel=1e-5
