@@ -24,7 +24,8 @@ def used(cls):
     """In training mode, with running statistics that have moved. Its rows lie near a plane."""
     torch.manual_seed(0)
     net = cls()
-    rows = torch.sigmoid(torch.randn(300, 2) @ torch.randn(2, int(np.prod(cls.shape))))
+    brightness = 2 * torch.randn(300, 1)
+    rows = torch.sigmoid(brightness + torch.randn(300, 1) * torch.randn(int(np.prod(cls.shape))))
     rows = rows.view(-1, *cls.shape)
     with torch.no_grad():
         for batch in rows.split(50):

@@ -66,8 +66,8 @@ impl Likelihood {
         else {
             return Ok(None);
         };
-        let mut plan = network.plan().clone();
-        plan.decoder.pop_if(|_| objective.takes_logits());
+        let plan = network.plan();
+        let plan = if objective.takes_logits() { plan.giving_logits() } else { plan.clone() };
         let _threads = TorchThreads::set(rayon::current_num_threads());
         let preprocess = network.preprocess();
         let estimator = Estimator {

@@ -198,13 +198,12 @@ impl Filter {
             Some(padding) => padding.side_after(axis, size)?,
             None => self.padding[axis].checked_mul(2)?.checked_add(size)?,
         };
-        let room = padded.checked_sub(self.reach(axis)?)?;
         let stride = self.stride[axis];
-        if !ceil_mode {
-            return Some(room / stride + 1);
-        }
-        let last = room.div_ceil(stride);
-        Some(last + usize::from(last.checked_mul(stride)? < size + self.padding[axis]))
+        let reach = self.reach(axis)?;
+        let overhang = if ceil_mode { stride - 1 } else { 0 };
+        let last = padded.checked_add(overhang)?.checked_sub(reach)? / stride;
+        let starts_too_late = ceil_mode && last * stride >= size + self.padding[axis];
+        Some(last + usize::from(!starts_too_late))
     }
 
     /// The size that a transposed convolution gives along an `axis`.

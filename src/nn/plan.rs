@@ -2,7 +2,7 @@
 
 use super::layer::product;
 use super::shapes::ShapeTracker;
-use super::{Layer, LayerSizes, ParameterInfo};
+use super::{Activation, Layer, LayerSizes, ParameterInfo};
 use crate::data::Schema;
 use crate::util::rng::Rng;
 use anyhow::{Result, ensure};
@@ -141,7 +141,7 @@ impl Plan {
         };
         let same_kind = match (source, layer) {
             (Layer::Conv { filter: forward, .. }, Layer::Deconv { filter: backward, .. }) => {
-                forward.kernel == backward.kernel && forward.is_plain() && backward.is_plain()
+                forward == backward && forward.is_plain()
             }
             pair => matches!(pair, (Layer::Linear(_), Layer::Linear(_))),
         };
@@ -288,6 +288,25 @@ impl Plan {
     /// PyTorch's initial weights.
     pub fn draw(&self, rng: &mut Rng) -> Weights {
         self.parameters().into_iter().map(|parameter| parameter.draw(rng)).collect()
+    }
+
+    /// The decoder's last activation, which only reshapings may follow.
+    pub fn output_activation(&self) -> Activation {
+        match self.decoder.iter().rfind(|layer| !layer.is_reshape()) {
+            Some(&Layer::Activation { function }) => function,
+            _ => Activation::Linear,
+        }
+    }
+
+    /// The same network without a sigmoid at its output, for a loss that applies that itself.
+    pub fn giving_logits(&self) -> Self {
+        let mut plan = self.clone();
+        let sigmoid = Layer::Activation { function: Activation::Sigmoid };
+        let last = plan.decoder.iter().rposition(|layer| !layer.is_reshape());
+        if let Some(place) = last.filter(|&place| plan.decoder[place] == sigmoid) {
+            plan.decoder.remove(place);
+        }
+        plan
     }
 
     /// The values that each dropout masks in one row, and its probability, in the order of the pass.

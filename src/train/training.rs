@@ -109,9 +109,8 @@ impl<'a> Training<'a> {
     /// The step that the settings ask for, or else the fastest one that can train this network.
     fn step(&self, weights: &Weights, state: &OptimizerState) -> Result<Box<dyn Step + 'a>> {
         let Self { examples, settings, .. } = *self;
-        let mut plan = self.plan.clone();
-        // The loss applies the output's sigmoid itself.
-        plan.decoder.pop_if(|_| examples.objective.takes_logits());
+        let takes_logits = examples.objective.takes_logits();
+        let plan = if takes_logits { self.plan.giving_logits() } else { self.plan.clone() };
         check_engine(settings, self.plan, &examples.objective.settings)?;
         let engine = settings.engine;
         if settings.device == Device::Cuda {

@@ -43,36 +43,30 @@ def find_halves(
     if is_given:
         return from_functions(module, rows, encode, decode)
     # `forward` may do more than call the two: flatten the rows, say, or apply a last sigmoid.
+    whole = output_of_forward(module, rows)
     try:
         halves = from_functions(module, rows, encode, decode)
-    except UnsupportedError:
-        if not has_forward(module, rows):
+    except Exception:
+        if whole is None:
             raise
         return from_forward(module, rows)
-    except Exception:
-        return from_forward(module, rows)
-    if not has_forward(module, rows) or agrees_with_forward(module, rows, halves):
+    if whole is None:
         return halves
-    return from_forward(module, rows)
+    agrees = torch.allclose(whole.flatten(), halves.reference(rows)[1].flatten(), 1e-5, 1e-6)
+    return halves if agrees else from_forward(module, rows)
 
 
 def member(module: nn.Module, *names: str) -> Half | None:
     return next((it for name in names if callable(it := getattr(module, name, None))), None)
 
 
-def has_forward(module: nn.Module, rows: Tensor) -> bool:
-    """Whether the module rebuilds rows that it is called on. Some take a dict, or give codes."""
+def output_of_forward(module: nn.Module, rows: Tensor) -> Tensor | None:
+    """The rows as the module rebuilds them. `None` if it takes a dict, say, or gives only codes."""
+    run = Run.of_forward(module, rows)
     try:
-        rebuilt(Run.of(module, module, rows), rows)
-    except Exception:
-        return False
-    return True
-
-
-def agrees_with_forward(module: nn.Module, rows: Tensor, halves: Halves) -> bool:
-    run = Run.of(module, module, rows)
-    whole = run.results[rebuilt(run, rows)].snapshot
-    return torch.allclose(whole.flatten(1), halves.reference(rows)[1].flatten(1), 1e-5, 1e-6)
+        return run.results[rebuilt(run, rows)].snapshot if run else None
+    except ValueError:
+        return None
 
 
 def rebuilt(run: Run, rows: Tensor) -> str:

@@ -45,9 +45,8 @@ def spread_in_training(
 ) -> tuple[tuple[Step, ...], Spread | None] | None:
     """If `forward` draws its codes in training: the steps to their mean, and their spread if we can
     follow it. With every random number at 1, a sample less its mean is the deviation."""
-    try:
-        run = Run.of(module, module, rows, noise=1.0, is_training=True)
-    except Exception:
+    run = Run.of_forward(module, rows, noise=1.0, is_training=True)
+    if run is None:
         return None
     for sample in run.recording.values:
         mean = mean_of_sample(sample.call) if sample.call else None

@@ -1,5 +1,6 @@
 """One recorded call of a module, or of one of its halves."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -31,6 +32,15 @@ class Run:
             returned = function(rows)
         results = {name: recording.value_of(it) for name, it in tensors_in(returned).items()}
         return Run(recording, start, {name: it for name, it in results.items() if it.has_rows})
+
+    @staticmethod
+    def of_forward(module: nn.Module, rows: Tensor, **options: Any) -> "Run | None":
+        """`None` if the module cannot be called on rows, as when it takes a dict of them."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return Run.of(module, module, rows, **options)
+        except Exception:
+            return None
 
     def check_escapes(self, result: Value) -> None:
         """Refuses code that reads the rows' values on its way to `result`, other than to assert."""

@@ -6,7 +6,7 @@ use crate::data::{Scale, Statistics};
 use crate::methods::{Pca, start};
 use crate::model::Method;
 use crate::nn::objective::Latent;
-use crate::nn::{self, Activation, Architecture, Bounds, Init, Layer, Layout, Output, Plan};
+use crate::nn::{self, Activation, Architecture, Bounds, Init, Layout, Output, Plan};
 use crate::util::auto::Auto;
 use crate::util::text::{WrongCall, counted, keyword, require};
 use anyhow::{Context, Result};
@@ -80,10 +80,10 @@ impl Resolver<'_> {
         if self.start.is_none()
             && let Some(plan) = self.listed_plan()?
         {
-            let output = match plan.decoder.iter().rfind(|layer| !layer.is_reshape()) {
-                Some(Layer::Activation { function: Activation::Sigmoid }) => Output::Sigmoid,
-                Some(Layer::Activation { function: Activation::Tanh }) => Output::Tanh,
-                Some(Layer::Activation { function: Activation::Relu }) => Output::Relu,
+            let output = match plan.output_activation() {
+                Activation::Sigmoid => Output::Sigmoid,
+                Activation::Tanh => Output::Tanh,
+                Activation::Relu => Output::Relu,
                 _ => Output::Linear,
             };
             self.record.model.output.settle(|| output);

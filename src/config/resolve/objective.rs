@@ -118,7 +118,7 @@ impl Resolver<'_> {
         scale: Scale,
         pca_fit: &PcaFit,
     ) -> Result<()> {
-        let output = last_activation(&plan.decoder);
+        let output = plan.output_activation();
         let is_continued = self.start.is_some();
         require!(
             objective.shift == 0.0 || plan.layout.or_image(&pca_fit.preprocess.schema).is_some(),

@@ -22,7 +22,7 @@ impl<'a> Screening<'a> {
         start: Option<&'a EncoderDecoder>,
     ) -> Self {
         // An imported network goes on as it would in PyTorch, which infers nothing from the rows.
-        if start.is_some_and(EncoderDecoder::is_imported) {
+        if start.is_some_and(|start| start.is_imported() || !start.foreign_keys.is_empty()) {
             settings.data.na.settle(MissingMarkers::default);
             settings.data.group.settle(|| "none".into());
             settings.data.ordered.settle(|| false);

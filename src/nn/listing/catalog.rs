@@ -247,6 +247,8 @@ fn norm(stem: &str, arguments: &mut Arguments, shape: &[usize]) -> Result<Norm> 
         let is_batch = stem == "BatchNorm";
         arguments.implied("num_features", channels)?;
         arguments.implied("track_running_stats", is_batch)?;
+        let is_cumulative = is_batch && arguments.take_if("momentum", serde_json::Value::Null);
+        ensure!(!is_cumulative, "momentum must be a number, since there is no cumulative average");
         let momentum = arguments.or("momentum", 0.1)?;
         if is_batch { NormKind::Batch { momentum } } else { NormKind::Group { groups: channels } }
     };

@@ -159,7 +159,10 @@ fn normalise(x: &Tensor, operands: &Operands, norm: Norm) -> Tensor {
             x.batch_norm(weight, bias, mean, variance, is_training, momentum, norm.eps, true)
         }
         NormKind::Layer => x.layer_norm(signed(&norm.shape), weight, bias, norm.eps, true),
-        NormKind::Group { groups } => x.group_norm(groups as i64, weight, bias, norm.eps, true),
+        // With the channels last, libtorch sums squares for the variance, and loses digits.
+        NormKind::Group { groups } => {
+            x.contiguous().group_norm(groups as i64, weight, bias, norm.eps, true)
+        }
     }
 }
 
