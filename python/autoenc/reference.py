@@ -310,7 +310,7 @@ def preprocessing(train: Tensor, settings: Settings, fitted: State) -> State:
             raise SystemExit(f"error: {reason}; use the config.yaml in the folder of such a fit")
         return {key: fitted[key] for key in keys}
 
-    buffers = {key: fitted[key] for key in ("source", "level", "na") if key in fitted}
+    buffers: State = {key: fitted[key] for key in ("source", "level", "na") if key in fitted}
     has_gaps = bool(to_features(train, buffers).isnan().any())
     if has_gaps or "fill" in fitted:
         buffers |= borrowed(["fill", "fill_axes"], "the rows have missing cells")
@@ -437,7 +437,7 @@ class Dropout(nn.Module):
             return x
         shape = x.shape[:2] + (1,) * (x.ndim - 2) if self.whole_channels else x.shape
         is_kept = self.noise.uniform(math.prod(shape[1:])) > self.p
-        return x * is_kept.view(shape) / (1 - self.p)
+        return torch.where(is_kept.view(shape), x / (1 - self.p), 0)
 
 
 class BatchNorm(nn.modules.batchnorm._BatchNorm):
@@ -964,7 +964,7 @@ class Objective:
         squares = F.mse_loss(self.network.decode(codes), target, reduction="none")
         if kind == "correntropy":
             ceiling = 2 * (self.amount("bandwidth") / self.unit) ** 2
-            return -ceiling * (-squares / ceiling).expm1()
+            return torch.expm1(-squares / ceiling).mul(-ceiling)
         return squares
 
     def penalty(self, seen: Tensor, codes: Tensor) -> Tensor:
