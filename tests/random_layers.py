@@ -197,7 +197,9 @@ class Drawing:
             case "PixelShuffle":
                 return {"upscale_factor": 2}
             case "ZeroPad" | "ConstantPad" | "ReflectionPad" | "ReplicationPad" | "CircularPad":
-                least = -1 if name.startswith(("Zero", "Constant")) else 0
+                # autoenc refuses to cut off a whole axis, which would leave only the padding.
+                may_cut = name.startswith(("Zero", "Constant")) and min(shape[1:] or shape) > 1
+                least = -1 if may_cut else 0
                 amounts = [between(least, 2) for _ in range(2 if name.endswith("1d") else 4)]
                 value = {"value": pick([-0.5, 2.0])} if name.startswith("Constant") else {}
                 return {"padding": amounts if self.chance(0.7) else between(1, 2)} | value

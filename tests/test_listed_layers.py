@@ -218,6 +218,11 @@ FITS = {
     "residual": RESIDUAL,
     "recurrent": RECURRENT,
     "variational feature maps": VARIATIONAL_MAPS,
+    "a reshaping after the sigmoid": {
+        "model.encoder": [{"Linear": {"out_features": 4}}],
+        "model.decoder": ["Linear", "Sigmoid", {"Reshape": {"shape": [6, 8]}}],
+        "objective.loss": "cross-entropy",
+    },
     "tied list": TIED | {"data.scale": "shared"},
     "convolutional": SHORT | CONVOLUTIONAL,
     "convolutional, tied and variational": SHORT
@@ -417,6 +422,12 @@ BAD_LISTS = {
     ),
     "branches that differ": ([{"Residual": [NARROW]}], ["Linear"], "shortcut"),
     "dropout of all": ([NARROW, {"Dropout": {"p": 1.5}}], ["Linear"], "model.encoder[1]"),
+    "cumulative average": ([NARROW, {"BatchNorm1d": {"momentum": None}}], ["Linear"], "momentum"),
+    "tied with another stride": (
+        [{"Conv2d": {"out_channels": 2, "kernel_size": 3}}],
+        [{"ConvTranspose2d": {"tied_to": 0, "kernel_size": 3, "stride": 2}}, "Flatten", "Linear"],
+        "decoder",
+    ),
     "misplaced Gaussian": ([NARROW], [{"Linear": {"out_features": 96}}, "Gaussian"], "Gaussian"),
     "tied to no weight": ([NARROW, "ReLU"], [{"Linear": {"tied_to": 1}}], "tied_to"),
     "decoder of the wrong size": ([NARROW], [{"Linear": {"out_features": 47}}], ["47", "48"]),

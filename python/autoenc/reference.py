@@ -463,7 +463,8 @@ class Recurrent(nn.RNNBase):
         """`kind` is `nn.LSTM` or `nn.GRU`."""
         if not self.training or not self.dropout:
             x, _ = kind.forward(self, x)
-            return x
+            output: Tensor = x
+            return output
         # PyTorch would draw its own masks between the layers, so they run one at a time.
         for index in range(self.num_layers):
             if index > 0:
@@ -866,8 +867,13 @@ class Network(nn.Module):
         return y.detach().clamp(*self.bounds) + (y - y.detach()) if self.bounds else y
 
     def logits(self, codes: Tensor) -> Tensor:
-        """What `decode` gives before the last layer, which must be a sigmoid."""
-        return self.unravel(self.decoder[:-1](codes.reshape(-1, *self.code_shape)))
+        """What `decode` gives without its last sigmoid, which only a reshaping may follow."""
+        layers = list(self.decoder)
+        sigmoids = [layer for layer in layers if isinstance(layer, nn.Sigmoid)]
+        if not sigmoids:
+            raise SystemExit("error: objective.loss is cross-entropy, which needs a sigmoid output")
+        layers.remove(sigmoids[-1])
+        return self.unravel(nn.Sequential(*layers)(codes.reshape(-1, *self.code_shape)))
 
     def posterior(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The means and the log variances of a variational encoder."""
@@ -928,7 +934,8 @@ class Objective:
     def error(self, x: Tensor) -> Tensor:
         """The squared error, with no noise and no penalties."""
         cells = (self.network(filled(x, self.buffers)) - x).square()
-        return cells.masked_fill(x.isnan(), 0).sum() / len(x)
+        error: Tensor = cells.masked_fill(x.isnan(), 0).sum() / len(x)
+        return error
 
     def loss(self, x: Tensor, rows: Tensor, draw: int) -> Tensor:
         """`rows` are the places of `x` in the data. `draw` is the step from 1, or 0 to evaluate."""
