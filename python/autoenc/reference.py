@@ -462,9 +462,8 @@ class Recurrent(nn.RNNBase):
     def outputs(self, kind: Any, x: Tensor) -> Tensor:
         """`kind` is `nn.LSTM` or `nn.GRU`."""
         if not self.training or not self.dropout:
-            x, _ = kind.forward(self, x)
-            output: Tensor = x
-            return output
+            outputs: Tensor = kind.forward(self, x)[0]
+            return outputs
         # PyTorch would draw its own masks between the layers, so they run one at a time.
         for index in range(self.num_layers):
             if index > 0:
