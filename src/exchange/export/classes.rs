@@ -377,7 +377,12 @@ fn of_function(function: Function) -> PythonClass {
         Function::Hardtanh { min, max } => with_numbers("Hardtanh", "hardtanh", &[min, max]),
         Function::Hardsigmoid => with_numbers("Hardsigmoid", "hardsigmoid", &[]),
         Function::Hardswish => with_numbers("Hardswish", "hardswish", &[]),
-        Function::GeluTanh => class("GELU", "\"tanh\"", "torch.gelu(x, approximate=\"tanh\")"),
+        // In an archive of our version, `gelu` takes no argument. 1 + tanh z is 2 σ(2z).
+        Function::GeluTanh => class(
+            "GELU",
+            "\"tanh\"",
+            "x * torch.sigmoid((x + x * x * x * 0.044715) * 1.5957691216057308)",
+        ),
         Function::Softsign => class("Softsign", "", "x / (torch.abs(x) + 1.0)"),
         Function::Affine { scale, shift } => {
             class("Affine", format!("{scale:?}, {shift:?}"), format!("x * {scale:?} + {shift:?}"))

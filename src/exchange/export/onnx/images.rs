@@ -33,8 +33,27 @@ impl GraphBuilder<'_> {
         output_padding: [usize; 2],
         shape: &[usize],
     ) {
-        self.convolution("ConvTranspose", parameters, filter, shape);
-        self.set_list("output_padding", &filter.sides(output_padding));
+        if (0..2).all(|axis| output_padding[axis] < filter.stride[axis]) {
+            self.convolution("ConvTranspose", parameters, filter, shape);
+            return self.set_list("output_padding", &filter.sides(output_padding));
+        }
+        // Only a dilation allows more, and onnxruntime refuses it. So the whole output is computed,
+        // and its ends are then cut or filled with zeros. The bias comes last, to reach those too.
+        self.convolution(
+            "ConvTranspose",
+            &parameters[..1],
+            Filter { padding: [0, 0], ..filter },
+            shape,
+        );
+        let amounts = [0, 1].map(|axis| {
+            let cut = -(filter.padding[axis] as isize);
+            [cut, cut + output_padding[axis] as isize]
+        });
+        self.pad(Padding { amounts, mode: PadMode::Constant, value: 0.0 }, shape);
+        if let Some(bias) = parameters.get(1) {
+            let bias = self.along_channels(bias, shape);
+            self.apply("Add", &[&bias], &[]);
+        }
     }
 
     /// Takes these `places` along an `axis` of the batch.

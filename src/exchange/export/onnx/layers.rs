@@ -95,7 +95,7 @@ impl GraphBuilder<'_> {
     }
 
     /// A vector with a value for each channel, shaped so that it is broadcast over rows of `shape`.
-    fn along_channels(&mut self, vector: &str, shape: &[usize]) -> String {
+    pub fn along_channels(&mut self, vector: &str, shape: &[usize]) -> String {
         if shape.len() == 1 {
             return vector.into();
         }
@@ -158,7 +158,8 @@ impl GraphBuilder<'_> {
         let order = self.integers(&Vec::from_iter(
             gates.iter().flat_map(|gate| gate * width..(gate + 1) * width),
         ));
-        let [zero, one] = [0, 1].map(|axis| self.integers(&[axis]));
+        let zero = self.integers(&[0]);
+        let directions_axis = (!sizes.bidirectional).then(|| self.integers(&[1]));
         for layer in 0..sizes.layers {
             // `[directions, gates * width, ...]`.
             let mut stacked = |name: &str| {
@@ -183,13 +184,13 @@ impl GraphBuilder<'_> {
             attributes.extend((operator == "GRU").then_some(("linear_before_reset", 1)));
             self.transpose(&[1, 0, 2]);
             self.apply(operator, &Vec::from_iter(tensors.iter().map(String::as_str)), &attributes);
-            if sizes.bidirectional {
+            if let Some(axis) = &directions_axis {
+                self.apply("Squeeze", &[axis], &[]);
+                self.transpose(&[1, 0, 2]);
+            } else {
                 self.set_text("direction", "bidirectional");
                 self.transpose(&[2, 0, 1, 3]);
                 self.reshape(&[0, 2 * width]);
-            } else {
-                self.apply("Squeeze", &[&one], &[]);
-                self.transpose(&[1, 0, 2]);
             }
         }
     }
