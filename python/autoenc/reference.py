@@ -310,7 +310,7 @@ def preprocessing(train: Tensor, settings: Settings, fitted: State) -> State:
             raise SystemExit(f"error: {reason}; use the config.yaml in the folder of such a fit")
         return {key: fitted[key] for key in keys}
 
-    buffers = {key: fitted[key] for key in ("source", "level", "na") if key in fitted}
+    buffers: State = {key: fitted[key] for key in ("source", "level", "na") if key in fitted}
     has_gaps = bool(to_features(train, buffers).isnan().any())
     if has_gaps or "fill" in fitted:
         buffers |= borrowed(["fill", "fill_axes"], "the rows have missing cells")
@@ -437,7 +437,7 @@ class Dropout(nn.Module):
             return x
         shape = x.shape[:2] + (1,) * (x.ndim - 2) if self.whole_channels else x.shape
         is_kept = self.noise.uniform(math.prod(shape[1:])) > self.p
-        return x * is_kept.view(shape) / (1 - self.p)
+        return torch.where(is_kept.view(shape), x / (1 - self.p), 0)
 
 
 class BatchNorm(nn.modules.batchnorm._BatchNorm):
@@ -462,8 +462,8 @@ class Recurrent(nn.RNNBase):
     def outputs(self, kind: Any, x: Tensor) -> Tensor:
         """`kind` is `nn.LSTM` or `nn.GRU`."""
         if not self.training or not self.dropout:
-            x, _ = kind.forward(self, x)
-            return x
+            outputs: Tensor = kind.forward(self, x)[0]
+            return outputs
         # PyTorch would draw its own masks between the layers, so they run one at a time.
         for index in range(self.num_layers):
             if index > 0:
@@ -866,8 +866,13 @@ class Network(nn.Module):
         return y.detach().clamp(*self.bounds) + (y - y.detach()) if self.bounds else y
 
     def logits(self, codes: Tensor) -> Tensor:
-        """What `decode` gives before the last layer, which must be a sigmoid."""
-        return self.unravel(self.decoder[:-1](codes.reshape(-1, *self.code_shape)))
+        """What `decode` gives without its last sigmoid, which only a reshaping may follow."""
+        layers = list(self.decoder)
+        sigmoids = [layer for layer in layers if isinstance(layer, nn.Sigmoid)]
+        if not sigmoids:
+            raise SystemExit("error: objective.loss is cross-entropy, which needs a sigmoid output")
+        layers.remove(sigmoids[-1])
+        return self.unravel(nn.Sequential(*layers)(codes.reshape(-1, *self.code_shape)))
 
     def posterior(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The means and the log variances of a variational encoder."""
@@ -928,7 +933,8 @@ class Objective:
     def error(self, x: Tensor) -> Tensor:
         """The squared error, with no noise and no penalties."""
         cells = (self.network(filled(x, self.buffers)) - x).square()
-        return cells.masked_fill(x.isnan(), 0).sum() / len(x)
+        error: Tensor = cells.masked_fill(x.isnan(), 0).sum() / len(x)
+        return error
 
     def loss(self, x: Tensor, rows: Tensor, draw: int) -> Tensor:
         """`rows` are the places of `x` in the data. `draw` is the step from 1, or 0 to evaluate."""
@@ -964,7 +970,7 @@ class Objective:
         squares = F.mse_loss(self.network.decode(codes), target, reduction="none")
         if kind == "correntropy":
             ceiling = 2 * (self.amount("bandwidth") / self.unit) ** 2
-            return -ceiling * (-squares / ceiling).expm1()
+            return torch.expm1(-squares / ceiling).mul(-ceiling)
         return squares
 
     def penalty(self, seen: Tensor, codes: Tensor) -> Tensor:
