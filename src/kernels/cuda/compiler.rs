@@ -25,12 +25,7 @@ impl Program {
         let own = match self {
             Self::Common => include_str!("batches.cu").to_owned(),
             Self::Dense { bf16 } => {
-                let tuned = std::env::var("TUNE").map(|it| std::fs::read_to_string(it).unwrap());
-                format!(
-                    "#define BF16 {}\n{}",
-                    u8::from(bf16),
-                    tuned.as_deref().unwrap_or(include_str!("dense.cu"))
-                )
+                format!("#define BF16 {}\n{}", u8::from(bf16), include_str!("dense.cu"))
             }
         };
         [include_str!("update.cu"), &own].concat()
