@@ -161,3 +161,17 @@ def test_notebook(name, tmp_path, monkeypatch):
     command = [sys.executable, "-m", "IPython", "--quick", ROOT / f"notebooks/{name}.ipynb"]
     monkeypatch.setenv("MPLBACKEND", "agg")
     subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
+
+
+def test_another_torch_than_that_of_the_build_is_refused_with_the_command(tmp_path):
+    def imported_with(pin):
+        record = tmp_path / "autoenc-0.1.0.dist-info/METADATA"
+        record.parent.mkdir(exist_ok=True)
+        record.write_text(f"Name: autoenc\nVersion: 0.1.0\nRequires-Dist: torch=={pin}\n")
+        command = [sys.executable, "-c", "import autoenc"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert imported_with(torch.__version__.partition("+")[0]).returncode == 0
+    refusal = imported_with("2.0.1").stderr
+    assert "built against torch 2.0.1" in refusal
+    assert "pip install --no-build-isolation ." in refusal
