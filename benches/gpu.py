@@ -23,7 +23,7 @@ os.environ.setdefault("DEVICE", "cuda")
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 import numpy as np
-from gpu_checks import Check, checks
+from gpu_checks import FOR_ANY_NETWORK, Check, checks
 from harness import Cell, best_epoch, fit, machine, peers
 from markdown_table import show
 from peer import DEVICE, best, digits
@@ -76,9 +76,13 @@ def training() -> Iterator[Cell]:
     """Milliseconds for an epoch."""
     for name, (recipe, settings) in NETWORKS.items():
         if is_wanted(name):
-            engine = train(recipe, settings, epochs=5)["engine"]
+            ours = {}
+            for engine in ["dense"] * (recipe == "bourlard-2022") + FOR_ANY_NETWORK:
+                train(recipe, settings | {"train.engine": engine}, epochs=5)
+                ours[engine] = best_epoch()
             found = peers("train", "m", "rows.npy", False, cores=CORES, only=["jax", "torch"])
-            yield Cell(name, CORES, best_epoch(), found, {"Engine": engine})
+            for engine, seconds in ours.items():
+                yield Cell(name, CORES, seconds, found, {"Engine": engine})
 
 
 def encoding() -> Iterator[Cell]:

@@ -44,6 +44,15 @@ SGD = {
 }
 
 
+LISTED = {
+    "train.optimizer": "sgd",
+    "model.encoder": [{"Linear": {"out_features": 9}}, "BatchNorm1d", "ReLU", "Dropout"],
+    "model.decoder": [{"Residual": ["LayerNorm", {"Linear": {"out_features": 9}}]}, "Linear"],
+}
+# With the CPU standing in, there are no graphs.
+FOR_ANY_NETWORK = ["autograd", "graph"] if DEVICE == "cuda" else ["autograd"]
+
+
 @dataclass
 class Fit:
     data: str
@@ -51,7 +60,10 @@ class Fit:
     settings: dict[str, Any]
 
     def command(self, device: str, out: str) -> list[str]:
-        flags = [f"--set={key}={json.dumps(value)}" for key, value in self.settings.items()]
+        settings = self.settings
+        if device == "cpu" and settings.get("train.engine") == "graph":
+            settings = settings | {"train.engine": "autograd"}
+        flags = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
         options = [f"--config={self.recipe}", f"--device={device}", f"--out={out}", "--threads=2"]
         return [str(BINARY), "fit", self.data, "--quiet", "--json", *options, *flags]
 
@@ -161,7 +173,9 @@ def comparisons() -> Iterator[tuple[str, Fit, float]]:
         for recipe in recipes.split():
             sized = recipe.startswith(("overcomplete", "sparse", "dictionary", "map"))
             settings = SHORT | {"data.validation": 0.1} | ({} if sized else {"model.dim": 20})
-            yield recipe, Fit("digits.npy", recipe, settings), tolerance
+            for engine in FOR_ANY_NETWORK:
+                fit = Fit("digits.npy", recipe, settings | {"train.engine": engine})
+                yield f"{recipe}, {engine}", fit, tolerance
     variations: dict[str, dict[str, Any]] = {
         **{name: {"model.activation": name} for name in ACTIVATIONS.split()},
         "no bias": {"model.bias": False},
@@ -174,10 +188,10 @@ def comparisons() -> Iterator[tuple[str, Fit, float]]:
         "small batches": {"train.batch_size": 3},
     }
     for name, changes in variations.items():
-        for engine in ["auto", "autograd"] if name in ("shifts", "masking") else ["auto"]:
+        for engine in FOR_ANY_NETWORK if name == "tied" else ["dense", FOR_ANY_NETWORK[-1]]:
             settings = SHORT | SGD | changes | {"train.engine": engine}
             yield f"{name}, {engine}", Fit("digits.npy", "network", settings), 1e-4
-    for engine in ("dense", "autograd"):
+    for engine in ["dense", *FOR_ANY_NETWORK]:
         settings = SHORT | SGD | {"train.engine": engine}
         yield (
             f"bf16, {engine}",
@@ -192,6 +206,9 @@ def comparisons() -> Iterator[tuple[str, Fit, float]]:
             Fit("gaps.npy", "network", settings | {"objective.shift": 0.5}),
             1e-4,
         )
+    for engine in FOR_ANY_NETWORK:
+        settings = SHORT | LISTED | {"train.engine": engine}
+        yield f"batch norm and dropout, {engine}", Fit("digits.npy", "plain", settings), 1e-4
     yield "five folds", Fit("digits.npy", "auto", {"model.dim": 5, "train.steps": 40}), 2e-3
 
 
@@ -203,11 +220,10 @@ def checks() -> Iterator[Check]:
     lengths = {"deep": 4000, "adversarial": 1000, "convolutional": 800, "lstm": 300}
     for recipe, epochs in lengths.items():
         epochs = epochs if DEVICE == "cuda" else epochs // 20
-        settings = SHORT | {"train.epochs": epochs, "model.dim": 10}
-        yield (
-            f"Resuming {recipe}",
-            partial(resumes_exactly, recipe, Fit("digits.npy", recipe, settings)),
-        )
+        for engine in FOR_ANY_NETWORK + ["dense"] * (recipe == "deep"):
+            settings = SHORT | {"train.epochs": epochs, "model.dim": 10, "train.engine": engine}
+            fit = Fit("digits.npy", recipe, settings)
+            yield f"Resuming {recipe}, {engine}", partial(resumes_exactly, recipe + engine, fit)
     yield "CUDA after a fit on the CPU", partial(in_python, CPU_FIT_FIRST)
     yield "A fit beside the user's torch", partial(in_python, TORCH_FIRST)
     yield "Out of memory in Python", partial(in_python, OUT_OF_MEMORY)

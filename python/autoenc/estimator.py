@@ -116,9 +116,9 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self._train(X, y, None, rows, start, online=True)
 
     def judge(self, X: Any, *, test: Any) -> str:
-        """The verdict on the network as it is, beside a PCA that is fitted on `X`. Both are measured
-        on `test`, which the network must never have seen. It sets `verdict_` and `metrics_`, and an
-        anomaly threshold from those rows. The weights stay as they are."""
+        """The verdict on the network as it is, beside a PCA that is fitted on `X`. Both are
+        measured on `test`, which the network must never have seen. It sets `verdict_`, `metrics_`,
+        and an anomaly threshold from those rows. The weights stay as they are."""
         rows = self._rows(X)
         arguments = _FitArguments(
             labels=None,
@@ -318,8 +318,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return network
 
     def state_dict(self) -> "dict[str, torch.Tensor]":
-        """The weights, for `load_state_dict` of the module that the model was imported from. For any
-        other model they are those of `to_torch()`."""
+        """The weights, for `load_state_dict` of the module that the model was imported from. For
+        any other model they are those of `to_torch()`."""
         from safetensors.torch import load as load_tensors
 
         check_is_fitted(self)

@@ -4,7 +4,7 @@ use super::code::{self, CodeStage, Jacobian};
 use super::parameters::TorchParameters;
 use super::{Engine, Examples, OptimizerState, Step, Target, Update};
 use crate::kernels::Matrix;
-use crate::kernels::cuda::Gpu;
+use crate::kernels::cuda::{self, DeterministicCudnn, Gpu};
 use crate::nn::objective::{NoiseDraw, NoisePurpose, Objective};
 use crate::nn::torch::TorchThreads;
 use crate::nn::{Plan, Weights};
@@ -133,7 +133,7 @@ impl<'a> Autograd<'a> {
         (loss.detach(), gradients)
     }
 
-    /// One update, by the kernel of the `gpu` if the parameters lie there.
+    /// One update, by our kernel on the `gpu` if that is given.
     pub fn descend(
         &mut self,
         gradients: &mut Gradients,
@@ -156,13 +156,17 @@ impl<'a> Autograd<'a> {
     }
 }
 
-/// [`Autograd`] on the CPU.
+/// [`Autograd`], one operation at a time, on batches that the CPU makes.
 pub struct AutogradStep<'a> {
     autograd: Autograd<'a>,
     examples: Examples<'a>,
     /// Inputs and targets.
     staging: [Matrix; 2],
+    device: Device,
+    /// On a GPU, that of the steps since it was last read. Reading it waits for them.
+    queued_loss: Tensor,
     _threads: TorchThreads,
+    _deterministic: Option<DeterministicCudnn>,
 }
 
 impl<'a> AutogradStep<'a> {
@@ -172,10 +176,14 @@ impl<'a> AutogradStep<'a> {
         state: &OptimizerState,
         examples: Examples<'a>,
         bf16: bool,
+        device: Device,
     ) -> Result<Self> {
         Ok(Self {
+            device,
+            queued_loss: Tensor::zeros([], (Kind::Double, device)),
+            _deterministic: device.is_cuda().then(DeterministicCudnn::set).transpose()?,
             _threads: TorchThreads::set(rayon::current_num_threads()),
-            autograd: Autograd::new(plan, weights, state, examples, bf16, Device::Cpu)?,
+            autograd: Autograd::new(plan, weights, state, examples, bf16, device)?,
             examples,
             staging: [(); 2].map(|()| Matrix::zeros(0, plan.inputs)),
         })
@@ -190,12 +198,13 @@ impl<'a> AutogradStep<'a> {
                 rows.iter().map(|&row| classes[row] as i64),
             ))),
         };
+        let send = |tensor: Tensor| cuda::send(&tensor, self.device);
         TensorBatch {
-            inputs: inputs.to_tensor(),
-            targets,
+            inputs: send(inputs.to_tensor()),
+            targets: targets.map(send),
             has_gaps: batch.has_gaps,
-            normal: self.autograd.code.normal_on_cpu(rows, draw),
-            masks: self.autograd.dropout_masks(rows, draw),
+            normal: self.autograd.code.normal_on_cpu(rows, draw).map(send),
+            masks: self.autograd.dropout_masks(rows, draw).into_iter().map(send).collect(),
         }
     }
 }
@@ -205,7 +214,17 @@ impl Step for AutogradStep<'_> {
         let batch = self.batch(rows, update.draw());
         let (loss, mut gradients) = self.autograd.gradients(&batch, update.draw());
         self.autograd.descend(&mut gradients, update, None)?;
+        if self.device.is_cuda() {
+            self.queued_loss += loss;
+            return Ok(None);
+        }
         Ok(Some(loss.double_value(&[])))
+    }
+
+    fn finish_queued(&mut self) -> Result<f64> {
+        let loss = self.queued_loss.double_value(&[]);
+        _ = self.queued_loss.zero_();
+        Ok(loss)
     }
 
     fn evaluate(&mut self, rows: &[usize], draw: NoiseDraw) -> Result<f64> {

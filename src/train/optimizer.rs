@@ -6,6 +6,7 @@ use crate::kernels::Lanes;
 use crate::kernels::cuda::{Rule, UpdateRule};
 use crate::nn::objective::NoiseDraw;
 use pulp::Simd;
+use tch::Tensor;
 
 const BETA_1: f64 = 0.9;
 const BETA_2: f64 = 0.999;
@@ -86,6 +87,34 @@ impl LaneUpdate {
         UpdateRule { rule: rule as u32, decay, keep, momentum, rate, epsilon, gains }
     }
 
+    /// The same in libtorch's operations, for a weight, its two moments and its gradient.
+    pub fn on_tensors(&self, [weight, first, second, gradient]: [&mut Tensor; 4]) {
+        let [decay, keep, momentum, rate, epsilon] =
+            [self.decay, self.keep, self.momentum, self.rate, self.epsilon].map(f64::from);
+        let mut weight = weight.detach();
+        if decay != 0.0 {
+            *gradient = &weight * decay + &*gradient;
+        }
+        if keep != 1.0 {
+            weight *= keep;
+        }
+        match self.rule {
+            Rule::Adam => {
+                _ = first.lerp_(gradient, 1.0 - BETA_1);
+                _ = second.lerp_(&gradient.square(), 1.0 - BETA_2);
+                _ = weight.addcdiv_(&(&*first * -rate), &(second.sqrt() + epsilon));
+            }
+            Rule::Sgd => {
+                first.copy_(&(&*first * momentum + &*gradient));
+                weight -= &*first * rate;
+            }
+            Rule::Muon => {
+                _ = first.lerp_(gradient, 1.0 - muon::MOMENTUM);
+                second.copy_(&gradient.lerp(first, muon::MOMENTUM));
+            }
+        }
+    }
+
     #[inline(always)]
     pub fn apply<S: Simd>(&self, [weight, first, second]: [&mut S::f32s; 3], gradient: Lanes<S>) {
         let simd = gradient.0;
@@ -108,6 +137,33 @@ impl LaneUpdate {
                 let m = (m - g).mul_add(momentum, g);
                 (*weight, *first, *second) =
                     ((w * self.keep).1, m.1, (m - g).mul_add(momentum, g).1);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A GPU takes the first way, and the CPU the second.
+    #[test]
+    fn tensors_are_updated_as_lanes_are() {
+        for (rule, decay, keep) in [
+            (Rule::Adam, 0.1, 1.0),
+            (Rule::Adam, 0.0, 0.9),
+            (Rule::Sgd, 0.1, 1.0),
+            (Rule::Muon, 0.0, 0.9),
+        ] {
+            let update = LaneUpdate { rule, decay, keep, momentum: 0.5, rate: 0.3, epsilon: 0.01 };
+            let mut cells = [0.7_f32, -0.2, 0.4, 1.5];
+            let mut tensors = cells.map(|cell| Tensor::from_slice(&[cell]));
+            _ = tensors[0].set_requires_grad(true);
+            update.on_tensors(tensors.each_mut());
+            let [weight, first, second, gradient] = &mut cells;
+            update.apply([weight, first, second], Lanes(pulp::Scalar, *gradient));
+            for (tensor, cell) in tensors.iter().zip(cells).take(3) {
+                assert!((tensor.double_value(&[0]) - f64::from(cell)).abs() < 1e-6);
             }
         }
     }

@@ -68,7 +68,7 @@ impl TorchParameters {
         gradients
     }
 
-    /// One update in a single pass over the weights, by the kernel of the `gpu` if they lie there.
+    /// One update in a single pass over the weights, by our kernel on the `gpu` if that is given.
     pub fn descend(
         &mut self,
         gradients: &mut [Tensor],
@@ -87,7 +87,11 @@ impl TorchParameters {
             for (&at, gradient) in self.trained.iter().zip(gradients) {
                 let rule = update.lanes(sides(&weights[at]));
                 let tensors = [&mut weights[at], &mut first[at], &mut second[at], gradient];
-                kernels::arch().dispatch(Descent(rule, tensors.map(kernels::cells)));
+                if tensors[0].device().is_cuda() {
+                    rule.on_tensors(tensors);
+                } else {
+                    kernels::arch().dispatch(Descent(rule, tensors.map(kernels::cells)));
+                }
             }
         }
         for &at in &self.trained {

@@ -90,6 +90,8 @@ pub enum Engine {
     Dense,
     /// libtorch.
     Autograd,
+    /// libtorch's pass on a GPU, recorded once and replayed as a CUDA graph.
+    Graph,
 }
 
 impl TrainSettings {

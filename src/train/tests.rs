@@ -76,7 +76,7 @@ proptest! {
         let moments = &OptimizerState::fresh(&weights);
         // SGD shows the gradient itself; Adam would hide a wrong scale.
         let settings = TrainSpec { optimizer: Optimizer::Sgd, lr: 0.02, momentum: 0.5, weight_decay: 0.1, ..Default::default() };
-        let (wanted_losses, wanted) = exercise(&mut AutogradStep::new(&plan, &weights, moments, examples, false).unwrap(), &rows, &settings);
+        let (wanted_losses, wanted) = exercise(&mut AutogradStep::new(&plan, &weights, moments, examples, false, tch::Device::Cpu).unwrap(), &rows, &settings);
         for arch in crate::kernels::instruction_sets() {
             let (losses, found) = exercise(&mut DenseStep::new(&plan, &weights, moments, examples, (&rows, count), (arch, None)).unwrap(), &rows, &settings);
             for (loss, wanted) in losses.iter().zip(&wanted_losses) {
@@ -100,7 +100,7 @@ fn disagreement(
     let (start, rows) = (plan.draw(&mut Rng::new(5)), examples.rows.all());
     let moments = &OptimizerState::fresh(&start);
     let wanted = exercise(
-        &mut AutogradStep::new(plan, &start, moments, examples, false).unwrap(),
+        &mut AutogradStep::new(plan, &start, moments, examples, false, tch::Device::Cpu).unwrap(),
         &rows,
         settings,
     );

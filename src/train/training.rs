@@ -12,7 +12,7 @@ use super::settings::{Engine, Precision};
 use super::spec::TrainSpec;
 use super::state::{OptimizerState, Snapshot};
 use super::step::Step;
-use crate::kernels::Bf16;
+use crate::kernels::{Bf16, cuda};
 use crate::nn::objective::ObjectiveSpec;
 use crate::nn::{Plan, Weights};
 use crate::util::rng::Rng;
@@ -47,8 +47,12 @@ pub struct Training<'a> {
     pub checkpoint: Option<CheckpointSlot<'a>>,
 }
 
-/// Refuses the engine `dense` for a network that it cannot train.
+/// Refuses an engine that cannot train this network on this device.
 pub fn check_engine(settings: &TrainSpec, plan: &Plan, objective: &ObjectiveSpec) -> Result<()> {
+    require!(
+        settings.engine != Some(Engine::Graph) || settings.device == Device::Cuda,
+        "the engine graph needs <train.device=cuda>"
+    );
     if settings.engine != Some(Engine::Dense) {
         return Ok(());
     }
@@ -113,16 +117,33 @@ impl<'a> Training<'a> {
         let plan = if takes_logits { self.plan.giving_logits() } else { self.plan.clone() };
         check_engine(settings, self.plan, &examples.objective.settings)?;
         let engine = settings.engine;
+        let bf16 = settings.precision == Precision::Bf16;
         if settings.device == Device::Cuda {
             settings.device.open()?;
-            let batch_size = self.batch_size();
-            let step = GpuStep::new(&plan, weights, state, examples, settings, engine, batch_size)?;
-            return Ok(Box::new(step));
+            // Our CUDA kernels have not been run on a GPU, so they are used only where they are asked for.
+            return Ok(match engine {
+                None | Some(Engine::Autograd) => Box::new(AutogradStep::new(
+                    &plan,
+                    weights,
+                    state,
+                    examples,
+                    bf16,
+                    cuda::DEVICE,
+                )?),
+                Some(Engine::Dense | Engine::Graph) => Box::new(GpuStep::new(
+                    &plan,
+                    weights,
+                    state,
+                    examples,
+                    settings,
+                    self.batch_size(),
+                )?),
+            });
         }
         let can_be_dense = DenseStep::applies(self.plan, examples.objective.settings.contraction);
-        let bf16 = settings.precision == Precision::Bf16;
         if !can_be_dense || engine == Some(Engine::Autograd) {
-            return Ok(Box::new(AutogradStep::new(&plan, weights, state, examples, bf16)?));
+            let step = AutogradStep::new(&plan, weights, state, examples, bf16, tch::Device::Cpu)?;
+            return Ok(Box::new(step));
         }
         let batches = (self.train, self.batch_size());
         let arithmetic = (crate::kernels::arch(), bf16.then(Bf16::new));

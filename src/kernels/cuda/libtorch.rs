@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaStream;
 use libloading::Library;
 use std::ffi::c_void;
-use std::sync::Once;
+use std::sync::{Mutex, Once, PoisonError};
 
 pub(super) const CUDA: &str = "libtorch_cuda.so";
 const CPU: &str = "libtorch_cpu.so";
@@ -79,31 +79,64 @@ impl Drop for StreamGuard {
 
 /// While it lives, cuDNN takes only algorithms that give the same bits every time. That is
 /// `torch.backends.cudnn.deterministic`, so the user's own setting is put back afterwards.
-pub(super) struct DeterministicCudnn {
+pub struct DeterministicCudnn {
     context: Object,
     set: unsafe extern "C" fn(Object, bool),
-    before: bool,
 }
+
+/// The guards that are alive, of which folds have one each, and the setting before them.
+static GUARDS: Mutex<(usize, bool)> = Mutex::new((0, false));
 
 impl DeterministicCudnn {
     pub fn set() -> Result<Self> {
+        let (alive, before) = &mut *GUARDS.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: these are `at::globalContext` and two methods of what it gives, which only touch a flag.
         unsafe {
             let context =
                 function::<unsafe extern "C" fn() -> Object>(CPU, "_ZN2at13globalContextEv")?();
             let get: unsafe extern "C" fn(Object) -> bool =
                 function(CPU, "_ZNK2at7Context18deterministicCuDNNEv")?;
-            let set = function(CPU, "_ZN2at7Context21setDeterministicCuDNNEb")?;
-            let own = Self { context, set, before: get(context) };
-            (own.set)(context, true);
-            Ok(own)
+            let set: unsafe extern "C" fn(Object, bool) =
+                function(CPU, "_ZN2at7Context21setDeterministicCuDNNEb")?;
+            if *alive == 0 {
+                *before = get(context);
+            }
+            *alive += 1;
+            set(context, true);
+            Ok(Self { context, set })
         }
     }
 }
 
 impl Drop for DeterministicCudnn {
     fn drop(&mut self) {
-        // SAFETY: the context lives as long as the process.
-        unsafe { (self.set)(self.context, self.before) };
+        let (alive, before) = &mut *GUARDS.lock().unwrap_or_else(PoisonError::into_inner);
+        *alive -= 1;
+        if *alive == 0 {
+            // SAFETY: the context lives as long as the process.
+            unsafe { (self.set)(self.context, *before) };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The setting lies in libtorch's CPU half, so this needs no GPU.
+    #[test]
+    fn cudnn_is_deterministic_until_the_last_guard_goes() {
+        let first = DeterministicCudnn::set().unwrap();
+        let second = DeterministicCudnn::set().unwrap();
+        let context = first.context;
+        let name = "_ZNK2at7Context18deterministicCuDNNEv";
+        // SAFETY: as in `set`.
+        let is_set = || unsafe {
+            function::<unsafe extern "C" fn(Object) -> bool>(CPU, name).unwrap()(context)
+        };
+        drop(first);
+        assert!(is_set());
+        drop(second);
+        assert!(!is_set());
     }
 }

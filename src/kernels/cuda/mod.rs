@@ -13,8 +13,8 @@ mod update;
 pub use batches::{BatchKeys, BatchRecipe, BatchSchedule, CorruptionTable, MoveTable};
 pub use dense::{ActivationCode, CriterionCode, DenseLayer, DenseNetwork};
 pub use graph::Graph;
-pub use libtorch::load_cuda;
 pub(super) use libtorch::load_cuda_beside_a_driver;
+pub use libtorch::{DeterministicCudnn, load_cuda};
 pub use update::{ParameterUpdate, Rule, UpdateRule};
 
 use anyhow::{Context, Result};
@@ -23,7 +23,7 @@ use compiler::Program;
 use cudarc::driver::{
     CudaContext, CudaFunction, CudaStream, DeviceRepr, LaunchConfig, PushKernelArg,
 };
-use libtorch::{DeterministicCudnn, StreamGuard};
+use libtorch::StreamGuard;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tch::{Device, Kind, Tensor};

@@ -10,14 +10,6 @@ use crate::train::parameters::TorchParameters;
 use crate::train::{Examples, Optimizer, TrainSpec, Update};
 use anyhow::{Result, bail, ensure};
 
-/// Beyond so many multiplications in a batch's forward pass, cuBLAS's larger tiles win.
-const MOST_WORK_IN_F32: usize = 2_000_000_000;
-const MOST_WORK_IN_BF16: usize = 500_000_000;
-
-pub fn is_faster(plan: &Plan, batch_size: usize, bf16: bool) -> bool {
-    plan.multiplications() * batch_size <= if bf16 { MOST_WORK_IN_BF16 } else { MOST_WORK_IN_F32 }
-}
-
 /// `None` for what the kernel cannot train: other layers, tied weights, terms on the codes, or Muon.
 pub fn layers_of(
     plan: &Plan,

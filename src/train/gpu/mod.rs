@@ -1,7 +1,7 @@
-//! The step on a GPU. The host only queues work, and reads the loss back once an epoch.
+//! The engines `dense` and `graph` on a GPU. The host only queues work, and reads the loss back once an epoch.
 //!
-//! A small dense network trains in our own kernel (`fused`). Any other takes the autograd pass,
-//! replayed as a CUDA graph (`replayed`). Both take their batches from `batches`.
+//! The first trains a small dense network in our own kernel (`fused`). The second replays any
+//! network's autograd pass as a CUDA graph (`replayed`). Both take their batches from `batches`.
 
 mod batches;
 mod fused;
@@ -9,7 +9,7 @@ mod replayed;
 
 use super::autograd::Autograd;
 use super::{Engine, Examples, OptimizerState, Precision, Step, Target, TrainSpec, Update};
-use crate::kernels::cuda::{self, DenseNetwork, Gpu};
+use crate::kernels::cuda::{self, Gpu};
 use crate::nn::objective::{NoiseDraw, ObjectiveSpec};
 use crate::nn::{Plan, Weights};
 use anyhow::{Result, ensure};
@@ -42,14 +42,12 @@ pub fn can_fuse(plan: &Plan, objective: &ObjectiveSpec, settings: &TrainSpec) ->
 }
 
 impl<'a> GpuStep<'a> {
-    /// With no `engine`, it takes the faster one.
     pub fn new(
         plan: &Plan,
         weights: &Weights,
         state: &OptimizerState,
         examples: Examples<'a>,
         settings: &TrainSpec,
-        engine: Option<Engine>,
         batch_size: usize,
     ) -> Result<Self> {
         ensure!(matches!(examples.target, Target::Input), "a classifier trains on the CPU");
@@ -57,10 +55,7 @@ impl<'a> GpuStep<'a> {
         let bf16 = settings.precision == Precision::Bf16;
         let mut autograd = Autograd::new(plan, weights, state, examples, bf16, cuda::DEVICE)?;
         let batches = BatchSource::new(&gpu, examples)?;
-        let fuses = match engine {
-            Some(engine) => engine == Engine::Dense,
-            None => fused::is_faster(plan, batch_size, bf16) && DenseNetwork::runs_on(&gpu)?,
-        };
+        let fuses = settings.engine == Some(Engine::Dense);
         let trainer = match fused::layers_of(plan, &examples.objective.settings, settings)
             .filter(|_| fuses)
         {
@@ -114,7 +109,7 @@ impl Step for GpuStep<'_> {
     fn engine(&self) -> Engine {
         match self.trainer {
             Trainer::Fused(_) => Engine::Dense,
-            Trainer::Replayed(_) => Engine::Autograd,
+            Trainer::Replayed(_) => Engine::Graph,
         }
     }
 
