@@ -180,7 +180,9 @@ def test_a_model_is_of_the_method_that_made_it(autoenc, rows, method):
 def test_no_message_of_the_library_spells_a_flag():
     """A flag may stand only in a note's last argument, which says how the command overrides it."""
     # Python has no `import`, and the summary is what the command prints.
-    exempt = ("cli", "exchange::import", "exchange::order", "report::summary", "util::wording")
+    exempt = ("cli", "exchange::import", "report::summary", "util::wording")
+    # These are options for NVRTC, and no messages.
+    exempt += ("kernels::cuda::compiler",)
     found = []
     for module, text in Crate(ROOT / "src").code.items():
         name = "::".join(module)
