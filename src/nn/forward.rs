@@ -29,7 +29,7 @@ impl ForwardPass {
     pub fn new(plan: &Plan, weights: &Weights, preprocess: &Preprocess) -> Self {
         let (plan, weights) = plan.folded(weights);
         if !Chain::takes(&plan) {
-            let engine = Engine::Torch(Module::new(&plan, &weights).into());
+            let engine = Engine::Torch(Module::for_inference(&plan, &weights).into());
             return Self { engine, widths: vec![plan.inputs, plan.dim(), plan.outputs()], code: 1 };
         }
         let links = Vec::from_iter(plan.layers().into_iter().filter_map(Layer::link));

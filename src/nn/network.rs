@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub const BLOCK: usize = 96;
 
 /// On libtorch a block is larger, up to so many values in its widest layer, to hide the cost of each call.
-const ACTIVATIONS_ON_TORCH: usize = 1 << 18;
+const ACTIVATIONS_ON_TORCH: usize = 1 << 20;
 
 /// A fitted autoencoder or linear map. A clone shares the weights.
 #[derive(Clone)]

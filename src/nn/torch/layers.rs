@@ -66,6 +66,13 @@ pub fn apply(layer: Layer, operands: &Operands, x: &Tensor) -> Tensor {
         Layer::Norm(norm) => normalise(x, operands, norm),
         Layer::FixedAffine { .. } => own[1].addcmul(x, &own[0]),
         Layer::Dropout { .. } => operands.dropped(0, x),
+        // Outside training this has a kernel of its own, which finds no indices.
+        Layer::Pool(Pool { kind: PoolKind::Max, filter, ceil_mode, .. }) if filter.is_1d => {
+            let [kernel, stride, padding, dilation] =
+                [filter.kernel, filter.stride, filter.padding, filter.dilation]
+                    .map(|it| it[1] as i64);
+            x.max_pool1d(kernel, stride, padding, dilation, ceil_mode)
+        }
         Layer::Pool(pool) => on_image(x, |x| pooled(x, pool)),
         Layer::AdaptivePool { kind, size } => on_image(x, |x| match kind {
             PoolKind::Max => x.adaptive_max_pool2d(signed(&size)).0,

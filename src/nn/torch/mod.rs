@@ -14,6 +14,8 @@ use tch::Tensor;
 pub struct Module {
     layout: Layout,
     layers: Arc<[PlacedLayer]>,
+    /// Whether images lie in memory with their channels last.
+    is_channels_last: bool,
     /// The number of layers in the encoder.
     depth: usize,
     code_shape: Arc<[usize]>,
@@ -55,11 +57,27 @@ impl Module {
         Self {
             layout: plan.layout,
             layers: layers.into(),
+            is_channels_last: true,
             depth: plan.encoder.len(),
             code_shape: plan.code_shape().into(),
             parameters: weights.iter().map(tensor).collect(),
             masks: None,
         }
+    }
+
+    /// A module that is never trained. With the channels last, oneDNN's vectors run along the
+    /// channels, so a network with few of them is faster in PyTorch's usual order.
+    pub fn for_inference(plan: &Plan, weights: &Weights) -> Self {
+        const MANY_CHANNELS: usize = 16;
+        let mut module = Self::new(plan, weights);
+        let has_many = |shape: &Vec<usize>| shape.len() == 3 && shape[0] >= MANY_CHANNELS;
+        if !plan.shapes().iter().any(has_many) {
+            module.is_channels_last = false;
+            // With one input channel a filter is contiguous in both orders, and its strides decide.
+            let in_usual_order = |tensor: &Tensor| tensor.flatten(0, -1).view_as(tensor);
+            module.parameters = module.parameters.iter().map(in_usual_order).collect();
+        }
+        module
     }
 
     /// Puts it into training mode, for the one batch that these dropout `masks` belong to.
@@ -105,7 +123,7 @@ impl Module {
         let arranged = match self.layout {
             Layout::Flat => rows.shallow_clone(),
             Layout::Image { shape: [channels, height, width], channels_last }
-                if channels_last || channels == 1 =>
+                if channels_last || (channels == 1 && self.is_channels_last) =>
             {
                 reshaped(rows, &[height, width, channels]).permute([0, 3, 1, 2])
             }
