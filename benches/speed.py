@@ -86,7 +86,9 @@ def main() -> None:
     if latencies:
         print("## One row\n\nSeconds for one call, which is mostly each library's overhead.\n")
         table(latencies)
-    families["All"] = [cell for cells in families.values() for cell in cells]
+    # Those have only eager PyTorch beside them, which is not the fastest peer for small networks.
+    others = [cells for name, cells in families.items() if name != "Imported networks"]
+    families["All but the imported networks"] = [cell for cells in others for cell in cells]
     print("## Means\n")
     header = [
         "Family",
