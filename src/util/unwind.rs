@@ -87,7 +87,7 @@ mod tests {
         let error = workers::run(Some(2), || Ok(rayon::join(|| 0, multiply))).unwrap_err();
         assert_eq!(
             error.to_string(),
-            "libtorch failed: mat1 and mat2 shapes cannot be multiplied (1x3 and 1x3)"
+            "libtorch failed: mm: mat1 and mat2 shapes cannot be multiplied (1x3 and 1x3)"
         );
         assert_eq!(workers::run(Some(2), || Ok(1)).unwrap(), 1);
     }
